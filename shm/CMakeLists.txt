@@ -1,0 +1,1 @@
+add_library(moe_shm STATIC error.c)
