@@ -1,6 +1,6 @@
 #include "kernels/type.h"
 
-#define INFO(file, name, ...) {#name, __VA_ARGS__},
+#define INFO(name, ...) {#name, __VA_ARGS__},
 const moe_type_info moe_types[MOE_TYPE_COUNT] = {MOE_TYPES(INFO)};
 
 moe_type moe_type_from_gguf(uint32_t gguf_id)

@@ -1,0 +1,61 @@
+/*
+ * Attention over one chunk of one KV head.
+ *
+ * A chunk covers MOE_CHUNK positions, aligned to absolute position. It yields a partial result with its own maximum
+ * and sum, and partial results are folded from left to right. So it does not matter who computed which chunk, or when.
+ *
+ * A chunk holds keys, then values, each in strips of 32 lanes. In a key strip a lane is a position and a step is a
+ * dimension; in a value strip it is the other way round. Under q8_0, 32 dimensions of a position share an f16 scale,
+ * and a strip's scales follow its codes.
+ */
+#ifndef MOE_KERNELS_ATTENTION_H
+#define MOE_KERNELS_ATTENTION_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum { MOE_CHUNK = 128, MOE_MAX_HEAD = 512 };
+
+typedef enum { MOE_KV_F16, MOE_KV_Q8_0 } moe_kv_type;
+
+typedef struct {
+    moe_kv_type type;
+    int head; /* dimensions, at most MOE_MAX_HEAD */
+} moe_kv_shape;
+
+static inline int moe_padded_head(int head)
+{
+    return (head + 31) / 32 * 32;
+}
+
+static inline size_t moe_chunk_bytes(moe_kv_shape shape)
+{
+    return (size_t)2 * MOE_CHUNK * moe_padded_head(shape.head) / 32 * (shape.type == MOE_KV_F16 ? 64 : 34);
+}
+
+/* A partial result is the unnormalised output, padded, then its maximum and its sum. */
+static inline size_t moe_partial_floats(int head)
+{
+    return moe_padded_head(head) + 16;
+}
+
+typedef struct {
+    moe_kv_shape shape;
+    const void *chunk;
+    const void *next;     /* the chunk that the caller will read next, to prefetch; or NULL */
+    const float *queries; /* [rows][head], already scaled */
+    const int *lengths;   /* [rows]: positions of this chunk that each query sees; from 1, never decreasing */
+    int rows;
+    float *partials; /* [rows][moe_partial_floats(head)] */
+    bool fold;       /* fold into `partials` rather than overwrite them */
+} moe_attend;
+
+typedef struct {
+    /* `position` counts from the start of the chunk. */
+    void (*store)(moe_kv_shape shape, void *chunk, int position, const float *key, const float *value);
+    void (*attend)(const moe_attend *job);
+    void (*fold)(int head, float *left, const float *right);
+    void (*finish)(int head, const float *partial, float *out);
+} moe_attention_kernels;
+
+#endif

@@ -1,0 +1,22 @@
+/* BF16: the upper half of an F32. */
+#define FORMAT BF16
+#include "kernels/formats/common.h"
+
+#if MOE_PLAIN
+
+static float value(const uint8_t *weight)
+{
+    return moe_float_from_bits(u16_at(weight) << 16);
+}
+
+const moe_format FORMAT_NAME = {.value = value};
+
+#else
+
+INLINE vf load_weights(const void *p)
+{
+    return (vf)(load_u16(p) << 16);
+}
+
+#include "kernels/simd/float_tiles.h"
+#endif

@@ -1,0 +1,27 @@
+/* Q5_K: the head of k_scales.h, 256 fifth bits, 256 nibbles. */
+#define FORMAT Q5_K
+#include "kernels/formats/k_scales.h"
+
+#if MOE_PLAIN
+
+static void decode(const uint8_t *b, moe_block *out)
+{
+    decode_head(b, out);
+    for (int i = 0; i < BLOCK; i++)
+        out->codes[i] = layered_at(b + 48, 4, 32, i) | layered_at(b + 16, 1, 32, i) << 4;
+}
+
+const moe_format FORMAT_NAME = {.decode = decode, .has_mins = true};
+
+#else
+
+enum { CODE_MAX = 31, ZERO = 0 };
+
+INLINE void unpack_codes(lane_block b, int span, vu codes[8])
+{
+    MOE_UNROLLED (q, 8)
+        codes[q] = layered(b, 12, 4, 32, 32 * span + 4 * q, 0) | layered(b, 4, 1, 32, 32 * span + 4 * q, 4);
+}
+
+#include "kernels/simd/int_tiles.h"
+#endif

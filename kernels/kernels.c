@@ -1,0 +1,37 @@
+#include "kernels/kernels.h"
+
+#include "kernels/format.h"
+
+#if defined(__x86_64__)
+#define SIMD_SETS(X, name) X(name, avx2, AVX2) X(name, avxvnni, AVXVNNI) X(name, avx512, AVX512)
+#else
+#define SIMD_SETS(X, name) X(name, neon, NEON) X(name, i8mm, I8MM)
+#endif
+#define ALL_SETS(X, name) X(name, scalar, SCALAR) SIMD_SETS(X, name)
+
+#define DECLARE_MATMUL(name, isa, ISA) moe_matmul_fn moe_matmul_##name##_##isa;
+#define DECLARE_MATMULS(name, ...) ALL_SETS(DECLARE_MATMUL, name)
+MOE_TYPES(DECLARE_MATMULS)
+
+#define MATMUL(name, isa, ISA) [MOE_ISA_##ISA] = moe_matmul_##name##_##isa,
+#define MATMULS(name, ...) {ALL_SETS(MATMUL, name)},
+static moe_matmul_fn *const matmuls[MOE_TYPE_COUNT][MOE_ISA_COUNT] = {MOE_TYPES(MATMULS)};
+
+#define DECLARE_TABLE(name, isa, ISA) extern const moe_##name##_kernels moe_##name##_##isa;
+#define TABLE(name, isa, ISA) [MOE_ISA_##ISA] = &moe_##name##_##isa,
+#define TABLES(name)              \
+    ALL_SETS(DECLARE_TABLE, name) \
+    static const moe_##name##_kernels *const name##_tables[MOE_ISA_COUNT] = {ALL_SETS(TABLE, name)}
+TABLES(vector);
+TABLES(attention);
+TABLES(probe);
+
+void moe_kernels_init(moe_kernels *k, moe_isa isa)
+{
+    bool lacks_permutes = isa == MOE_ISA_AVX512 && !moe_isa_has_byte_permutes();
+    for (int type = 0; type < MOE_TYPE_COUNT; type++)
+        k->matmul[type] = matmuls[type][lacks_permutes && moe_formats[type]->has_codebook ? MOE_ISA_AVX2 : isa];
+    k->vector = *vector_tables[isa];
+    k->attention = *attention_tables[isa];
+    k->probe = *probe_tables[isa];
+}

@@ -1,0 +1,64 @@
+/*
+ * The table of kernels for one instruction set.
+ *
+ * Every kernel gives the same bits on every instruction set and for every split of its rows or inputs. None allocates,
+ * locks or keeps state, so any thread may call any of them. No pointer needs more than its type's alignment; 64 bytes
+ * is fastest.
+ */
+#ifndef MOE_KERNELS_KERNELS_H
+#define MOE_KERNELS_KERNELS_H
+
+#include "kernels/attention.h"
+#include "kernels/input.h"
+#include "kernels/isa.h"
+#include "kernels/type.h"
+
+/* Rows that the widest tile covers. Work that is split at multiples of it wastes no lane. */
+enum { MOE_STRIP_ROWS = 64 };
+
+/* out[i * out_stride + r] = row r of the weights . inputs[i] */
+typedef struct {
+    const void *weights; /* packed (see pack.h), from the start of a group */
+    int rows, cols;
+    const void *const *inputs; /* each of the kind that moe_input_kind_of() names */
+    int n_inputs;
+    float *out;
+    size_t out_stride;
+    const void *next; /* weights that the caller will read next, to prefetch; NULL means those that follow */
+} moe_matmul;
+
+typedef void moe_matmul_fn(const moe_matmul *job);
+
+typedef struct {
+    /* Writes moe_input_bytes(kind, n) bytes. */
+    void (*quantise)(moe_input_kind kind, const float *x, int n, void *out);
+    /* out = x / rms(x) * weight; `out` may be `x`. */
+    void (*rms_norm)(const float *x, const float *weight, float epsilon, int n, float *out);
+    /* out = silu(gate) * up; `out` may be either. */
+    void (*swiglu)(const float *gate, const float *up, int n, float *out);
+    /* y += a * x, fused */
+    void (*add_scaled)(float *y, float a, const float *x, int n);
+    /* In place. */
+    void (*softmax)(float *x, int n);
+    /* Turns the pairs (x[i], x[i + pairs]) or, if adjacent, (x[2i], x[2i + 1]) by the given angles. */
+    void (*rotate)(float *x, const float *cosines, const float *sines, int pairs, bool adjacent);
+} moe_vector_kernels;
+
+typedef struct {
+    /* Reads `bytes` (a multiple of 4096) as 1, 2, 4 or 8 interleaved streams, and returns a checksum. */
+    uint32_t (*read_memory)(const void *data, size_t bytes, int streams, int prefetch_bytes);
+    /* Runs int8 dot products from registers, and returns the number of multiply-adds. */
+    uint64_t (*spin_int8)(int rounds, uint32_t *checksum);
+} moe_probe_kernels;
+
+typedef struct {
+    moe_matmul_fn *matmul[MOE_TYPE_COUNT];
+    moe_vector_kernels vector;
+    moe_attention_kernels attention;
+    moe_probe_kernels probe;
+} moe_kernels;
+
+/* `isa` must be available. */
+void moe_kernels_init(moe_kernels *k, moe_isa isa);
+
+#endif

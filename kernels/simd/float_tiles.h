@@ -1,0 +1,45 @@
+/* The matmul of every float format: one fused multiply-add per weight, in column order. Needs load_weights(). */
+#include "kernels/simd/strips.h"
+
+/* Columns that all inputs visit before the next ones, so that the weights stay in L1. */
+enum { PANEL_COLS = 256 / BYTES * 2, VECTORS = FLOAT_TILE_VECTORS, TILE_ROWS = VECTORS * LANES };
+
+INLINE void float_tile(int n, const strip *s, int row, int from, int to, int first, strip_sums *sums)
+{
+    vf acc[FLOAT_TILE_INPUTS][VECTORS];
+    const uint8_t *weights[VECTORS];
+    MOE_UNROLLED (v, VECTORS) {
+        lane_block b = block_at(s, row + v * LANES, 0);
+        weights[v] = b.block + b.lane * BYTES;
+        MOE_UNROLLED (i, n)
+            acc[i][v] = load(sums[first + i] + row + v * LANES);
+    }
+    for (size_t k = from; k < (size_t)to; k++) {
+        vf w[VECTORS];
+        MOE_UNROLLED (v, VECTORS) {
+            w[v] = load_weights(weights[v] + k * PACKED_BYTES);
+            if (v * LANES % MOE_GROUP_ROWS == 0)
+                __builtin_prefetch(weights[v] + k * PACKED_BYTES + STREAM_AHEAD_BYTES / 2);
+        }
+        MOE_UNROLLED (i, n)
+            MOE_UNROLLED (v, VECTORS)
+                acc[i][v] = fused(w[v], splat(((const float *)s->inputs[first + i])[k]), acc[i][v]);
+    }
+    MOE_UNROLLED (i, n)
+        MOE_UNROLLED (v, VECTORS)
+            store(sums[first + i] + row + v * LANES, acc[i][v]);
+}
+
+static void multiply_strip(const strip *s, strip_sums *sums)
+{
+    int panel_cols = s->n_inputs > FLOAT_TILE_INPUTS ? PANEL_COLS : s->blocks;
+    for (int row = 0; row < s->groups * MOE_GROUP_ROWS; row += TILE_ROWS) {
+        for (int from = 0; from < s->blocks; from += panel_cols) {
+            int to = smaller(from + panel_cols, s->blocks);
+            for (int first = 0; first < s->n_inputs; first += FLOAT_TILE_INPUTS)
+                MOE_UNROLLED (less, FLOAT_TILE_INPUTS)
+                    if (smaller(s->n_inputs - first, FLOAT_TILE_INPUTS) == less + 1)
+                        float_tile(less + 1, s, row, from, to, first, sums);
+        }
+    }
+}

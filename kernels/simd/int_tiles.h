@@ -1,0 +1,260 @@
+/*
+ * The matmul of every quantised format. A weight is d * scale * (code - ZERO) - dmin * min, and the including file
+ * says how to get those parts out of a packed block, a lane for each row:
+ *
+ *   CODE_MAX, ZERO                    codes run from 0 to CODE_MAX; at 255 they are signed bytes plus WIDE_BIAS
+ *   unpack_codes(b, span, codes[8])   the 32 codes of one span, four consecutive ones to a lane
+ *   unpack_d(b)
+ *   SUB, unpack_scale(b, sub)         if sub-blocks of SUB weights, 16 or 32, have integer scales
+ *   HAS_MINS, unpack_dmin(b)          and, with SUB, unpack_min(b, sub)
+ *
+ * A few inputs are multiplied straight from the packed weights, at the pace of memory. More inputs share a panel of
+ * weights that is unpacked once into L1. The integer sums are exact, so the two ways agree.
+ */
+#include "kernels/simd/strips.h"
+
+#ifdef SUB
+#define SCALED 1
+#else
+#define SCALED 0
+#define SUB 32
+#define unpack_scale(b, sub) splat_bits(1)
+#endif
+#ifndef HAS_MINS
+#define HAS_MINS 0
+#define unpack_dmin(b) splat(0)
+#endif
+#if !HAS_MINS || !SCALED
+#define unpack_min(b, sub) splat_bits(1)
+#endif
+
+enum {
+    WIDE = CODE_MAX == 255,
+    SUBS = BLOCK / SUB,
+    SUB_STEPS = SUB / 4,
+    RUN = DOT_RUN(CODE_MAX) < SUB_STEPS ? DOT_RUN(CODE_MAX) : SUB_STEPS,
+    /* Mins, or scales to undo ZERO, are weighed by the sums of the inputs, two sub-blocks at a time. */
+    PAIRS = SCALED && (HAS_MINS || ZERO != 0) ? SUBS / 2 : 0,
+    INPUT_BYTES = MOE_INPUT_BLOCK_BYTES(BLOCK),
+    STREAM_INPUTS = 4,
+    PANEL_BLOCKS = 256 / BLOCK,
+    VECTORS = INT_TILE_VECTORS,
+    TILE_ROWS = VECTORS * LANES,
+    TILE_INPUTS = INT_TILE_INPUTS,
+    SUB_PREFETCHES = (BYTES * SUB / BLOCK * TILE_ROWS + 511) / 512,
+};
+
+INLINE vu unpack_pair(lane_block b, int pair)
+{
+    (void)b, (void)pair;
+    vu low = HAS_MINS ? unpack_min(b, 2 * pair) : unpack_scale(b, 2 * pair);
+    vu high = HAS_MINS ? unpack_min(b, 2 * pair + 1) : unpack_scale(b, 2 * pair + 1);
+    return (low & 0xffff) | high << 16;
+}
+
+INLINE vu input_pair(const uint8_t *input, int pair)
+{
+    size_t sums_at = SUB == 16 ? offsetof(moe_input_tail, sums_of_16) : offsetof(moe_input_tail, sums_of_32);
+    return splat_at(input + BLOCK + sums_at + 4 * pair);
+}
+
+/* The float steps of moe_matmul_reference. `offsets` is the sum over the pairs, where the format has any. */
+INLINE vf add_block(vf acc, vu total, vu offsets, vf d, vf dmin, const uint8_t *input)
+{
+    if (!SCALED)
+        offsets = splat_at(input + BLOCK + offsetof(moe_input_tail, sum));
+    vf value = d * to_float(total - offsets * ZERO);
+    if (HAS_MINS)
+        value = fused(-dmin, to_float(offsets), value);
+    return fused(value, (vf)splat_at(input + BLOCK + offsetof(moe_input_tail, scale)), acc);
+}
+
+/* One block of one vector of rows, straight from the packed weights. */
+INLINE void stream_block(int n, lane_block b, const uint8_t *const *inputs, size_t at, vf *acc)
+{
+    vu totals[STREAM_INPUTS] = {0}, offsets[STREAM_INPUTS] = {0};
+    MOE_UNROLLED (span, BLOCK / 32) {
+        enum { LINES = (PACKED_BYTES + 63) / 64, SPANS = BLOCK / 32 };
+        MOE_UNROLLED (line, (span + 1) * LINES / SPANS - span * LINES / SPANS)
+            if (b.lane == 0)
+                __builtin_prefetch(b.block + STREAM_AHEAD_BYTES + 64 * (span * LINES / SPANS + line));
+        vu codes[8];
+        unpack_codes(b, span, codes);
+        MOE_UNROLLED (run, 8 / RUN) {
+            vu scale = dot_scale(unpack_scale(b, (32 * span + 4 * RUN * run) / SUB));
+            MOE_UNROLLED (i, n) {
+                vu part = {0};
+                MOE_UNROLLED (step, RUN) {
+                    int q = run * RUN + step;
+                    part = dot_step(part, codes[q], splat_at(inputs[i] + at + 32 * span + 4 * q), WIDE);
+                }
+                totals[i] = dot_fold(totals[i], part, scale);
+            }
+        }
+    }
+    MOE_UNROLLED (pair, PAIRS)
+        MOE_UNROLLED (i, n)
+            offsets[i] = dot_pairs(offsets[i], unpack_pair(b, pair), input_pair(inputs[i] + at, pair));
+    MOE_UNROLLED (i, n)
+        acc[i] = add_block(acc[i], totals[i], offsets[i], unpack_d(b), unpack_dmin(b), inputs[i] + at);
+}
+
+INLINE void stream_strip(int n, const strip *s, strip_sums *sums)
+{
+    const uint8_t *inputs[STREAM_INPUTS];
+    MOE_UNROLLED (i, n)
+        inputs[i] = s->inputs[i];
+    for (int group = 0; group < s->groups; group++) {
+        const uint8_t *block = s->weights + group * s->group_bytes;
+        for (size_t at = 0; at < (size_t)s->blocks * INPUT_BYTES; at += INPUT_BYTES, block += PACKED_BYTES) {
+            _Pragma("GCC unroll 1") for (int lane = 0; lane < MOE_GROUP_ROWS; lane += LANES)
+            {
+                vf acc[STREAM_INPUTS];
+                MOE_UNROLLED (i, n)
+                    acc[i] = load(sums[i] + group * MOE_GROUP_ROWS + lane);
+                stream_block(n, (lane_block){block, lane}, inputs, at, acc);
+                MOE_UNROLLED (i, n)
+                    store(sums[i] + group * MOE_GROUP_ROWS + lane, acc[i]);
+            }
+        }
+    }
+}
+
+/* One block of a tile's rows, unpacked. */
+typedef struct {
+    vu codes[BLOCK / 4][VECTORS];
+    vu scales[SUBS][VECTORS];
+    vu pairs[PAIRS ? PAIRS : 1][VECTORS];
+    vf d[VECTORS], dmin[VECTORS];
+} panel_block;
+
+INLINE void unpack_block(lane_block b, int v, panel_block *restrict out)
+{
+    MOE_UNROLLED (span, BLOCK / 32) {
+        vu codes[8];
+        unpack_codes(b, span, codes);
+#ifdef MOE_SQUARE_DOT
+        MOE_UNROLLED (q, 4)
+            square_codes(&codes[2 * q], &codes[2 * q + 1]);
+#endif
+        MOE_UNROLLED (q, 8)
+            out->codes[8 * span + q][v] = codes[q];
+    }
+    MOE_UNROLLED (sub, SCALED * SUBS)
+        out->scales[sub][v] = dot_scale(unpack_scale(b, sub));
+    MOE_UNROLLED (pair, PAIRS)
+        out->pairs[pair][v] = unpack_pair(b, pair);
+    out->d[v] = unpack_d(b);
+    if (HAS_MINS)
+        out->dmin[v] = unpack_dmin(b);
+}
+
+/* The partial sums of RUN steps from step `first`. */
+INLINE void tile_run(int n, const panel_block *w, const uint8_t *const *inputs, size_t first, vu (*parts)[VECTORS])
+{
+#ifdef MOE_SQUARE_DOT
+    MOE_UNROLLED (two, (n + 1) / 2) {
+        int i = 2 * two, j = smaller(i + 1, n - 1);
+        MOE_UNROLLED (v, VECTORS) {
+            MOE_UNROLLED (step, RUN / 2) {
+                size_t q = first + 2 * step;
+                square_step(&parts[i][v], &parts[i + 1][v], w->codes[q][v], w->codes[q + 1][v], inputs[i] + 4 * q,
+                            inputs[j] + 4 * q);
+            }
+            square_end(&parts[i][v], &parts[i + 1][v]);
+        }
+    }
+#else
+    MOE_UNROLLED (step, RUN)
+        MOE_UNROLLED (i, n)
+            MOE_UNROLLED (v, VECTORS)
+                parts[i][v] =
+                    dot_step(parts[i][v], w->codes[first + step][v], splat_at(inputs[i] + 4 * (first + step)), WIDE);
+#endif
+}
+
+INLINE void tile_block(int n, const panel_block *w, const uint8_t *const *inputs, strip_sums *sums, int row,
+                       prefetcher *ahead)
+{
+    vu totals[TILE_INPUTS][VECTORS] = {0};
+    _Pragma("GCC unroll 1") for (size_t sub = 0; sub < SUBS; sub++)
+    {
+        MOE_UNROLLED (line, SUB_PREFETCHES)
+            prefetch_step(ahead);
+        MOE_UNROLLED (run, SUB_STEPS / RUN) {
+            vu parts[TILE_INPUTS][VECTORS] = {0};
+            tile_run(n, w, inputs, sub * SUB_STEPS + run * RUN, parts);
+            MOE_UNROLLED (i, n)
+                MOE_UNROLLED (v, VECTORS)
+                    totals[i][v] =
+                        dot_fold(totals[i][v], parts[i][v], SCALED ? w->scales[sub][v] : dot_scale(splat_bits(1)));
+        }
+    }
+    MOE_UNROLLED (i, n) {
+        vu offsets[VECTORS] = {0};
+        MOE_UNROLLED (pair, PAIRS)
+            MOE_UNROLLED (v, VECTORS)
+                offsets[v] = dot_pairs(offsets[v], w->pairs[pair][v], input_pair(inputs[i], pair));
+        MOE_UNROLLED (v, VECTORS) {
+            float *sum = sums[i] + row + v * LANES;
+            store(sum,
+                  add_block(load(sum), totals[i][v], offsets[v], w->d[v], HAS_MINS ? w->dmin[v] : splat(0), inputs[i]));
+        }
+    }
+}
+
+/* Blocks `from` to `to` of a tile's rows. */
+typedef struct {
+    panel_block blocks[PANEL_BLOCKS];
+    int row, from, to;
+} panel;
+
+INLINE void tile(int n, const panel *p, const void *const *rows, strip_sums *sums, prefetcher *ahead)
+{
+    for (int b = 0; b < (PANEL_BLOCKS == 1 ? 1 : p->to - p->from); b++) {
+        const uint8_t *inputs[TILE_INPUTS];
+        MOE_UNROLLED (i, n)
+            inputs[i] = (const uint8_t *)rows[i] + (size_t)(p->from + b) * INPUT_BYTES;
+        tile_block(n, &p->blocks[b], inputs, sums, p->row, ahead);
+    }
+}
+
+static __attribute__((noinline)) void fill_panel(const strip *s, panel *p)
+{
+    for (int v = 0; v < VECTORS; v++)
+        for (int b = p->from; b < p->to; b++)
+            unpack_block(block_at(s, p->row + v * LANES, b), v, &p->blocks[b - p->from]);
+}
+
+static __attribute__((noinline)) prefetcher multiply_panel(const strip *s, const panel *p, strip_sums *sums,
+                                                           prefetcher ahead)
+{
+    int first = 0;
+    for (; first + TILE_INPUTS <= s->n_inputs; first += TILE_INPUTS)
+        tile(TILE_INPUTS, p, s->inputs + first, sums + first, &ahead);
+    MOE_UNROLLED (less, TILE_INPUTS - 1)
+        if (s->n_inputs - first == less + 1)
+            tile(less + 1, p, s->inputs + first, sums + first, &ahead);
+    return ahead;
+}
+
+static void multiply_strip(const strip *s, strip_sums *sums)
+{
+    if (s->n_inputs <= STREAM_INPUTS) {
+        MOE_UNROLLED (less, STREAM_INPUTS)
+            if (s->n_inputs == less + 1)
+                stream_strip(less + 1, s, sums);
+        return;
+    }
+    int rows = s->groups * MOE_GROUP_ROWS;
+    size_t tiles = (size_t)((rows + TILE_ROWS - 1) / TILE_ROWS) * ((s->n_inputs + TILE_INPUTS - 1) / TILE_INPUTS);
+    prefetcher ahead = plan_prefetch(s, tiles * s->blocks * SUBS * SUB_PREFETCHES);
+    panel p;
+    for (p.from = 0; p.from < s->blocks; p.from = p.to) {
+        p.to = smaller(p.from + PANEL_BLOCKS, s->blocks);
+        for (p.row = 0; p.row < rows; p.row += TILE_ROWS) {
+            fill_panel(s, &p);
+            ahead = multiply_panel(s, &p, sums, ahead);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+#!/usr/bin/env python3
+"""Write kernels/codebooks.h and kernels/codebooks.c from the grids in the `gguf` package."""
+
+import argparse
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from gguf import quants
+
+BOOKS = {
+    "iq1": quants.IQ1_S,
+    "iq2_xxs": quants.IQ2_XXS,
+    "iq2_xs": quants.IQ2_XS,
+    "iq2_s": quants.IQ2_S,
+    "iq3_xxs": quants.IQ3_XXS,
+    "iq3_s": quants.IQ3_S,
+}
+
+CREDIT = """\
+/*
+ * Written by tools/make_codebooks.py; do not edit. The codebooks are Iwan Kawrakow's, from ggml, by way of the gguf
+ * Python package (MIT licence, Copyright (c) 2023 Georgi Gerganov).
+ */
+"""
+
+LAYOUT = """\
+/*
+ * An entry is four or eight digits, each the rank of a level. Every codebook stands here in two forms:
+ *
+ *   entries   one word each; digit i is in byte i % 4, in the low nibble for the first four
+ *   planes    a byte of each entry's first half, low bits first; then a byte of each entry's second half
+ */
+"""
+
+
+def tables(book: type) -> tuple[np.ndarray, np.ndarray]:
+    """The entries and the planes of one codebook."""
+    book.init_grid()  # type: ignore[attr-defined]
+    grid = book.grid[0, 0]  # type: ignore[attr-defined]
+    digits = np.searchsorted(np.unique(grid), grid)
+    at = np.arange(digits.shape[1])
+    half = len(at) // 2
+    entries = (digits << (at % 4 * 8 + at // 4 * 4)).sum(axis=1)
+    planes = (digits.reshape(-1, 2, half) << (np.arange(half) * 8 // half)).sum(axis=2)
+    return entries, planes.T.ravel()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent.parent / "kernels")
+    folder = parser.parse_args().folder
+    header = f"{CREDIT}#ifndef MOE_KERNELS_CODEBOOKS_H\n#define MOE_KERNELS_CODEBOOKS_H\n\n#include <stdint.h>\n\n{LAYOUT}"
+    source = f'{CREDIT}#include "kernels/codebooks.h"\n\n/* clang-format off */\n'
+    for name, book in BOOKS.items():
+        for form, bits, values in zip(("entries", "planes"), (32, 8), tables(book), strict=True):
+            declaration = f"const uint{bits}_t moe_{name}_{form}[{len(values)}]"
+            numbers = " ".join(f"0x{value:0{bits // 4}x}," for value in values)
+            lines = textwrap.fill(numbers, 120, initial_indent="    ", subsequent_indent="    ")
+            header += f"extern {declaration};\n"
+            source += f"_Alignas(64) {declaration} = {{\n{lines}\n}};\n"
+    (folder / "codebooks.h").write_text(header + "\n#endif\n")
+    (folder / "codebooks.c").write_text(source)
+
+
+if __name__ == "__main__":
+    main()
