@@ -1,0 +1,27 @@
+/* Reads the files that users hand to commands. The path "-" is standard input. */
+#ifndef MOE_CLI_INPUT_H
+#define MOE_CLI_INPUT_H
+
+#include "coordinator/cli/options.h"
+#include "coordinator/text/tokens.h"
+
+/* A NUL follows the last byte, but the bytes may hold NULs too. The caller frees `bytes`, which is NULL on failure. */
+typedef struct {
+    char *bytes;
+    size_t length;
+} moe_text;
+
+/* Drops a UTF-8 byte order mark, converts UTF-16 that has one, and turns CRLF into LF. All else is kept. */
+moe_status moe_read_text(const char *path, moe_text *out, moe_error *err);
+
+/* The text of -p unaltered, else that of -f, else piped input. A terminal with neither flag is a usage error. */
+moe_status moe_read_prompt(const moe_options *o, moe_text *out, moe_error *err);
+
+/* Appends at least one id below `n_vocab`, from ids between white space or from a JSON array. The caller frees `out`,
+ * after a failure too. */
+moe_status moe_read_tokens(const char *path, int32_t n_vocab, moe_tokens *out, moe_error *err);
+
+/* What messages call the input at `path`. */
+const char *moe_input_name(const char *path);
+
+#endif

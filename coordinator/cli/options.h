@@ -1,0 +1,66 @@
+/* The command line, parsed and checked. */
+#ifndef MOE_CLI_OPTIONS_H
+#define MOE_CLI_OPTIONS_H
+
+#include "coordinator/text/sampler.h"
+#include "shm/error.h"
+
+#include <stdbool.h>
+
+typedef enum {
+    MOE_CMD_GENERATE,
+    MOE_CMD_BENCH,
+    MOE_CMD_LOGITS,
+    MOE_CMD_PERPLEXITY,
+    MOE_CMD_TOKENIZE,
+    MOE_CMD_INFO,
+    MOE_CMD_COUNT,
+} moe_command;
+
+/* Strings point into argv. Where no default is named, 0 or NULL means that the flag was not given. */
+typedef struct {
+    moe_command command;
+    bool help;
+    bool version;
+    const char *model;
+    bool json;
+
+    /* The commands that run a model. */
+    int workers;
+    int threads;
+    int batch;
+    int context;         /* 512 by default for perplexity */
+    const char *isa;     /* not checked */
+    const char *kv_type; /* "f16" or "q8_0", in lower case */
+    bool profile;
+
+    /* generate, perplexity and tokenize. At most one is set; moe_read_prompt reads whichever it is. */
+    const char *prompt;
+    const char *file;
+
+    /* generate */
+    bool raw;
+    int n_predict;         /* -1, the default, runs until the end; 0 generates nothing */
+    moe_sampling sampling; /* moe_sampling_defaults by default */
+
+    /* bench */
+    int bench_prefill; /* 512 by default; 0 skips the part */
+    int bench_decode;  /* 128 by default; 0 skips the part */
+    int bench_depth;
+    int bench_repeats; /* 5 by default */
+
+    /* logits */
+    const char *tokens;
+    const char *output;
+
+    /* perplexity */
+    int chunks; /* 0 means all */
+
+    /* tokenize */
+    bool special;
+} moe_options;
+
+/* Fails with MOE_EUSAGE. If `help` or `version` comes back set, only `command` is meaningful besides. */
+moe_status moe_options_parse(int argc, char *const *argv, moe_options *o, moe_error *err);
+
+#endif

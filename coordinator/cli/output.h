@@ -1,0 +1,18 @@
+/* Standard output, with its failures reported. */
+#ifndef MOE_CLI_OUTPUT_H
+#define MOE_CLI_OUTPUT_H
+
+#include "shm/error.h"
+
+#include <jansson.h>
+
+/* Flushes standard output. Fails if this or any earlier write to it failed. */
+moe_status moe_output_flush(moe_error *err);
+
+/* Prints `value` on one line and releases it. NULL, which jansson gives when memory runs out, is an error. */
+moe_status moe_output_json(json_t *value, moe_error *err);
+
+/* A JSON string from any bytes, with U+FFFD where they are not UTF-8. NULL if memory runs out. */
+json_t *moe_json_text(const char *bytes, size_t length);
+
+#endif
