@@ -1,0 +1,3 @@
+add_subdirectory(gguf)
+add_subdirectory(text)
+add_subdirectory(cli)

@@ -1,0 +1,40 @@
+#include "coordinator/cli/commands.h"
+#include "coordinator/cli/flags.h"
+#include "coordinator/cli/output.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
+
+static moe_status (*const handlers[MOE_CMD_COUNT])(const moe_options *, moe_error *) = {
+    [MOE_CMD_GENERATE] = moe_cmd_generate,     [MOE_CMD_BENCH] = moe_cmd_bench,       [MOE_CMD_LOGITS] = moe_cmd_logits,
+    [MOE_CMD_PERPLEXITY] = moe_cmd_perplexity, [MOE_CMD_TOKENIZE] = moe_cmd_tokenize, [MOE_CMD_INFO] = moe_cmd_info,
+};
+
+static moe_status run(int argc, char **argv, moe_error *err)
+{
+    moe_options options;
+    MOE_TRY(moe_options_parse(argc, argv, &options, err));
+    if (options.help)
+        moe_print_help(options.command);
+    else if (options.version)
+        puts("moerun " MOE_VERSION);
+    else
+        MOE_TRY(handlers[options.command](&options, err));
+    return moe_output_flush(err);
+}
+
+int main(int argc, char **argv)
+{
+    /* A closed pipe or a limit on file size then fails the write, and the command ends in good order. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+
+    moe_error err = {""};
+    moe_status st = run(argc, argv, &err);
+    if (st == MOE_OK)
+        return EXIT_DONE;
+    fprintf(stderr, "moerun: %s\n", err.message);
+    return st == MOE_EUSAGE ? EXIT_USAGE : EXIT_FAILED;
+}

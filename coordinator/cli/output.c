@@ -1,0 +1,36 @@
+#include "coordinator/cli/output.h"
+
+#include "coordinator/text/utf8.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+moe_status moe_output_flush(moe_error *err)
+{
+    if (fflush(stdout) != 0)
+        return moe_fail(err, MOE_ESYSTEM, "cannot write to standard output: %s", strerror(errno));
+    if (ferror(stdout))
+        return moe_fail(err, MOE_ESYSTEM, "cannot write to standard output");
+    return MOE_OK;
+}
+
+moe_status moe_output_json(json_t *value, moe_error *err)
+{
+    char *text = value ? json_dumps(value, JSON_REAL_PRECISION(10)) : NULL;
+    json_decref(value);
+    if (!text)
+        return moe_fail(err, MOE_ENOMEM, "out of memory for the JSON output");
+    puts(text);
+    free(text);
+    return moe_output_flush(err);
+}
+
+json_t *moe_json_text(const char *bytes, size_t length)
+{
+    char *valid = moe_utf8_repair(bytes, length, &length);
+    json_t *text = valid ? json_stringn(valid, length) : NULL;
+    free(valid);
+    return text;
+}
