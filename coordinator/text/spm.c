@@ -66,7 +66,8 @@ static moe_status encode_marked(moe_encoder *e, const char *text, int32_t length
 
 static moe_status encode(moe_encoder *e, const char *text, size_t length)
 {
-    char *marked = malloc((length + 1) * sizeof space_mark), *end = marked;
+    size_t room = (length + 1) * sizeof space_mark;
+    char *marked = malloc(room), *end = marked;
     if (!marked)
         return moe_vocab_out_of_memory(e->vocab, e->err);
     if (e->vocab->spm.adds_space)
