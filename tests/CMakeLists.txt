@@ -1,0 +1,20 @@
+pkg_check_modules(CMOCKA QUIET IMPORTED_TARGET cmocka)
+if(NOT CMOCKA_FOUND)
+  message(STATUS "cmocka not found: skipping the unit tests")
+endif()
+
+# Builds unit/test_NAME.c against the libraries that follow NAME, and registers it with CTest.
+function(moe_unit_test name)
+  if(CMOCKA_FOUND)
+    add_executable(test_${name} unit/test_${name}.c)
+    target_link_libraries(test_${name} PRIVATE ${ARGN} PkgConfig::CMOCKA)
+    set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    add_test(NAME ${name} COMMAND test_${name})
+  endif()
+endfunction()
+
+moe_unit_test(options moe_cli)
+moe_unit_test(sampler moe_text)
+moe_unit_test(token_file moe_cli)
+moe_unit_test(utf8 moe_text)
+moe_unit_test(vocab moe_text)

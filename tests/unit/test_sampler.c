@@ -1,0 +1,97 @@
+#include "coordinator/text/sampler.h"
+#include "tests/unit/unit.h"
+
+#include <math.h>
+
+enum { N = 5, DRAWS = 20000 };
+
+static const moe_tokens end_tokens = {(int32_t[]){1}, 1, 1};
+
+static moe_sampler *open_sampler(moe_sampling params)
+{
+    moe_sampler *s;
+    moe_error err;
+    if (params.repeat_penalty == 0)
+        params.repeat_penalty = 1;
+    assert_int_equal(moe_sampler_open(&params, N, &end_tokens, &s, &err), MOE_OK);
+    return s;
+}
+
+/* Draws from probabilities in the ratio 2:8:1:5:4, and expects the ratio `weights`. */
+static void check_draws(moe_sampling params, const double weights[N])
+{
+    const float logits[N] = {logf(2), logf(8), logf(1), logf(5), logf(4)};
+    moe_sampler *s = open_sampler(params);
+    int counts[N] = {0};
+    for (int i = 0; i < DRAWS; i++)
+        counts[moe_sampler_pick(s, logits)]++;
+    moe_sampler_close(s);
+
+    double total = 0;
+    for (int id = 0; id < N; id++)
+        total += weights[id];
+    for (int id = 0; id < N; id++)
+        assert_true(fabs((double)counts[id] / DRAWS - weights[id] / total) <= (weights[id] > 0 ? 0.015 : 0));
+}
+
+MOE_TEST(each_step_shapes_the_distribution)
+{
+    check_draws((moe_sampling){.top_p = 1, .temp = 1}, (double[]){2, 8, 1, 5, 4});
+    check_draws((moe_sampling){.top_p = 1, .temp = 0.5}, (double[]){4, 64, 1, 25, 16});
+    check_draws((moe_sampling){.top_k = 3, .top_p = 1, .temp = 1}, (double[]){0, 8, 0, 5, 4});
+    check_draws((moe_sampling){.top_p = 0.7, .temp = 1}, (double[]){0, 8, 0, 5, 4});
+    check_draws((moe_sampling){.top_p = 0, .temp = 1}, (double[]){0, 1, 0, 0, 0});
+    check_draws((moe_sampling){.top_p = 1, .min_p = 0.2, .temp = 1}, (double[]){2, 8, 0, 5, 4});
+    check_draws((moe_sampling){.ignore_eos = true, .top_p = 1, .temp = 1}, (double[]){2, 0, 1, 5, 4});
+}
+
+MOE_TEST(top_p_comes_after_top_k_and_before_min_p_and_temperature)
+{
+    check_draws((moe_sampling){.top_k = 3, .top_p = 0.7, .temp = 1}, (double[]){0, 8, 0, 5, 0});
+    check_draws((moe_sampling){.top_p = 0.7, .min_p = 0.4, .temp = 0.5}, (double[]){0, 64, 0, 25, 16});
+}
+
+MOE_TEST(greedy_takes_the_lower_id_and_skips_nan)
+{
+    moe_sampler *s = open_sampler((moe_sampling){.temp = 0});
+    assert_int_equal(moe_sampler_pick(s, (float[]){NAN, 1, 3, 3, 2}), 2);
+    assert_int_equal(moe_sampler_pick(s, (float[]){NAN, NAN, NAN, NAN, NAN}), 0);
+    moe_sampler_close(s);
+}
+
+MOE_TEST(penalty_applies_once_and_within_the_window)
+{
+    moe_sampler *s = open_sampler((moe_sampling){.repeat_penalty = 2});
+    moe_sampler_accept(s, 0);
+    moe_sampler_accept(s, 0);
+    assert_int_equal(moe_sampler_pick(s, (float[]){4, 1.5F, 0, 0, 0}), 0);
+    assert_int_equal(moe_sampler_pick(s, (float[]){-1, -1.5F, -9, -9, -9}), 1);
+    for (int i = 0; i < MOE_PENALTY_WINDOW; i++) {
+        assert_int_equal(moe_sampler_pick(s, (float[]){4, 3, 0, 0, 0}), 1);
+        moe_sampler_accept(s, 4);
+    }
+    assert_int_equal(moe_sampler_pick(s, (float[]){4, 3, 0, 0, 0}), 0);
+    moe_sampler_close(s);
+}
+
+MOE_TEST(a_seed_fixes_the_draws)
+{
+    /* SplitMix64 from 0 starts 0xe220..., 0x6e78..., 0x06c4..., 0xf88b... */
+    const int expected[] = {4, 2, 0, 4};
+    moe_sampler *s = open_sampler((moe_sampling){.top_p = 1, .temp = 1, .seed = 0});
+    for (int i = 0; i < 4; i++)
+        assert_int_equal(moe_sampler_pick(s, (float[N]){0}), expected[i]);
+    moe_sampler_close(s);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_step_shapes_the_distribution),
+        cmocka_unit_test(top_p_comes_after_top_k_and_before_min_p_and_temperature),
+        cmocka_unit_test(greedy_takes_the_lower_id_and_skips_nan),
+        cmocka_unit_test(penalty_applies_once_and_within_the_window),
+        cmocka_unit_test(a_seed_fixes_the_draws),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
