@@ -18,3 +18,8 @@ moe_unit_test(sampler moe_text)
 moe_unit_test(token_file moe_cli)
 moe_unit_test(utf8 moe_text)
 moe_unit_test(vocab moe_text)
+
+add_executable(check_kernels kernels/attention.c kernels/main.c kernels/matmul.c kernels/random.c kernels/timing.c
+  kernels/vector.c)
+target_link_libraries(check_kernels PRIVATE moe_kernels)
+add_test(NAME kernels COMMAND check_kernels)

@@ -1,0 +1,104 @@
+/* Times the kernels on one core. Weights come from memory, in a matrix far larger than the caches. */
+#include "kernels/pack.h"
+#include "shm/clock.h"
+#include "tests/kernels/harness.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { COLS = 2048, CALL_ROWS = 256, MAX_INPUTS = 128, ROUNDS = 5 };
+static const size_t MEMORY_BYTES = (size_t)512 << 20;
+
+static int ascending(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double *seconds)
+{
+    qsort(seconds, ROUNDS, sizeof *seconds, ascending);
+    return seconds[ROUNDS / 2];
+}
+
+static void time_matmul(const moe_kernels *k, moe_type type, uint8_t *memory)
+{
+    static const int counts[] = {1, 3, 8, 32, MAX_INPUTS};
+    enum { COUNTS = sizeof counts / sizeof *counts };
+    static float x[COLS], out[MAX_INPUTS][CALL_ROWS + 16];
+    moe_input_kind kind = moe_input_kind_of(type);
+    size_t call_bytes = moe_packed_bytes(type, CALL_ROWS, COLS), calls = MEMORY_BYTES / call_bytes, next = 0;
+    uint8_t *source = allocate(call_bytes), *quantised = allocate(MAX_INPUTS * moe_input_bytes(kind, COLS));
+    random_weights(type, ORDINARY, source, call_bytes);
+    for (size_t c = 0; c < calls; c++)
+        moe_pack(type, source, CALL_ROWS, COLS, memory + c * call_bytes);
+    const void *inputs[MAX_INPUTS];
+    for (int i = 0; i < MAX_INPUTS; i++) {
+        random_floats(x, COLS, 1);
+        k->vector.quantise(kind, x, COLS, quantised + i * moe_input_bytes(kind, COLS));
+        inputs[i] = quantised + i * moe_input_bytes(kind, COLS);
+    }
+    double seconds[COUNTS][ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int c = 0; c < COUNTS; c++) {
+            int repeats = 4000 / (counts[c] + 4);
+            uint64_t start = moe_now_ns();
+            for (int i = 0; i < repeats; i++, next = (next + 1) % calls)
+                k->matmul[type](&(moe_matmul){memory + next * call_bytes, CALL_ROWS, COLS, inputs, counts[c], out[0],
+                                              CALL_ROWS + 16, NULL});
+            seconds[c][round] = moe_seconds_since(start) / repeats;
+        }
+    }
+    double one = median(seconds[0]);
+    printf("%-8s %8.1f %8.2f", moe_types[type].name, call_bytes / one / 1e9, median(seconds[1]) / one);
+    for (int c = 0; c < COUNTS; c++)
+        printf(" %8.0f", 1e-9 * CALL_ROWS * COLS * counts[c] / median(seconds[c]));
+    putchar('\n');
+    free(source);
+    free(quantised);
+}
+
+static void time_attention(const moe_kernels *k, moe_kv_type type, int rows, uint8_t *memory)
+{
+    enum { HEAD = 128, MAX_ROWS = 64 };
+    static float x[MAX_ROWS * HEAD], partials[MAX_ROWS * 2 * HEAD];
+    moe_kv_shape shape = {type, HEAD};
+    size_t bytes = moe_chunk_bytes(shape), chunks = MEMORY_BYTES / bytes / rows;
+    int lengths[MAX_ROWS];
+    random_floats(x, MAX_ROWS * HEAD, 1);
+    for (int at = 0; at < MOE_CHUNK; at++) {
+        k->attention.store(shape, memory, at, x + at, x + HEAD + at);
+        lengths[at % MAX_ROWS] = MOE_CHUNK;
+    }
+    for (size_t c = 1; c < chunks; c++)
+        memcpy(memory + c * bytes, memory, bytes);
+    double seconds[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
+        uint64_t start = moe_now_ns();
+        for (size_t c = 0; c < chunks; c++)
+            k->attention.attend(
+                &(moe_attend){shape, memory + c * bytes, memory + (c + 1) * bytes, x, lengths, rows, partials, c > 0});
+        seconds[round] = moe_seconds_since(start) / chunks;
+    }
+    printf("attention, %s, %d queries: %.0f GMAC/s, %.1f GB/s\n", type == MOE_KV_F16 ? "f16" : "q8_0", rows,
+           2e-9 * rows * HEAD * MOE_CHUNK / median(seconds), bytes / median(seconds) / 1e9);
+}
+
+void time_kernels(moe_isa isa, moe_type only)
+{
+    moe_kernels k;
+    moe_kernels_init(&k, isa);
+    uint8_t *memory = mmap(NULL, MEMORY_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        abort();
+    madvise(memory, MEMORY_BYTES, MADV_HUGEPAGE);
+    printf("%-8s     GB/s cost of 3   GMAC/s with 1, 3, 8, 32 and %d inputs\n", moe_isa_names[isa], MAX_INPUTS);
+    for (moe_type type = 0; type < MOE_TYPE_COUNT; type++)
+        if (only == MOE_TYPE_COUNT || only == type)
+            time_matmul(&k, type, memory);
+    for (int i = 0; only == MOE_TYPE_COUNT && i < 4; i++)
+        time_attention(&k, i / 2 ? MOE_KV_Q8_0 : MOE_KV_F16, i % 2 ? 64 : 8, memory);
+    munmap(memory, MEMORY_BYTES);
+}
