@@ -1,0 +1,36 @@
+#include "shm/claim.h"
+
+void moe_work_prepare(moe_work_item *items, int n_items)
+{
+    int64_t cost = 0;
+    for (int i = n_items - 1; i >= 0; i--) {
+        items[i].cost_after = cost;
+        cost += items[i].units * items[i].unit_cost;
+    }
+}
+
+bool moe_work_claim(const moe_work_item *items, int n_items, moe_work_cursor *cursor, int threads, int max_units,
+                    moe_claim *out)
+{
+    uint64_t seen = atomic_load_explicit(&cursor->next, memory_order_relaxed), next;
+    do {
+        int item = (int)(seen >> 32), first = (int)(uint32_t)seen;
+        for (; item < n_items && first == items[item].units; item++)
+            first = 0;
+        if (item == n_items)
+            return false;
+        int left = items[item].units - first;
+        int64_t count = threads == 1 ? left : (left + items[item].cost_after / items[item].unit_cost) / (2 * threads);
+        count = count < 1 ? 1 : count > left ? left : count;
+        *out = (moe_claim){item, first, count > max_units ? max_units : (int)count};
+        next = (uint64_t)item << 32 | (uint32_t)(first + out->count);
+    } while (!atomic_compare_exchange_weak(&cursor->next, &seen, next));
+    return true;
+}
+
+int moe_row_cut(int rows, double fraction, int shares)
+{
+    int unit = rows >= 512 * shares ? 64 : 16;
+    int cut = (int)(fraction * rows / unit + 0.5) * unit;
+    return fraction > 1 - 1e-9 || cut > rows ? rows : cut;
+}

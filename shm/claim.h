@@ -1,0 +1,35 @@
+/* Shares out a list of work among threads: in long runs at first, and in ever shorter ones, so that all end together.
+ */
+#ifndef MOE_SHM_CLAIM_H
+#define MOE_SHM_CLAIM_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    int units;
+    int64_t unit_cost;  /* at least 1 */
+    int64_t cost_after; /* set by moe_work_prepare */
+} moe_work_item;
+
+/* How far the list is claimed. Zero before the first claim. */
+typedef struct {
+    _Alignas(64) _Atomic uint64_t next;
+} moe_work_cursor;
+
+/* Consecutive units of one item. */
+typedef struct {
+    int item, first, count;
+} moe_claim;
+
+void moe_work_prepare(moe_work_item *items, int n_items);
+
+/* Thread-safe. Returns false once all is claimed. */
+bool moe_work_claim(const moe_work_item *items, int n_items, moe_work_cursor *cursor, int threads, int max_units,
+                    moe_claim *out);
+
+/* The first row of the share that starts at `fraction` of `rows`. All shares start on a packed group or a strip. */
+int moe_row_cut(int rows, double fraction, int shares);
+
+#endif

@@ -1,0 +1,92 @@
+#include "shm/memory.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <numaif.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* since Linux 6.1 */
+#endif
+
+enum { HUGE_PAGE = 2 << 20, MAX_NODES = 1024 };
+
+moe_status moe_segment_create(const char *name, size_t bytes, int *fd, moe_error *err)
+{
+    *fd = memfd_create(name, MFD_CLOEXEC);
+    if (*fd >= 0 && ftruncate(*fd, (off_t)bytes) == 0)
+        return MOE_OK;
+    int cause = errno;
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+    return moe_fail(err, MOE_ESYSTEM, "cannot create %zu bytes of shared memory: %s%s", bytes, strerror(cause),
+                    cause == EFBIG ? "; raise ulimit -f" : "");
+}
+
+moe_status moe_map(int fd, uint64_t offset, size_t bytes, moe_mapping *out, moe_error *err)
+{
+    *out = (moe_mapping){0};
+    bytes = moe_round_up(bytes ? bytes : 1, sysconf(_SC_PAGESIZE));
+    int private = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    uint8_t *room = mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, private, -1, 0);
+    if (room != MAP_FAILED) {
+        size_t lead = -(uintptr_t)room % HUGE_PAGE;
+        if (lead)
+            munmap(room, lead);
+        munmap(room + lead + bytes, HUGE_PAGE - lead);
+        *out = (moe_mapping){room + lead, bytes};
+        if (fd < 0) {
+            madvise(out->data, bytes, MADV_HUGEPAGE);
+            return MOE_OK;
+        }
+        if (mmap(out->data, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, (off_t)offset) != MAP_FAILED)
+            return MOE_OK;
+    }
+    moe_error_set(err, "cannot map %zu MiB of memory: %s", (bytes >> 20) + 1, strerror(errno));
+    moe_unmap(out);
+    return MOE_ENOMEM;
+}
+
+void moe_unmap(moe_mapping *m)
+{
+    if (m->data)
+        munmap(m->data, m->bytes);
+    *m = (moe_mapping){0};
+}
+
+int moe_bind(const moe_mapping *m, int node)
+{
+    enum { WORD_BITS = sizeof(unsigned long) * CHAR_BIT };
+    unsigned long mask[MAX_NODES / WORD_BITS] = {0};
+    if (node < 0 || node >= MAX_NODES)
+        return 0;
+    mask[node / WORD_BITS] = 1UL << node % WORD_BITS;
+    /* Preferred, not strict: a full node spills to its neighbour instead of waking the OOM killer. */
+    return mbind(m->data, m->bytes, MPOL_PREFERRED, mask, MAX_NODES + 1, 0) ? errno : 0;
+}
+
+void moe_commit_huge(const moe_mapping *m, size_t offset, size_t bytes)
+{
+    for (size_t at = offset / HUGE_PAGE * HUGE_PAGE; at < offset + bytes && at + HUGE_PAGE <= m->bytes;
+         at += HUGE_PAGE) {
+        (void)*(volatile uint8_t *)(m->data + at); /* the kernel collapses only a range that holds a page */
+        if (madvise(m->data + at, HUGE_PAGE, MADV_COLLAPSE))
+            madvise(m->data + at, HUGE_PAGE, MADV_POPULATE_WRITE);
+    }
+}
+
+moe_status moe_read_at(int fd, const char *path, uint64_t offset, size_t bytes, void *out, moe_error *err)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got = pread(fd, (uint8_t *)out + done, bytes - done, (off_t)(offset + done));
+        if (got == 0)
+            return moe_fail(err, MOE_EINPUT, "%s: the file was cut short while in use", path);
+        if (got < 0 && errno != EINTR)
+            return moe_fail(err, MOE_ESYSTEM, "%s: cannot read: %s", path, strerror(errno));
+        done += got > 0 ? got : 0;
+    }
+    return MOE_OK;
+}

@@ -1,0 +1,40 @@
+/* Large mappings, private or shared between processes, on huge pages where the kernel has any. */
+#ifndef MOE_SHM_MEMORY_H
+#define MOE_SHM_MEMORY_H
+
+#include "shm/error.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MOE_ANY_NODE = -1 };
+
+typedef struct {
+    uint8_t *data; /* aligned to a huge page */
+    size_t bytes;
+} moe_mapping;
+
+static inline size_t moe_round_up(size_t n, size_t unit)
+{
+    return (n + unit - 1) / unit * unit;
+}
+
+/* A memfd of zeros, closed on exec. It has no name in any file system, so it ends with its last user. */
+moe_status moe_segment_create(const char *name, size_t bytes, int *fd, moe_error *err);
+
+/* Maps part of a segment, or private zeros if `fd` is negative. Memory is committed when first touched. */
+moe_status moe_map(int fd, uint64_t offset, size_t bytes, moe_mapping *out, moe_error *err);
+
+/* Accepts a mapping of zeros, and leaves one. */
+void moe_unmap(moe_mapping *m);
+
+/* Binds pages not yet touched to a NUMA node. Returns 0 or an errno; after a failure the first touch decides. */
+int moe_bind(const moe_mapping *m, int node);
+
+/* Commits the huge pages that overlap this range of a segment, keeping their contents. Only an optimisation. */
+void moe_commit_huge(const moe_mapping *m, size_t offset, size_t bytes);
+
+/* All of `bytes`, or an error that names `path`. */
+moe_status moe_read_at(int fd, const char *path, uint64_t offset, size_t bytes, void *out, moe_error *err);
+
+#endif
