@@ -1,0 +1,111 @@
+#include "coordinator/pool/process.h"
+
+#include "shm/memory.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { MAX_PREFIX_WORDS = 32 };
+
+/* Duplicating a descriptor onto itself clears its close-on-exec flag in the child. */
+static int pass_descriptors(posix_spawn_file_actions_t *actions, moe_exchange *x, int exchange_fd, int index)
+{
+    const int own[] = {exchange_fd, x->workers[index].link_fd, x->workers[index].shard_fd};
+    const moe_layer_source *layers = moe_exchange_at(x, x->layers_at);
+    int cause = 0;
+    for (int i = 0; i < 3 && !cause; i++)
+        cause = posix_spawn_file_actions_adddup2(actions, own[i], own[i]);
+    for (int i = 0; i < x->n_layers * MOE_EXPERT_MATRICES && !cause; i++) {
+        const moe_expert_source *source = &layers[i / MOE_EXPERT_MATRICES].matrices[i % MOE_EXPERT_MATRICES];
+        if (source->rows)
+            cause = posix_spawn_file_actions_adddup2(actions, source->fd, source->fd);
+    }
+    return cause;
+}
+
+static int spawn(moe_exchange *x, int exchange_fd, int index, pid_t *pid)
+{
+    static const char self[] = "/proc/self/exe";
+    char prefix[PATH_MAX], program[PATH_MAX] = "", fd_text[16], index_text[16], *rest;
+    char *argv[MAX_PREFIX_WORDS + 5];
+    int n = 0;
+    const char *words = getenv("MOERUN_WORKER_PREFIX");
+    snprintf(prefix, sizeof prefix, "%s", words ? words : "");
+    for (char *word = strtok_r(prefix, " ", &rest); word && n < MAX_PREFIX_WORDS; word = strtok_r(NULL, " ", &rest))
+        argv[n++] = word;
+    if (readlink(self, program, sizeof program - 1) < 0)
+        return errno;
+    const char *file = n ? argv[0] : self; /* the link holds even if an upgrade has replaced the file */
+    snprintf(fd_text, sizeof fd_text, "%d", exchange_fd);
+    snprintf(index_text, sizeof index_text, "%d", index);
+    memcpy(argv + n, (char *[]){program, MOE_WORKER_FLAG, fd_text, index_text, NULL}, 5 * sizeof *argv);
+
+    posix_spawn_file_actions_t actions;
+    int cause = posix_spawn_file_actions_init(&actions);
+    if (cause)
+        return cause;
+    cause = pass_descriptors(&actions, x, exchange_fd, index);
+    if (!cause)
+        cause = posix_spawnp(pid, file, &actions, NULL, argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    return cause;
+}
+
+moe_status moe_process_start(moe_exchange *x, int exchange_fd, int index, moe_process *p, moe_error *err)
+{
+    MOE_TRY(moe_segment_create("moerun-shard", 0, &p->shard_fd, err));
+    int link[2];
+    int cause = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link) ? errno : 0;
+    if (!cause) {
+        p->link_fd = link[0];
+        x->workers[index].link_fd = link[1];
+        x->workers[index].shard_fd = p->shard_fd;
+        cause = spawn(x, exchange_fd, index, &p->pid);
+        close(link[1]);
+    }
+    if (!cause)
+        return MOE_OK;
+    p->pid = 0;
+    return moe_fail(err, MOE_ESYSTEM, "cannot start worker %d: %s", index, strerror(cause));
+}
+
+static int reap(moe_process *p)
+{
+    int status = 0;
+    while (p->pid && waitpid(p->pid, &status, 0) < 0 && errno == EINTR)
+        continue;
+    p->pid = 0;
+    return status;
+}
+
+moe_status moe_process_explain(const moe_exchange *x, int index, moe_process *p, moe_error *err)
+{
+    int status = reap(p);
+    const moe_error *own = &x->workers[index].error;
+    if (own->message[0])
+        return moe_fail(err, MOE_ESYSTEM, "worker %d: %.*s", index, (int)sizeof own->message, own->message);
+    if (WIFSIGNALED(status))
+        return moe_fail(err, MOE_ESYSTEM, "worker %d was ended by signal %d (%s)%s", index, WTERMSIG(status),
+                        strsignal(WTERMSIG(status)), WTERMSIG(status) == SIGKILL ? "; is memory short?" : "");
+    return moe_fail(err, MOE_ESYSTEM, "worker %d ended early, with exit code %d", index, WEXITSTATUS(status));
+}
+
+void moe_process_close(moe_process *p)
+{
+    if (p->pid)
+        kill(p->pid, SIGKILL);
+    reap(p);
+    if (p->link_fd >= 0)
+        close(p->link_fd);
+    if (p->shard_fd >= 0)
+        close(p->shard_fd);
+    *p = (moe_process){0, -1, -1};
+}

@@ -1,0 +1,172 @@
+#include "worker/pass.h"
+
+#include "shm/clock.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert((int)MOE_EXCHANGE_INPUT_KINDS == (int)MOE_INPUT_KINDS, "the exchange holds every kind of input");
+
+enum {
+    /* A claim of gate and up, and the tokens of one call, are bounded so that the up projection stays in L2. */
+    MAX_STRIPS = 16,
+    UP_STRIDE = MAX_STRIPS * MOE_STRIP_ROWS + 16,
+    UP_TOKENS = 132,
+    /* Fetching a weight from memory takes about as long as multiplying it by this many tokens. */
+    FETCH_COST = 8,
+};
+
+moe_status moe_pass_open(moe_pass_team *team, moe_holder *holder, moe_pass *p, moe_error *err)
+{
+    const moe_exchange *x = team->shard.exchange;
+    *p = (moe_pass){.team = team, .holder = holder};
+    p->items = calloc(x->n_experts, sizeof *p->items);
+    p->inputs = calloc(x->max_tokens, sizeof *p->inputs);
+    p->up = aligned_alloc(64, sizeof *p->up * UP_TOKENS * UP_STRIDE);
+    p->quantised = aligned_alloc(64, x->max_tokens * moe_input_bytes(MOE_INPUT_F32, (int)x->hidden_stride));
+    return p->items && p->inputs && p->up && p->quantised ? MOE_OK : moe_fail(err, MOE_ENOMEM, "out of memory");
+}
+
+static void lap(moe_pass *p, int phase)
+{
+    uint64_t now = moe_now_ns();
+    p->holder->step_ns[phase] += now - p->lap_ns;
+    p->lap_ns = now;
+}
+
+static bool is_valid_step(moe_exchange *x)
+{
+    if (x->layer < 0 || x->layer >= x->n_layers || x->n_buckets < 0 || x->n_buckets > x->n_experts)
+        return false;
+    const int32_t *tokens = moe_exchange_at(x, x->slot_tokens_at);
+    for (const moe_bucket *b = x->buckets; b < x->buckets + x->n_buckets; b++) {
+        if (b->expert < 0 || b->expert >= x->n_experts || b->count < 1 || b->count > x->max_tokens || b->first < 0 ||
+            b->first > x->max_slots - b->count)
+            return false;
+        for (int slot = b->first; slot < b->first + b->count; slot++)
+            if (tokens[slot] < 0 || tokens[slot] >= x->max_tokens)
+                return false;
+    }
+    return true;
+}
+
+static const moe_shard_matrix *matrix_of(const moe_pass *p, int matrix)
+{
+    const moe_shard *s = &p->team->shard;
+    return &s->layers[s->exchange->layer].matrices[matrix];
+}
+
+/* An item is a bucket, and a unit is a strip of its expert's rows. */
+static void list_work(moe_pass *p, int matrix)
+{
+    const moe_exchange *x = p->team->shard.exchange;
+    int strips = (matrix_of(p, matrix)->rows + MOE_STRIP_ROWS - 1) / MOE_STRIP_ROWS;
+    for (int b = 0; b < x->n_buckets; b++)
+        p->items[b] = (moe_work_item){.units = strips, .unit_cost = x->buckets[b].count + FETCH_COST};
+    moe_work_prepare(p->items, x->n_buckets);
+}
+
+/* The claimed rows of one matrix, times p->inputs. The caller adds where the result goes. */
+static moe_matmul job_for(const moe_pass *p, int matrix, moe_claim c, int n_inputs)
+{
+    const moe_shard *s = &p->team->shard;
+    const moe_shard_matrix *m = matrix_of(p, matrix);
+    int row = c.first * MOE_STRIP_ROWS, rows = c.count * MOE_STRIP_ROWS;
+    return (moe_matmul){
+        .weights = moe_shard_weights(s, s->exchange->layer, s->exchange->buckets[c.item].expert, matrix, row),
+        .rows = rows < m->rows - row ? rows : m->rows - row,
+        .cols = m->cols,
+        .inputs = p->inputs,
+        .n_inputs = n_inputs,
+    };
+}
+
+static void multiply_tokens(moe_pass *p, int matrix, int first_slot, const moe_matmul *job)
+{
+    moe_exchange *x = p->team->shard.exchange;
+    const int32_t *tokens = (const int32_t *)moe_exchange_at(x, x->slot_tokens_at) + first_slot;
+    moe_type type = matrix_of(p, matrix)->type;
+    moe_input_kind kind = moe_input_kind_of(type);
+    for (int i = 0; i < job->n_inputs; i++)
+        p->inputs[i] = moe_exchange_at(x, x->inputs_at[kind] + tokens[i] * x->input_stride_bytes[kind]);
+    p->team->kernels.matmul[type](job);
+}
+
+static void gate_up(moe_pass *p, moe_claim c, int first_slot, int n)
+{
+    moe_exchange *x = p->team->shard.exchange;
+    moe_matmul gate = job_for(p, MOE_GATE, c, n), up = job_for(p, MOE_UP, c, n);
+    gate.out = (float *)moe_exchange_at(x, x->hidden_at) + first_slot * x->hidden_stride +
+               matrix_of(p, MOE_GATE)->first_row + c.first * MOE_STRIP_ROWS;
+    gate.out_stride = x->hidden_stride;
+    gate.next = up.weights;
+    up.out = p->up;
+    up.out_stride = UP_STRIDE;
+    multiply_tokens(p, MOE_GATE, first_slot, &gate);
+    multiply_tokens(p, MOE_UP, first_slot, &up);
+    lap(p, MOE_STEP_GATE_UP);
+    for (int i = 0; i < n; i++) {
+        float *hidden = gate.out + i * gate.out_stride;
+        p->team->kernels.vector.swiglu(hidden, up.out + i * up.out_stride, gate.rows, hidden);
+    }
+    lap(p, MOE_STEP_ACTIVATION);
+}
+
+/* Each half of the step rewinds the other's cursor, which no thread touches until the barrier or the next step. */
+moe_status moe_pass_gate_up(moe_pass *p, moe_error *err)
+{
+    moe_exchange *x = p->team->shard.exchange;
+    p->lap_ns = moe_now_ns();
+    memset(p->holder->step_ns, 0, sizeof p->holder->step_ns);
+    if (!is_valid_step(x))
+        return moe_fail(err, MOE_ESYSTEM, "received a malformed step");
+    atomic_store(&p->team->down_cursor.next, 0);
+    list_work(p, MOE_GATE);
+    moe_claim c;
+    while (moe_work_claim(p->items, x->n_buckets, &p->team->gate_up_cursor, p->team->threads, MAX_STRIPS, &c)) {
+        moe_bucket b = x->buckets[c.item];
+        for (int done = 0; done < b.count; done += UP_TOKENS)
+            gate_up(p, c, b.first + done, b.count - done < UP_TOKENS ? b.count - done : UP_TOKENS);
+    }
+    return MOE_OK;
+}
+
+/* Each thread quantises what it reads for itself. That keeps the copy on its node and saves a second barrier. */
+static void requantise(moe_pass *p, moe_bucket b)
+{
+    moe_exchange *x = p->team->shard.exchange;
+    const moe_shard_matrix *m = matrix_of(p, MOE_DOWN);
+    moe_input_kind kind = moe_input_kind_of(m->type);
+    const float *hidden = (const float *)moe_exchange_at(x, x->hidden_at) + b.first * x->hidden_stride;
+    for (int i = 0; i < b.count; i++) {
+        uint8_t *row = p->quantised + i * moe_input_bytes(kind, m->cols);
+        p->team->kernels.vector.quantise(kind, hidden + i * x->hidden_stride, m->cols, row);
+        p->inputs[i] = row;
+    }
+}
+
+void moe_pass_down(moe_pass *p)
+{
+    moe_exchange *x = p->team->shard.exchange;
+    const moe_shard_matrix *m = matrix_of(p, MOE_DOWN);
+    p->lap_ns = moe_now_ns();
+    atomic_store(&p->team->gate_up_cursor.next, 0);
+    list_work(p, MOE_DOWN);
+    moe_claim c;
+    for (int ready = -1;
+         moe_work_claim(p->items, x->n_buckets, &p->team->down_cursor, p->team->threads, INT_MAX, &c);) {
+        moe_bucket b = x->buckets[c.item];
+        if (ready != c.item) {
+            requantise(p, b);
+            ready = c.item;
+            lap(p, MOE_STEP_REQUANTISE);
+        }
+        moe_matmul job = job_for(p, MOE_DOWN, c, b.count);
+        job.out = (float *)moe_exchange_at(x, x->outputs_at) + b.first * x->output_stride + m->first_row +
+                  c.first * MOE_STRIP_ROWS;
+        job.out_stride = x->output_stride;
+        p->team->kernels.matmul[m->type](&job);
+        lap(p, MOE_STEP_DOWN);
+    }
+}

@@ -1,0 +1,35 @@
+/* One thread's part in the expert pass of a layer. */
+#ifndef MOE_WORKER_PASS_H
+#define MOE_WORKER_PASS_H
+
+#include "kernels/kernels.h"
+#include "worker/shard.h"
+
+/* What the threads of a worker share. */
+typedef struct {
+    moe_shard shard;
+    moe_work_cursor gate_up_cursor, down_cursor;
+    moe_kernels kernels;
+    int threads;
+} moe_pass_team;
+
+typedef struct {
+    moe_pass_team *team;
+    moe_holder *holder;
+    uint64_t lap_ns;
+    moe_work_item *items; /* [bucket] */
+    const void **inputs;  /* [token of a bucket] */
+    float *up;            /* the up projection of one claim */
+    uint8_t *quantised;   /* one bucket's hidden values */
+} moe_pass;
+
+/* Call it on the pinned thread, so that the scratch memory is local. That lives as long as the process. */
+moe_status moe_pass_open(moe_pass_team *team, moe_holder *holder, moe_pass *p, moe_error *err);
+
+/* Checks the step in the exchange, and writes this worker's rows of the hidden values. */
+moe_status moe_pass_gate_up(moe_pass *p, moe_error *err);
+
+/* After the barrier: writes this worker's rows of the outputs. */
+void moe_pass_down(moe_pass *p);
+
+#endif

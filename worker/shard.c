@@ -1,0 +1,101 @@
+#include "worker/shard.h"
+
+#include "kernels/pack.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Rows pass through a buffer that stays in L2. Mapping the file instead would count it twice as resident. */
+enum { READ_BYTES = 256 << 10, CLAIM_BYTES = 64 << 20 };
+
+static const moe_layer_source *source_of(const moe_shard *s, int layer)
+{
+    return (const moe_layer_source *)moe_exchange_at(s->exchange, s->exchange->layers_at) + layer;
+}
+
+moe_status moe_shard_open(moe_exchange *x, const moe_worker_plan *plan, moe_shard *s, moe_error *err)
+{
+    *s = (moe_shard){.exchange = x};
+    s->layers = calloc(x->n_layers, sizeof *s->layers);
+    s->load_items = calloc(x->n_layers, sizeof *s->load_items);
+    if (!s->layers || !s->load_items)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    size_t bytes = 0;
+    for (int l = 0; l < x->n_layers; l++) {
+        moe_shard_layer *layer = &s->layers[l];
+        for (int m = 0; m < MOE_EXPERT_MATRICES; m++) {
+            const moe_expert_source *source = &source_of(s, l)->matrices[m];
+            if (source->type < 0 || source->type >= MOE_TYPE_COUNT || source->rows < 0 || source->cols < 0)
+                return moe_fail(err, MOE_ESYSTEM, "layer %d of the plan is malformed", l);
+            int first = moe_row_cut(source->rows, plan->from, x->n_workers);
+            int rows = moe_row_cut(source->rows, plan->to, x->n_workers) - first;
+            layer->matrices[m] = (moe_shard_matrix){source->type, first, rows, source->cols, layer->expert_bytes};
+            layer->expert_bytes += moe_round_up(moe_packed_bytes(source->type, rows, source->cols), 64);
+        }
+        layer->offset = bytes;
+        bytes += layer->expert_bytes * x->n_experts;
+        s->load_items[l] = (moe_work_item){.units = x->n_experts, .unit_cost = (int64_t)layer->expert_bytes + 1};
+    }
+    moe_work_prepare(s->load_items, x->n_layers);
+    if (ftruncate(plan->shard_fd, (off_t)(plan->shard_offset + bytes)))
+        return moe_fail(err, MOE_ESYSTEM, "cannot size its shard to %zu bytes: %s", bytes, strerror(errno));
+    MOE_TRY(moe_map(plan->shard_fd, plan->shard_offset, bytes, &s->memory, err));
+    moe_bind(&s->memory, plan->node); /* the coordinator meets the same refusal, and warns */
+    return MOE_OK;
+}
+
+uint8_t *moe_shard_weights(const moe_shard *s, int layer, int expert, int matrix, int row)
+{
+    const moe_shard_layer *l = &s->layers[layer];
+    const moe_shard_matrix *m = &l->matrices[matrix];
+    return s->memory.data + l->offset + expert * l->expert_bytes + m->offset + moe_packed_bytes(m->type, row, m->cols);
+}
+
+static int rows_per_read(const moe_shard_matrix *m)
+{
+    return m->rows ? MOE_GROUP_ROWS * (1 + READ_BYTES / moe_packed_bytes(m->type, 1, m->cols)) : 0;
+}
+
+static moe_status load_expert(moe_shard *s, int layer, int expert, void *buffer, moe_error *err)
+{
+    const moe_shard_layer *l = &s->layers[layer];
+    moe_commit_huge(&s->memory, l->offset + expert * l->expert_bytes, l->expert_bytes);
+    for (int i = 0; i < MOE_EXPERT_MATRICES; i++) {
+        const moe_shard_matrix *m = &l->matrices[i];
+        const moe_expert_source *source = &source_of(s, layer)->matrices[i];
+        size_t row_bytes = moe_type_row_bytes(m->type, m->cols);
+        uint64_t start = source->offset + ((uint64_t)expert * source->rows + m->first_row) * row_bytes;
+        for (int row = 0, step = rows_per_read(m); row < m->rows; row += step) {
+            int rows = m->rows - row < step ? m->rows - row : step;
+            MOE_TRY(moe_read_at(source->fd, s->exchange->model_path, start + row * row_bytes, rows * row_bytes, buffer,
+                                err));
+            moe_pack(m->type, buffer, rows, m->cols, moe_shard_weights(s, layer, expert, i, row));
+        }
+        atomic_fetch_add(&s->exchange->loaded_bytes, m->rows * row_bytes);
+    }
+    return MOE_OK;
+}
+
+moe_status moe_shard_load(moe_shard *s, int threads, moe_error *err)
+{
+    size_t buffer_bytes = 1, expert_bytes = 1;
+    for (const moe_shard_layer *l = s->layers; l < s->layers + s->exchange->n_layers; l++) {
+        expert_bytes = l->expert_bytes > expert_bytes ? l->expert_bytes : expert_bytes;
+        for (const moe_shard_matrix *m = l->matrices; m < l->matrices + MOE_EXPERT_MATRICES; m++) {
+            size_t bytes = moe_packed_bytes(m->type, rows_per_read(m), m->cols);
+            buffer_bytes = bytes > buffer_bytes ? bytes : buffer_bytes;
+        }
+    }
+    void *buffer = malloc(buffer_bytes);
+    moe_status st = buffer ? MOE_OK : moe_fail(err, MOE_ENOMEM, "out of memory");
+    int max_experts = (int)(1 + CLAIM_BYTES / expert_bytes);
+    moe_claim c;
+    while (st == MOE_OK &&
+           moe_work_claim(s->load_items, s->exchange->n_layers, &s->load_cursor, threads, max_experts, &c))
+        for (int expert = c.first; st == MOE_OK && expert < c.first + c.count; expert++)
+            st = load_expert(s, c.item, expert, buffer, err);
+    free(buffer);
+    return st;
+}
