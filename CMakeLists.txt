@@ -30,6 +30,7 @@ find_package(Threads REQUIRED)
 
 add_subdirectory(kernels)
 add_subdirectory(shm)
+add_subdirectory(worker)
 add_subdirectory(coordinator)
 
 enable_testing()

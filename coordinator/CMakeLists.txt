@@ -1,3 +1,6 @@
 add_subdirectory(gguf)
 add_subdirectory(text)
+add_subdirectory(model)
+add_subdirectory(pool)
+add_subdirectory(engine)
 add_subdirectory(cli)

@@ -1,7 +1,9 @@
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/flags.h"
 #include "coordinator/cli/output.h"
+#include "worker/worker.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 
@@ -27,9 +29,17 @@ static moe_status run(int argc, char **argv, moe_error *err)
 
 int main(int argc, char **argv)
 {
+    /* A closed standard stream would hand its number to a shared segment, which messages would then overwrite. */
+    for (int fd = 0; fd < 3; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
+            return EXIT_FAILED;
+
     /* A closed pipe or a limit on file size then fails the write, and the command ends in good order. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+
+    if (moe_is_worker(argc, argv))
+        moe_worker_main(argv);
 
     moe_error err = {""};
     moe_status st = run(argc, argv, &err);

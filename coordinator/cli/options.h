@@ -48,6 +48,7 @@ typedef struct {
     int bench_decode;  /* 128 by default; 0 skips the part */
     int bench_depth;
     int bench_repeats; /* 5 by default */
+    bool no_limits;
 
     /* logits */
     const char *tokens;
@@ -56,7 +57,7 @@ typedef struct {
     /* perplexity */
     int chunks; /* 0 means all */
 
-    /* tokenize */
+    /* generate and tokenize */
     bool special;
 } moe_options;
 

@@ -76,7 +76,8 @@ static void check_shape(moe_isa isa, moe_type type, flavour kind, int rows, int 
         tested.matmul[type](&job);
         right = same_floats(want, got, out_floats);
     }
-    expect(right, "%s %s: %d x %d, %d inputs, flavour %d", moe_isa_names[isa], moe_types[type].name, rows, cols, n, kind);
+    expect(right, "%s %s: %d x %d, %d inputs, flavour %d", moe_isa_names[isa], moe_types[type].name, rows, cols, n,
+           kind);
     for (int i = 0; i < n; i++)
         free(inputs[i]);
     void *owned[] = {source, packed, inputs, x, want, got};

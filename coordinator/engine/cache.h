@@ -1,0 +1,48 @@
+/*
+ * The paged KV cache, and the sequences that use it. Not thread-safe.
+ *
+ * A page holds one attention chunk of every layer and KV head. Sequences share pages, and copy one only to append to
+ * it. A snapshot is a fork that is left alone; rolling back to it is moe_sequence_assign.
+ */
+#ifndef MOE_ENGINE_CACHE_H
+#define MOE_ENGINE_CACHE_H
+
+#include "shm/topology.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct moe_cache moe_cache;
+typedef struct moe_sequence moe_sequence;
+
+/* Pages are striped over the domains of `seating`, which is borrowed. `state_bytes` is a sequence's recurrent state. */
+moe_status moe_cache_open(size_t page_bytes, size_t state_bytes, const moe_seating *seating, moe_cache **out,
+                          moe_error *err);
+
+/* Accepts NULL. Close the sequences first. */
+void moe_cache_close(moe_cache *c);
+
+/* An empty sequence, with a state of zeros. */
+moe_status moe_sequence_open(moe_cache *c, moe_sequence **out, moe_error *err);
+
+/* Accepts NULL. */
+void moe_sequence_close(moe_sequence *s);
+
+moe_status moe_sequence_fork(const moe_sequence *s, moe_sequence **out, moe_error *err);
+
+/* Makes `s` continue from where `source` stands. A failure leaves `s` as it was. */
+moe_status moe_sequence_assign(moe_sequence *s, const moe_sequence *source, moe_error *err);
+
+/* Forgets the positions from `length` on. Recurrent state cannot be wound back, so with any use a snapshot instead. */
+void moe_sequence_truncate(moe_sequence *s, int length);
+
+int moe_sequence_length(const moe_sequence *s);
+void *moe_sequence_state(const moe_sequence *s);
+
+/* Adds one position, in a page that `s` alone may write. */
+moe_status moe_sequence_extend(moe_sequence *s, moe_error *err);
+
+/* Any thread may call it while the sequence does not change. */
+uint8_t *moe_sequence_page(const moe_sequence *s, int chunk);
+
+#endif

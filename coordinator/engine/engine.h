@@ -1,0 +1,60 @@
+/* Runs a model. The thread that opens an engine is the only one to call it. */
+#ifndef MOE_ENGINE_ENGINE_H
+#define MOE_ENGINE_ENGINE_H
+
+#include "coordinator/engine/cache.h"
+#include "coordinator/engine/profile.h"
+#include "coordinator/model/model.h"
+#include "kernels/kernels.h"
+
+/* None of these changes a bit of the logits, except kv_type. */
+typedef struct {
+    int threads; /* 0: the physical cores that may be used */
+    int workers; /* 0: one for each NUMA node in use */
+    int batch;   /* most rows in one pass */
+    moe_isa isa;
+    moe_kv_type kv_type;
+    void (*on_progress)(uint64_t loaded_bytes, uint64_t total_bytes); /* may be NULL */
+    void (*on_warning)(const char *message);                          /* may be NULL */
+} moe_settings;
+
+typedef struct {
+    moe_sequence *sequence;
+    int32_t position; /* the sequence's length, counting its earlier rows in this batch */
+    int32_t token;
+    bool wants_logits;
+} moe_row;
+
+typedef struct {
+    double bandwidth_gb_s, int8_gmac_s;
+} moe_limits;
+
+typedef struct moe_engine moe_engine;
+
+/* Borrows `model`. Returns once all weights are loaded. */
+moe_status moe_engine_open(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err);
+
+/* Accepts NULL. Close the sequences first. */
+void moe_engine_close(moe_engine *e);
+
+/* With the defaults filled in; `workers` is 0 for a dense model. */
+const moe_settings *moe_engine_settings(const moe_engine *e);
+
+moe_cache *moe_engine_cache(const moe_engine *e);
+
+/* Appends each row to its sequence; any mix of sequences will do. A failure leaves the sequences as they were. */
+moe_status moe_engine_forward(moe_engine *e, const moe_row *rows, int n_rows, moe_error *err);
+
+/* Writes out[count][vocab] for the last pass's rows that wanted logits, from the `first` of them. All are finite. */
+moe_status moe_engine_logits(moe_engine *e, int first, int count, float *out, moe_error *err);
+
+/* Later passes add to `profile`, which is borrowed. NULL stops that. */
+void moe_engine_record(moe_engine *e, moe_profile *profile);
+
+/* Coordinator and workers together, shared pages counted once. */
+uint64_t moe_engine_peak_bytes(const moe_engine *e);
+
+/* Measures what the engine's cores can do with the CPU's best instructions. It raises the peak of memory. */
+moe_status moe_engine_measure_limits(moe_engine *e, moe_limits *out, moe_error *err);
+
+#endif

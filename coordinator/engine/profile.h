@@ -1,0 +1,33 @@
+/* Where the time of forward passes went. Every nanosecond of a pass is in exactly one phase. */
+#ifndef MOE_ENGINE_PROFILE_H
+#define MOE_ENGINE_PROFILE_H
+
+#include "shm/protocol.h"
+
+typedef enum {
+    MOE_PHASE_NORMS, /* with embeddings, residuals and the trunk's quantising */
+    MOE_PHASE_PROJECTIONS,
+    MOE_PHASE_ATTENTION,
+    MOE_PHASE_LOGITS,
+    MOE_PHASE_ROUTER,
+    MOE_PHASE_BUCKET,
+    MOE_PHASE_QUANTISE,
+    MOE_PHASE_GATE_UP, /* these four follow MOE_STEP_GATE_UP and the rest, and are averaged over the seats */
+    MOE_PHASE_ACTIVATION,
+    MOE_PHASE_REQUANTISE,
+    MOE_PHASE_DOWN,
+    MOE_PHASE_HAND_OFF, /* what remains of the expert pass: batons, the barrier, and seats that finished early */
+    MOE_PHASE_COMBINE,
+    MOE_PHASE_COUNT
+} moe_phase;
+
+typedef struct {
+    uint64_t tokens;
+    uint64_t total_ns; /* timed apart from the phases */
+    uint64_t ns[MOE_PHASE_COUNT];
+    uint64_t bytes[MOE_PHASE_COUNT]; /* of weights and KV cache, each counted once in a pass */
+    uint64_t macs[MOE_PHASE_COUNT];
+    uint64_t worker_ns[MOE_MAX_WORKERS];
+} moe_profile;
+
+#endif

@@ -1,0 +1,21 @@
+/* The coordinator's threads, one pinned to each seat. The thread that opens a team is seat 0, and alone calls it. */
+#ifndef MOE_ENGINE_TEAM_H
+#define MOE_ENGINE_TEAM_H
+
+#include "shm/topology.h"
+
+typedef struct moe_team moe_team;
+
+/* Borrows both. */
+moe_status moe_team_open(const moe_topology *topology, const moe_seating *seating, moe_team **out, moe_error *err);
+
+/* Accepts NULL. */
+void moe_team_close(moe_team *t);
+
+/* Runs `task` once on every seat, and returns when all have finished. */
+void moe_team_run(moe_team *t, void (*task)(void *context, int seat), void *context);
+
+/* Runs `task` for each index below `n`. Threads claim `grain` indices at a time; one grain runs on the caller alone. */
+void moe_team_for(moe_team *t, int n, int grain, void (*task)(void *context, int index, int seat), void *context);
+
+#endif

@@ -1,0 +1,11 @@
+/* Granite 3 MoE: Mixtral with four scales. */
+#include "coordinator/model/config.h"
+
+moe_status moe_arch_granitemoe(moe_config *c, moe_error *err)
+{
+    MOE_TRY(moe_arch_llama(c, err));
+    MOE_TRY(moe_config_scale(c, "attention.scale", &c->attention_scale, err));
+    MOE_TRY(moe_config_scale(c, "embedding_scale", &c->embedding_scale, err));
+    MOE_TRY(moe_config_scale(c, "residual_scale", &c->residual_scale, err));
+    return moe_config_scale(c, "logit_scale", &c->logit_divisor, err);
+}

@@ -1,0 +1,10 @@
+/* Mixtral, and dense Llama and Mistral models. */
+#include "coordinator/model/config.h"
+
+moe_status moe_arch_llama(moe_config *c, moe_error *err)
+{
+    (void)err;
+    c->rope.adjacent = true;
+    c->renormalise = true;
+    return MOE_OK;
+}

@@ -1,0 +1,10 @@
+/* Qwen3 MoE and Qwen3-Coder. */
+#include "coordinator/model/config.h"
+
+moe_status moe_arch_qwen3moe(moe_config *c, moe_error *err)
+{
+    (void)err;
+    c->qk_norm = MOE_QK_NORM_HEAD;
+    c->renormalise = true;
+    return MOE_OK;
+}

@@ -1,0 +1,34 @@
+#include "coordinator/model/rope.h"
+
+#include "kernels/mathf.h"
+
+#include <math.h>
+
+/* The pair that turns `turns` times within the original context. */
+static double pair_with_turns(const moe_rope_config *c, double turns)
+{
+    return c->dims * moe_log(c->original_context / (2 * M_PI * turns)) / (2 * moe_log(c->base));
+}
+
+void moe_rope_init(const moe_rope_config *c, const float *divisors, moe_rope *r)
+{
+    r->pairs = c->dims / 2;
+    r->magnitude = c->attention_factor * (c->yarn && c->factor > 1 ? 1 + 0.1 * moe_log(c->factor) : 1);
+    /* YaRN leaves the fast pairs as they are, stretches the slow ones, and blends between. */
+    double low = fmax(0, floor(pair_with_turns(c, 32))), high = fmin(c->dims - 1, ceil(pair_with_turns(c, 1)));
+    for (int i = 0; i < r->pairs; i++) {
+        double kept = c->yarn ? 1 - fmin(1, fmax(0, (i - low) / fmax(0.001, high - low))) : 0;
+        double plain = moe_pow(c->base, -2.0 * i / c->dims) / (divisors ? divisors[i] : 1);
+        r->frequencies[i] = plain * (kept + (1 - kept) / c->factor);
+    }
+}
+
+void moe_rope_angles(const moe_rope *r, int position, float *cosines, float *sines)
+{
+    for (int i = 0; i < r->pairs; i++) {
+        double sine, cosine;
+        moe_sincos(position * r->frequencies[i], &sine, &cosine);
+        cosines[i] = (float)(cosine * r->magnitude);
+        sines[i] = (float)(sine * r->magnitude);
+    }
+}

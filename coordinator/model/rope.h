@@ -1,0 +1,20 @@
+/* The angles of rotary position embedding. */
+#ifndef MOE_MODEL_ROPE_H
+#define MOE_MODEL_ROPE_H
+
+#include "coordinator/model/config.h"
+#include "kernels/attention.h"
+
+typedef struct {
+    int pairs;
+    double frequencies[MOE_MAX_HEAD / 2]; /* radians per position */
+    double magnitude;
+} moe_rope;
+
+/* `divisors` is the tensor rope_freqs, or NULL. */
+void moe_rope_init(const moe_rope_config *c, const float *divisors, moe_rope *r);
+
+/* Writes r->pairs of each. */
+void moe_rope_angles(const moe_rope *r, int position, float *cosines, float *sines);
+
+#endif
