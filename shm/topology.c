@@ -19,8 +19,6 @@ moe_status moe_topology_open(moe_topology **out, moe_error *err)
     moe_topology *t = *out = calloc(1, sizeof *t);
     if (!t || !(t->allowed = hwloc_bitmap_alloc()) || hwloc_topology_init(&t->hwloc))
         goto failed;
-    hwloc_topology_set_all_types_filter(t->hwloc, HWLOC_TYPE_FILTER_KEEP_NONE);
-    hwloc_topology_set_type_filter(t->hwloc, HWLOC_OBJ_CORE, HWLOC_TYPE_FILTER_KEEP_ALL);
     /* Linux knows all that is needed; the x86 component would move the thread over every CPU to ask again. */
     hwloc_topology_set_components(t->hwloc, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
     if (hwloc_topology_load(t->hwloc))
@@ -80,7 +78,8 @@ static int list_candidates(const moe_topology *t, candidate *list)
         if (!hwloc_bitmap_isset(t->allowed, pu->os_index))
             continue;
         candidate c = {.cpu = (int)pu->os_index, .node = hwloc_bitmap_first(pu->nodeset)};
-        cores[n] = pu->parent->type == HWLOC_OBJ_CORE ? pu->parent : pu;
+        hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(t->hwloc, HWLOC_OBJ_CORE, pu);
+        cores[n] = core ? core : pu;
         for (int j = 0; j < n; j++)
             c.sibling += cores[j] == cores[n];
         for (int j = 0; j < n; j++)

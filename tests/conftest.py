@@ -1,17 +1,20 @@
 """Fixtures: generated models, and the outside data and programs that some tests need."""
 
 import os
+import platform
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 pytest.register_assert_rewrite("support")
 
 import make_model  # noqa: E402
-from support import ROOT  # noqa: E402
+from support import MOERUN, ROOT  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -55,3 +58,25 @@ def oracle() -> Path:
     if not os.environ.get("MOERUN_ORACLE"):
         pytest.skip("set MOERUN_ORACLE to the folder of llama.cpp's programs")
     return Path(os.environ["MOERUN_ORACLE"])
+
+
+# The instruction set that moerun must choose on each emulated CPU.
+EMULATED_CPUS = {
+    "x86_64 Haswell,-pcid,-x2apic,-tsc-deadline,-hle,-invpcid,-rtm": "avx2",  # less what qemu would warn about
+    "x86_64 Nehalem": "scalar",
+    "aarch64 cortex-a53": "scalar",
+    "aarch64 neoverse-n1": "neon",
+    "aarch64 max": "i8mm",
+}
+
+
+@pytest.fixture(params=EMULATED_CPUS, ids=lambda cpu: cpu.split(",")[0])
+def emulated(request: pytest.FixtureRequest) -> SimpleNamespace:
+    """A CPU under qemu-user. `options` go to support.run; the workers are emulated too."""
+    family, cpu = request.param.split()
+    build = MOERUN.parent if family == platform.machine() else os.environ.get(f"MOERUN_BUILD_{family.upper()}")
+    if not build or not shutil.which(f"qemu-{family}"):
+        pytest.skip(f"needs qemu-user, and a build for {family} in MOERUN_BUILD_{family.upper()}")
+    launcher = [f"qemu-{family}", "-cpu", cpu]
+    options = {"program": [*launcher, Path(build) / "moerun"], "env": os.environ | {"MOERUN_WORKER_PREFIX": " ".join(launcher)}}
+    return SimpleNamespace(isa=EMULATED_CPUS[request.param], launcher=launcher, build=Path(build), options=options)

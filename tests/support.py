@@ -12,14 +12,15 @@ from make_model import encode
 
 ROOT = Path(__file__).resolve().parent.parent
 MOERUN = Path(os.environ.get("MOERUN", ROOT / "build" / "moerun")).resolve()
+SAMPLE = ROOT / "models" / "sample.gguf"
 
 Result = subprocess.CompletedProcess[bytes]
 
 
-def run(*args: object, stdin: bytes = b"", timeout: float = 60, **options: Any) -> Result:
+def run(*args: object, stdin: bytes = b"", timeout: float = 60, program: Sequence[object] = (MOERUN,), **options: Any) -> Result:
     """Runs moerun and captures its output as bytes. `options` go to subprocess.run."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-    return subprocess.run([MOERUN, *map(str, args)], input=stdin, timeout=timeout, **options)
+    return subprocess.run([*map(str, (*program, *args))], input=stdin, timeout=timeout, **options)
 
 
 def run_ok(*args: object, **options: Any) -> bytes:

@@ -216,7 +216,7 @@ moe_status moe_engine_forward(moe_engine *e, const moe_row *rows, int n_rows, mo
             moe_sequence_truncate(rows[row].sequence, rows[row].position);
     }
     e->profile->tokens += n_rows;
-    e->profile->total_ns += moe_now_ns() - start;
+    e->profile->total_ns += e->lap_ns - start;
     return st;
 }
 
@@ -251,7 +251,7 @@ moe_status moe_engine_logits(moe_engine *e, int first, int count, float *out, mo
     moe_project(e, &product, 1, MOE_PHASE_LOGITS);
     bool finite = finish_logits(out, (size_t)count * m->vocab, (float)m->config.logit_divisor);
     moe_lap(e, MOE_PHASE_LOGITS);
-    e->profile->total_ns += moe_now_ns() - start;
+    e->profile->total_ns += e->lap_ns - start;
     if (!finite)
         return moe_fail(err, MOE_EINPUT, "%s: the logits are not finite; the file's weights may be damaged",
                         m->config.gguf->path);

@@ -23,7 +23,7 @@ typedef enum {
 
 typedef struct {
     uint64_t tokens;
-    uint64_t total_ns; /* timed apart from the phases */
+    uint64_t total_ns; /* from each pass's first reading of the clock to its last */
     uint64_t ns[MOE_PHASE_COUNT];
     uint64_t bytes[MOE_PHASE_COUNT]; /* of weights and KV cache, each counted once in a pass */
     uint64_t macs[MOE_PHASE_COUNT];

@@ -24,7 +24,7 @@ void random_weights(moe_type type, flavour kind, void *rows, size_t bytes);
 
 void check_packing(void);
 void check_functions(void);
-void check_matmuls(moe_isa isa);
+void check_matmuls(moe_isa isa, bool quick);
 void check_vectors(moe_isa isa);
 void check_attention(moe_isa isa);
 

@@ -1,7 +1,7 @@
 /*
  * Checks every kernel against its reference, or times it.
  *
- *   check_kernels [--seed N] [--isa NAME]
+ *   check_kernels [--seed N] [--isa NAME] [--quick]      --quick tries fewer shapes, for emulators
  *   check_kernels --time [--isa NAME] [--type NAME]
  *   check_kernels --dequantise --type NAME < blocks > floats      by way of the packed layout
  */
@@ -100,7 +100,7 @@ int main(int argc, char **argv)
             time_kernels(isa, type);
             continue;
         }
-        check_matmuls(isa);
+        check_matmuls(isa, value_of(argv, "--quick"));
         check_vectors(isa);
         check_attention(isa);
         printf("%s: checked\n", moe_isa_names[isa]);

@@ -85,7 +85,7 @@ static void check_shape(moe_isa isa, moe_type type, flavour kind, int rows, int 
         free(owned[i]);
 }
 
-void check_matmuls(moe_isa isa)
+void check_matmuls(moe_isa isa, bool quick)
 {
     static const int inputs[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 140};
     static const int rows[] = {1, 15, 16, 17, 33, 64, 67, 131}, lengths[] = {1, 32, 128, 384, 640, 1376, 2880};
@@ -94,7 +94,7 @@ void check_matmuls(moe_isa isa)
         for (flavour kind = 0; kind < FLAVOURS; kind++) {
             if (isa == MOE_ISA_SCALAR && kind == ANY_SCALE)
                 continue; /* overflows in f32 but not in double */
-            for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++) {
+            for (size_t i = quick ? kind : 0; i < sizeof inputs / sizeof *inputs - quick; i += quick ? FLAVOURS : 1) {
                 int cols = (lengths[random_below(inputs[i] > 100 ? 4 : 7)] + block - 1) / block * block;
                 check_shape(isa, type, kind, rows[random_below(cols > 1000 ? 5 : 8)], cols, inputs[i]);
             }

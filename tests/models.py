@@ -1,0 +1,97 @@
+"""Variants of make_model's models, and the logits that moerun gives for them."""
+
+import itertools
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import gguf
+import make_model
+import numpy as np
+from support import run_ok
+
+ARCHITECTURES = ["qwen3moe", "mixtral", "granitemoe", "olmoe"]
+FORMATS = list(make_model.FORMATS)
+
+
+def shape(name: str, **fields: int) -> make_model.Shape:
+    return replace(make_model.SHAPES[name], **fields)
+
+
+def save(model: make_model.Model, path: Path) -> Path:
+    with path.open("wb") as out:
+        make_model.write(out, model, 0)
+    return path
+
+
+class Dense(make_model.Model):
+    """Llama 3: no experts, and RoPE frequencies from a tensor."""
+
+    def llama(self) -> None:
+        self.set(expert_count=0, expert_used_count=0)
+        if self.layer == 0:
+            self.tensors.append(make_model.Tensor("rope_freqs.weight", (self.s.head // 2,), "F32", 0.3, 2.0))
+        self.attention()
+        self.norm("ffn_norm", self.s.hidden)
+        self.mlp("", self.s.ffn)
+
+
+class Extras(make_model.Model):
+    """Granite with its optional parts: attention biases and a shared expert."""
+
+    def llama(self) -> None:
+        self.set(expert_shared_feed_forward_length=512)
+        self.attention(bias=True)
+        self.add("attn_output.bias", (self.s.hidden,), "F32", 0.1)
+        self.routed()
+        self.mlp("_shexp", 512)
+
+
+class Mixed(make_model.Model):
+    """Each matrix takes the next format that its row length allows. `quant` is a format to leave out, or ""."""
+
+    def type_of(self, name: str, row: int) -> str:
+        self.formats = getattr(self, "formats", itertools.cycle(FORMATS[::2] + FORMATS[1::2]))
+        return next(f for f in self.formats if row % make_model.FORMATS[f].block == 0 and f != self.quant)
+
+
+def random_ids(count: int, vocab: int = 1024) -> list[int]:
+    return random.Random(count).choices(range(vocab), k=count)
+
+
+def logits(model: Path, ids: list[int], folder: Path, *flags: object, **options: object) -> np.ndarray:
+    (folder / "ids.txt").write_text(" ".join(map(str, ids)))
+    run_ok("logits", model, "--tokens", folder / "ids.txt", "-o", folder / "logits.bin", *flags, timeout=600, **options)
+    return np.fromfile(folder / "logits.bin", "<f4").reshape(len(ids), -1)
+
+
+def median_error(got: np.ndarray, want: np.ndarray) -> float:
+    """Each row's RMS error over its standard deviation. The median passes over the odd flip of a routing near-tie."""
+    assert got.shape == want.shape
+    return float(np.median(np.sqrt(((got - want) ** 2).mean(axis=1)) / want.std(axis=1)))
+
+
+def dequantise(kind: str, blocks: np.ndarray) -> np.ndarray:
+    """By the gguf package, or for PQ2_0, which it lacks, by the definition."""
+    if kind != "PQ2_0":
+        return gguf.dequantize(blocks, gguf.GGMLQuantizationType[kind]).ravel()
+    blocks = blocks.reshape(-1, 34)
+    codes = (blocks[:, 2:, None] >> np.array([0, 2, 4, 6], np.uint8) & 3).reshape(-1, 128)
+    return ((codes.astype(np.float32) - 1) * blocks[:, :2].copy().view("<f2").astype(np.float32)).ravel()
+
+
+def expand(model: make_model.Model, packed: Path, path: Path) -> Path:
+    """Writes the F32 model with exactly the weights of `packed`, which is `model` saved."""
+    original = model.tensors
+    model.tensors = [t._replace(type="F32") for t in original]
+    source, out = packed.read_bytes(), bytearray(save(model, path).read_bytes())
+    source_end, out_end = len(source), len(out)
+    for t in reversed(original):  # tensors fill the end of the file, each padded to 32 bytes
+        size = t.blocks * make_model.FORMATS[t.type].size
+        source_end -= size + -size % 32
+        values = dequantise(t.type, np.frombuffer(source, np.uint8, size, source_end)).astype("<f4").tobytes()
+        out_end -= len(values) + -len(values) % 32
+        out[out_end : out_end + len(values)] = values
+    model.tensors = original
+    path.write_bytes(out)
+    return path

@@ -1,0 +1,96 @@
+"""Well-formed GGUF files that are not a model which moerun can run."""
+
+import random
+
+import pytest
+from make_model import Model, Tensor
+from models import save, shape
+from support import assert_error, run
+
+
+@pytest.fixture
+def attempt(tmp_path):
+    def generate(change):
+        model = Model(shape("qwen3moe", layers=2, experts=4, top_k=2), "Q4_K_M")
+        change(model)
+        return run(save(model, tmp_path / "bad.gguf"), "--raw", "-p", "a", "-n", 2)
+
+    return generate
+
+
+def edit_tensor(name, **changes):
+    def change(model):
+        model.tensors = [t._replace(**changes) if t.name == name else t for t in model.tensors]
+
+    return change
+
+
+def test_unknown_architecture(model):
+    assert_error(run(model("gpt-oss"), "-p", "a"), 1, "gpt-oss.gguf", "'gpt-oss' is not supported", "qwen3moe")
+
+
+@pytest.mark.parametrize("key", ["block_count", "attention.head_count", "expert_used_count", "attention.layer_norm_rms_epsilon"])
+def test_missing_key(attempt, key):
+    assert_error(attempt(lambda m: m.keys.pop(f"qwen3moe.{key}")), 1, "bad.gguf", key, "missing")
+
+
+@pytest.mark.parametrize(
+    ("keys", "phrase"),
+    [
+        ({"expert_used_count": 5}, "must be from 1 to 4"),
+        ({"expert_count": 3}, "ffn_gate_inp"),
+        ({"block_count": 3}, "blk.2.attn_norm.weight is missing"),
+        ({"block_count": 1}, "has no role"),
+        ({"block_count": "two"}, "block_count"),
+        ({"attention__head_count_kv": 3}, "do not divide"),
+        ({"attention__key_length": 1 << 20}, "key_length"),
+        ({"attention__value_length": 64}, "value_length"),
+        ({"rope__dimension_count": 7}, "odd number"),
+        ({"rope__freq_base": float("nan")}, "freq_base"),
+        ({"rope__scaling__type": "longrope"}, "longrope"),
+    ],
+)
+def test_impossible_metadata(attempt, keys, phrase):
+    assert_error(attempt(lambda m: m.set(**keys)), 1, "bad.gguf", phrase)
+
+
+def test_misshapen_tensor(attempt):
+    result = attempt(edit_tensor("blk.1.ffn_up_exps.weight", dims=(256, 128, 4)))
+    assert_error(result, 1, "blk.1.ffn_up_exps.weight", "is 128", "must be 256")
+
+
+def test_tensor_that_would_be_ignored(attempt):
+    result = attempt(lambda m: m.tensors.append(Tensor("blk.0.ffn_up_exps.bias", (256, 4), "F32", 1.0)))
+    assert_error(result, 1, "blk.0.ffn_up_exps.bias", "has no role")
+
+
+@pytest.mark.parametrize("name", ["blk.0.ffn_norm.weight", "blk.0.ffn_gate_inp.weight", "blk.1.attn_k_norm.weight"])
+def test_nan_weights(attempt, name):
+    assert_error(attempt(edit_tensor(name, mean=float("nan"))), 1, "bad.gguf", "not finite")
+
+
+def test_extreme_metadata_never_crashes(attempt):
+    rng = random.Random(1)
+
+    def corrupt(model):
+        key = rng.choice(sorted(model.keys))
+        floats, ints = [0.0, 1.0, 1e-30, 1e29, -1.0, float("inf")], [0, 1, 2, 3, 512, 4096, 2**31 - 1, -1]
+        model.keys[key] = rng.choice(floats if isinstance(model.keys[key], float) else ints)
+
+    for _ in range(60):
+        result = attempt(corrupt)
+        if result.returncode:
+            assert_error(result, 1)
+
+
+def test_model_larger_than_memory(tmp_path):
+    """The file is sparse: a real header, and a hole of a terabyte."""
+    model = Model(shape("mixtral", layers=8, experts=4096, hidden=2048, ffn=2048), "F32")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("make_model.random_data", lambda *_: [])
+        path = save(model, tmp_path / "huge.gguf")
+    with path.open("r+b") as file:
+        file.truncate(path.stat().st_size + sum(4 * t.blocks for t in model.tensors))
+    result = run(path, "--raw", "-p", "a")
+    path.unlink()
+    assert_error(result, 1, "huge.gguf", "MiB of memory", "available")

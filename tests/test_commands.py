@@ -1,0 +1,152 @@
+"""Generation, bench, logits, perplexity and the profile."""
+
+import json
+import os
+import pty
+import re
+
+import numpy as np
+import pytest
+from models import logits
+from support import ROOT, SAMPLE, assert_error, run, run_json, run_ok
+
+PROMPT = "And the LORD said unto Moses,"
+
+
+def generate(*flags, model=SAMPLE, **options):
+    return run_json(model, "--raw", "--json", *flags, **options)
+
+
+def test_sample_model_writes_english_on_workers():
+    result = run(SAMPLE, "--workers", 4, "--raw", "-p", PROMPT, "-n", 60, "--seed", 1, "--ignore-eos")
+    words = re.findall(r"[a-z]+", result.stdout.decode().lower())
+    common = {"the", "and", "of", "to", "that", "in", "he", "shall", "unto", "for", "i", "a", "lord", "thou", "thee", "is"}
+    assert len(words) > 30 and sum(word in common for word in words) > len(words) / 4
+    assert b"workers: 4" in result.stderr
+
+
+def test_greedy_tokens_are_the_largest_logits(tmp_path):
+    reply = generate("-p", PROMPT, "-n", 140, "--temp", 0, "--ignore-eos")["tokens"]
+    prompt = [1, *run_json("tokenize", SAMPLE, "-p", PROMPT)]
+    rows = logits(SAMPLE, prompt + reply, tmp_path)
+    rows[:, 2] = -np.inf
+    assert rows.argmax(axis=1)[len(prompt) - 1 : -1].tolist() == reply
+
+
+def test_json_holds_the_streamed_text():
+    flags = ["-p", PROMPT, "-n", 20, "--seed", 3, "--ignore-eos"]
+    result = generate(*flags)
+    assert result["text"].encode() == run_ok(SAMPLE, "--raw", *flags)
+    assert (len(result["tokens"]), result["finish_reason"]) == (20, "length")
+    assert result["timings"]["decode_tok_s"] > 0 and result["memory"]["peak_bytes"] > SAMPLE.stat().st_size / 2
+    assert generate("-p", PROMPT, "-n", 20, "--seed", 4, "--ignore-eos")["tokens"] != result["tokens"]
+
+
+def test_end_token_stops_the_reply():
+    replies = (generate("-p", "The grace of our Lord Jesus Christ be with you all. Amen.", "-n", 4, "-s", s) for s in range(30))
+    stopped = next(reply for reply in replies if reply["finish_reason"] == "stop")
+    assert len(stopped["tokens"]) < 4 and 2 not in stopped["tokens"]
+
+
+def test_prompt_from_flag_file_or_pipe(write):
+    flags = ["-n", 12, "--temp", 0]
+    want = generate("-p", f"{PROMPT}\nGo", *flags)["tokens"]
+    assert generate("-f", write(f"\ufeff{PROMPT}\r\nGo".encode(), "p.txt"), *flags)["tokens"] == want
+    assert generate(*flags, stdin=f"{PROMPT}\nGo".encode())["tokens"] == want
+
+
+def test_prompt_stays_text_unless_asked():
+    def length(*flags, **options):
+        return generate("-n", 0, *flags, **options)["timings"]["prefill_tokens"]
+
+    assert length("-p", "</s>", "--special") == 2 < length("-p", "</s>")
+    assert length(stdin=b"and\x00\xff then more") > length(stdin=b"and") + 3
+
+
+def test_random_bytes_come_out_as_valid_utf8(model):
+    flags = [model(vocab=300), "--raw", "-p", "a", "-n", 200, "--seed", 1, "--ignore-eos"]
+    text = run_ok(*flags).decode()
+    assert "\ufffd" in text and text == run_json(*flags, "--json")["text"]
+
+
+def test_unused_chat_template_gets_a_warning(model):
+    assert b"chat templates" in run(model(), "-p", "a", "-n", 1).stderr
+    assert b"chat templates" not in run(model(), "-p", "a", "-n", 1, "--raw").stderr
+
+
+def test_reply_ends_with_the_context():
+    result = generate("-p", PROMPT, "-c", 20, "--ignore-eos")
+    assert result["timings"]["prefill_tokens"] + len(result["tokens"]) == 20 and result["finish_reason"] == "length"
+
+
+def test_input_longer_than_the_context(write, tmp_path):
+    assert_error(run(SAMPLE, "--raw", "-p", PROMPT, "-c", 5), 1, "8 tokens", "holds 5")
+    assert_error(run(SAMPLE, "--raw", "-p", "Moses " * 600), 1, "holds 512")
+    assert_error(run("bench", SAMPLE, "-p", 500, "-d", 13), 1, "513 tokens", "holds 512")
+    ids = write(b"1 2 3 4", "ids.txt")
+    assert_error(run("logits", SAMPLE, "--tokens", ids, "-o", tmp_path / "out", "-c", 3), 1, "ids.txt has 4 tokens")
+    assert not (tmp_path / "out").exists()
+
+
+def test_unknown_instruction_set():
+    assert_error(run(SAMPLE, "-p", "a", "--isa", "sse9"), 2, "--isa", "sse9", "scalar")
+
+
+def test_text_shorter_than_a_chunk():
+    assert_error(run("perplexity", SAMPLE, "-f", ROOT / "LICENSE", "-c", 5000), 1, "LICENSE", "a chunk takes 5000")
+
+
+def test_logits_never_overwrite_an_input(write):
+    ids, copy = write(b"1 2 3", "ids.txt"), write(SAMPLE.read_bytes())
+    for target in (ids, copy):
+        assert_error(run("logits", copy, "--tokens", ids, "-o", target), 2, target, "is an input")
+    assert copy.read_bytes() == SAMPLE.read_bytes() and ids.read_bytes() == b"1 2 3"
+
+
+@pytest.mark.parametrize("target", ["/dev/full", "/nonexistent/out.bin"])
+def test_logits_that_cannot_be_written(write, target):
+    assert_error(run("logits", SAMPLE, "--tokens", write(b"1 2 3", "ids.txt"), "-o", target), 1, target, "cannot write")
+
+
+def test_text_that_cannot_be_written():
+    with open("/dev/full", "wb") as full:
+        assert_error(run(SAMPLE, "--raw", "-p", PROMPT, "--temp", 0, stdout=full), 1, "standard output")
+
+
+def test_perplexity_is_that_of_the_logits(tmp_path):
+    ids = [1, *run_json("tokenize", SAMPLE, "-f", ROOT / "LICENSE")]
+    surprises = []
+    for chunk in (ids[:100], [1, *ids[101:200]]):
+        rows = logits(SAMPLE, chunk, tmp_path).astype(float)
+        surprises += [np.log(np.exp(rows[i]).sum()) - rows[i, chunk[i + 1]] for i in range(50, 99)]
+    result = run_json("perplexity", SAMPLE, "-f", ROOT / "LICENSE", "-c", 100, "--chunks", 2, "-b", 33, "--json")
+    assert result["perplexity"] == pytest.approx(np.exp(np.mean(surprises)), rel=1e-5)
+
+
+def test_bench_reports_speeds_and_limits():
+    result = run_json("bench", SAMPLE, "-p", 32, "-n", 8, "-d", 130, "-r", 2, "--json")
+    assert min(result["prefill_tok_s"], result["decode_tok_s"], result["load_s"], *result["limits"].values()) > 0
+    assert run_json("bench", SAMPLE, "-p", 0, "-n", 2, "--no-limits", "--json")["prefill_tok_s"] is None
+    table = run_ok("bench", SAMPLE, "-p", 8, "-n", 0).decode()
+    assert "of bandwidth" in table and "prefill" in table and "decode" not in table
+
+
+def test_profile_parts_add_up(model):
+    result = run("bench", model(), "-p", 200, "-n", 30, "-r", 1, "--workers", 3, "--no-limits", "--profile", "--json")
+    for name, tokens in (("prefill", 200), ("decode", 30)):
+        total = json.loads(result.stdout)["profile"][name]
+        assert f"{name}, {tokens} tokens".encode() in result.stderr
+        assert list(total["parts"]) == ["trunk", "router", "experts", "combine"] and len(total["workers"]) == 3
+        for node in (total, total["parts"]["trunk"], total["parts"]["experts"]):
+            assert all(0 < part["ms"] < node["ms"] for part in node["parts"].values())
+            assert sum(part["ms"] for part in node["parts"].values()) == pytest.approx(node["ms"], rel=1e-9)
+        assert total["gb_s"] > 0 and total["gmac_s"] > 0
+
+
+def test_progress_bar_only_on_a_terminal():
+    ours, theirs = pty.openpty()
+    run_ok("bench", SAMPLE, "-p", 1, "-n", 0, "--no-limits", stderr=theirs)
+    assert re.search(rb"loading \[[#.]{30}\] +\d+%", os.read(ours, 1 << 16))
+    os.close(ours)
+    os.close(theirs)
+    assert b"loading" not in run("bench", SAMPLE, "-p", 1, "-n", 0, "--no-limits").stderr

@@ -1,0 +1,95 @@
+"""Logits and perplexity against llama.cpp."""
+
+import re
+import subprocess
+
+import gguf
+import numpy as np
+import pytest
+from make_model import Model
+from models import ARCHITECTURES, FORMATS, Dense, Extras, Mixed, expand, logits, median_error, random_ids, save, shape
+from support import ROOT, SAMPLE, run_json
+
+TOLERANCE_F32, TOLERANCE_QUANTISED = 1e-3, 4e-2
+TEXT = (ROOT / "LICENSE").read_text().lower()
+
+
+@pytest.fixture
+def error_of(oracle, tmp_path, record_property):
+    def compare(path, characters=120, *flags):
+        out = tmp_path / "results.gguf"
+        text = " ".join(TEXT.split())[:characters]
+        command = [oracle / "llama-results", "-m", path, "-p", text, "-fa", "off", "-c", "512", "-o", out]
+        subprocess.run(command, check=True, capture_output=True)
+        tensors = {t.name: np.array(t.data) for t in gguf.GGUFReader(out).tensors}
+        ids = tensors["tokens"].ravel().tolist()
+        error = median_error(logits(path, ids, tmp_path, *flags), tensors["logits"].reshape(len(ids), -1))
+        record_property("error", error)
+        return error
+
+    return compare
+
+
+@pytest.mark.parametrize(("quant", "tolerance"), [("F32", TOLERANCE_F32), ("Q4_K_M", TOLERANCE_QUANTISED)])
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_architecture(model, error_of, name, quant, tolerance):
+    assert error_of(model(name, quant), 400) < tolerance
+
+
+@pytest.mark.parametrize(("variant", "name"), [(Dense, "mixtral"), (Extras, "granitemoe")])
+def test_variant(error_of, tmp_path, variant, name):
+    assert error_of(save(variant(shape(name), "F32"), tmp_path / "m.gguf")) < TOLERANCE_F32
+
+
+@pytest.mark.parametrize("kind", ["linear", "yarn"])
+def test_rope_scaling(error_of, tmp_path, kind):
+    model = Model(shape("qwen3moe"), "F32")
+    model.yarn(4.0)
+    model.set(rope__scaling__type=kind)
+    assert error_of(save(model, tmp_path / "m.gguf")) < TOLERANCE_F32
+
+
+@pytest.mark.parametrize("kind", [kind for kind in FORMATS if kind not in ("F32", "PQ2_0")])
+def test_format(model, error_of, kind):
+    assert error_of(model("qwen3moe", kind)) < TOLERANCE_QUANTISED
+
+
+@pytest.mark.parametrize(("hidden", "ffn"), [(256, 256), (128, 1376), (384, 640), (2880, 128)])
+def test_mixed_formats_and_row_lengths(error_of, tmp_path, hidden, ffn):
+    model = Mixed(shape("qwen3moe", layers=3, hidden=hidden, ffn=ffn, experts=5, top_k=2, vocab=1027), "PQ2_0")
+    assert error_of(save(model, tmp_path / "m.gguf"), 120, "--workers", 3) < TOLERANCE_QUANTISED
+
+
+def test_q8_0_cache(model, error_of):
+    assert error_of(model("qwen3moe", "F32"), 400, "--kv-type", "q8_0") < TOLERANCE_QUANTISED
+
+
+@pytest.mark.parametrize(("hidden", "ffn"), [(256, 256), (384, 640)])
+def test_pq2_0_agrees_with_its_expansion(tmp_path, record_property, hidden, ffn):
+    model = Model(shape("qwen3moe", hidden=hidden, ffn=ffn), "PQ2_0")
+    packed = save(model, tmp_path / "packed.gguf")
+    want = logits(expand(model, packed, tmp_path / "f32.gguf"), random_ids(60), tmp_path)
+    error = median_error(logits(packed, random_ids(60), tmp_path), want)
+    record_property("error", error)
+    assert error < TOLERANCE_QUANTISED
+
+
+@pytest.mark.parametrize("kind", ["Q4_1", "Q5_1", "Q8_0", "Q2_K", "Q4_K", "Q6_K", "IQ1_S", "IQ4_XS"])
+def test_activations_in_the_thousands_agree_with_f32(tmp_path, kind):
+    """Every input of the output matrix is near 3,000, so a block's sum would overflow an f16."""
+    model = Model(shape("mixtral", layers=1, experts=2), kind)
+    changes = {"token_embd.weight": {"type": "F32", "mean": 30.0}, "output_norm.weight": {"mean": 3000.0}}
+    model.tensors = [t._replace(**changes.get(t.name, {})) for t in model.tensors]
+    packed = save(model, tmp_path / "packed.gguf")
+    want = logits(expand(model, packed, tmp_path / "f32.gguf"), random_ids(9), tmp_path)
+    assert want.std() > 1000
+    assert median_error(logits(packed, random_ids(9), tmp_path), want) < TOLERANCE_QUANTISED
+
+
+def test_perplexity(oracle, tmp_path):
+    text = tmp_path / "text.txt"
+    text.write_text(TEXT * 2)
+    command = [oracle / "llama-perplexity", "-m", SAMPLE, "-f", text, "-c", "256", "-b", "256"]
+    result = subprocess.run(command, check=True, capture_output=True, text=True)
+    want = float(re.search(r"PPL = ([\d.]+)", result.stdout + result.stderr)[1])
+    assert run_json("perplexity", SAMPLE, "-f", text, "-c", 256, "--json")["perplexity"] == pytest.approx(want, rel=0.01)

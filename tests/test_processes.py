@@ -1,0 +1,129 @@
+"""Workers are real processes, and nothing outlives the coordinator."""
+
+import contextlib
+import os
+import resource
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from support import MOERUN, SAMPLE, assert_error, run, run_json
+
+QUICK = ["bench", SAMPLE, "-p", 8, "-n", 2, "-r", 1, "--no-limits", "--json"]
+
+
+def members(group):
+    """The live processes of a process group."""
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            state, _, process_group = stat.read_text().rpartition(")")[2].split()[:3]
+            if int(process_group) == group and state != "Z":
+                found.append(int(stat.parent.name))
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@pytest.fixture
+def start(model):
+    """Starts a generation that would go on for minutes, with three workers."""
+    started = []
+
+    def begin(until_text=True, path=None):
+        command = [MOERUN, path or model(), "--raw", "-p", "a", "--ignore-eos", "--workers", "3", "-t", "2"]
+        process = subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        started.append(process)
+        wait_until(lambda: len(members(process.pid)) == 4)
+        assert not until_text or process.stdout.read(1)
+        return process, [pid for pid in members(process.pid) if pid != process.pid]
+
+    yield begin
+    for process in started:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+
+
+def test_each_worker_is_pinned_and_maps_only_its_shard(start):
+    process, workers = start()
+    shards = set()
+    for pid in workers:
+        [line] = [line for line in Path(f"/proc/{pid}/maps").read_text().splitlines() if "memfd:moerun-shard" in line]
+        shards.add(line.split()[4])
+        threads = [int(task.name) for task in Path(f"/proc/{pid}/task").iterdir() if int(task.name) != pid]
+        assert threads and all(len(os.sched_getaffinity(thread)) == 1 for thread in threads)
+    assert len(shards) == 3
+    assert "/dev/shm" not in "".join(Path(f"/proc/{pid}/maps").read_text() for pid in [process.pid, *workers])
+
+
+@pytest.mark.parametrize("until_text", [False, True], ids=["loading", "generating"])
+@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL), (os.kill, signal.SIGTERM)])
+def test_nothing_outlives_the_coordinator(start, send, number, until_text):
+    segments = set(os.listdir("/dev/shm")), Path("/proc/sysvipc/shm").read_text()
+    process, _ = start(until_text)
+    send(process.pid, number)
+    _, errors = process.communicate(timeout=30)
+    assert (process.returncode, errors) == (-number, b"")
+    wait_until(lambda: not members(process.pid))
+    assert segments == (set(os.listdir("/dev/shm")), Path("/proc/sysvipc/shm").read_text())
+
+
+@pytest.mark.parametrize("until_text", [False, True], ids=["loading", "generating"])
+@pytest.mark.parametrize("victim", [0, 2])
+def test_dying_worker_is_one_clear_line(start, victim, until_text):
+    process, workers = start(until_text)
+    os.kill(workers[victim], signal.SIGKILL)
+    _, errors = process.communicate(timeout=30)
+    assert_error(subprocess.CompletedProcess([], process.returncode, b"", errors), 1, "worker", "signal 9")
+    assert not members(process.pid)
+
+
+def test_file_cut_short_while_in_use(start, model, write):
+    copy = write(model().read_bytes())
+    process, _ = start(path=copy)
+    os.truncate(copy, 100)
+    _, errors = process.communicate(timeout=30)
+    assert_error(subprocess.CompletedProcess([], process.returncode, b"", errors), 1, copy, "cut short")
+
+
+def test_worker_that_cannot_start():
+    assert_error(run(*QUICK, env=os.environ | {"MOERUN_WORKER_PREFIX": "/nonexistent"}), 1, "cannot start worker 0")
+    assert_error(run(*QUICK, env=os.environ | {"MOERUN_WORKER_PREFIX": "false"}), 1, "worker 0 ended early")
+
+
+def test_worker_flag_from_a_user_is_a_bad_flag():
+    assert_error(run("--worker-process", 0, 0), 2, "unknown flag")
+
+
+def test_forbidden_binding_gives_one_warning():
+    result = run(*QUICK, "--workers", 3, program=[MOERUN.parent / "tests" / "without_mbind", MOERUN])
+    assert result.returncode == 0
+    assert result.stderr.count(b"\n") == 1 and b"warning: cannot bind memory" in result.stderr
+
+
+def test_no_locked_memory_is_needed():
+    assert run_json(*QUICK, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0)))["decode_tok_s"] > 0
+
+
+def test_threads_follow_affinity():
+    one_cpu = {min(os.sched_getaffinity(0))}
+    assert run_json(*QUICK, preexec_fn=lambda: os.sched_setaffinity(0, one_cpu))["threads"] == 1
+
+
+def test_one_worker_for_each_node():
+    result = run_json(*QUICK, "-t", 6, env=os.environ | {"HWLOC_SYNTHETIC": "node:3 core:2 pu:2"})
+    assert result["workers"] == 3

@@ -1,0 +1,90 @@
+"""The promise: logits are byte-identical however the work is split. Every new way to split it joins this file."""
+
+import os
+import subprocess
+from functools import cache
+
+import pytest
+from models import ARCHITECTURES, Dense, Extras, Mixed, logits, random_ids, save, shape
+from support import SAMPLE, run
+
+IDS = random_ids(300)  # into the third attention chunk
+ISAS = ["scalar", "avx2", "avxvnni", "avx512", "neon", "i8mm"]
+SPLITS = [
+    *(f"-b {n}" for n in (1, 2, 3, 7, 512)),
+    *(f"--workers {n}" for n in (1, 2, 3, 4)),
+    *(f"-t {n}" for n in (1, 2, 3, 4, 5)),
+    *(f"--isa {name}" for name in ISAS),
+    "-b 1 -t 5 --workers 3",
+    "-b 3 -t 3 --workers 4",
+    "-b 7 -t 4 --workers 2 --isa avx2",
+    "-b 150 -t 40 --workers 9",  # far more threads than row groups
+]
+
+
+@pytest.fixture(scope="module")
+def models(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("variants")
+    # Between them: every format, ragged row counts, an odd head size, and an odd number of experts.
+    odd = shape("qwen3moe", layers=2, hidden=384, heads=6, head=80, ffn=160, experts=7, top_k=3, vocab=1027)
+    return {name: model(name, layers=2) for name in ARCHITECTURES} | {
+        "mixed": save(Mixed(shape("qwen3moe", experts=5, top_k=2), ""), folder / "mixed.gguf"),
+        "odd": save(Mixed(odd, ""), folder / "odd.gguf"),
+        "dense": save(Dense(shape("mixtral", layers=2), "Q4_K_M"), folder / "dense.gguf"),
+        "extras": save(Extras(shape("granitemoe", layers=2), "Q8_0"), folder / "extras.gguf"),
+        "trained": SAMPLE,
+    }
+
+
+@pytest.fixture(scope="module")
+def baseline(models, tmp_path_factory):
+    @cache
+    def compute(name, kv_type, count=None):
+        flags = ["-t", 1, "--workers", 1, "--kv-type", kv_type]
+        rows = logits(models[name], IDS[:count], tmp_path_factory.mktemp("baseline"), *flags)
+        assert rows.std(axis=0).min() > 0, "every column must depend on the tokens"
+        return rows.tobytes()
+
+    return compute
+
+
+@cache
+def has_isa(name):
+    return b"lacks" not in run("bench", SAMPLE, "-p", 1, "-n", 0, "--no-limits", "--isa", name).stderr
+
+
+CASES = [*((name, "f16") for name in [*ARCHITECTURES, "mixed", "odd", "dense", "extras", "trained"]), ("odd", "q8_0")]
+
+
+@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize(("name", "kv_type"), CASES)
+def test_logits_do_not_depend_on_the_split(models, baseline, tmp_path, name, kv_type, split):
+    flags = split.split()
+    if "--isa" in flags and not has_isa(flags[-1]):
+        pytest.skip(f"this CPU lacks {flags[-1]}")
+    assert logits(models[name], IDS, tmp_path, "--kv-type", kv_type, *flags).tobytes() == baseline(name, kv_type)
+
+
+@pytest.mark.parametrize("flags", ["-t 2", "-t 3 -b 1", "-t 5 --workers 2", "-t 4 --workers 5"])
+def test_logits_do_not_depend_on_numa_nodes(models, baseline, tmp_path, flags):
+    env = os.environ | {"HWLOC_SYNTHETIC": "node:3 core:2 pu:2"}
+    assert logits(models["odd"], IDS, tmp_path, *flags.split(), env=env).tobytes() == baseline("odd", "f16")
+
+
+def test_kv_type_does_change_the_logits(baseline):
+    assert baseline("odd", "f16") != baseline("odd", "q8_0")
+
+
+def test_split_file_gives_the_same_bits(models, baseline, oracle, tmp_path):
+    flags = ["--split-max-tensors", "11", "--no-tensor-first-split"]
+    subprocess.run([oracle / "llama-gguf-split", *flags, models["olmoe"], tmp_path / "part"], check=True, capture_output=True)
+    parts = sorted(tmp_path.glob("part-*.gguf"))
+    assert len(parts) > 2
+    assert logits(parts[0], IDS, tmp_path).tobytes() == baseline("olmoe", "f16")
+
+
+@pytest.mark.parametrize(("name", "kv_type"), [("mixed", "f16"), ("odd", "q8_0"), ("trained", "f16")])
+def test_logits_do_not_depend_on_the_cpu(models, baseline, emulated, tmp_path, name, kv_type):
+    count = 140  # into the second chunk, and the last batch takes the path for few inputs
+    flags = ["--kv-type", kv_type, "-b", 69, "--isa", emulated.isa]
+    assert logits(models[name], IDS[:count], tmp_path, *flags, **emulated.options).tobytes() == baseline(name, kv_type, count)

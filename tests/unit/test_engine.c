@@ -1,0 +1,160 @@
+/* Batches that mix sequences, and sequences that fork and roll back, all against one sequence fed alone. */
+#include "coordinator/engine/engine.h"
+#include "tests/unit/unit.h"
+#include "worker/worker.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { VOCAB = 2048, LENGTH = 270, BATCH = 64, TEXTS = 3, SHARED_PREFIX = 140 };
+
+static moe_gguf *gguf;
+static moe_model *model;
+static moe_engine *engine;
+static moe_error err;
+static float alone[TEXTS][LENGTH][VOCAB], got[BATCH][VOCAB];
+
+static int32_t token_of(int text, int position)
+{
+    return (position * 37 + (position < SHARED_PREFIX ? 0 : text * 501)) % VOCAB;
+}
+
+static moe_sequence *new_sequence(void)
+{
+    moe_sequence *s;
+    assert_int_equal(moe_sequence_open(moe_engine_cache(engine), &s, &err), MOE_OK);
+    return s;
+}
+
+static void step(moe_sequence *s, int text, float *logits)
+{
+    int position = moe_sequence_length(s);
+    moe_row row = {s, position, token_of(text, position), true};
+    assert_int_equal(moe_engine_forward(engine, &row, 1, &err), MOE_OK);
+    assert_int_equal(moe_engine_logits(engine, 0, 1, logits, &err), MOE_OK);
+}
+
+static void continue_to(moe_sequence *s, int text, int length)
+{
+    for (int position = moe_sequence_length(s); position < length; position++) {
+        step(s, text, got[0]);
+        assert_memory_equal(got[0], alone[text][position], sizeof got[0]);
+    }
+}
+
+static int set_up(void **state)
+{
+    (void)state;
+    moe_settings settings = {.threads = 3, .workers = 2, .batch = BATCH, .isa = moe_isa_best()};
+    if (moe_gguf_open(MOE_SAMPLE_MODEL, &gguf, &err) || moe_model_open(gguf, &model, &err) ||
+        moe_engine_open(model, &settings, &engine, &err))
+        fail_msg("%s", err.message);
+    for (int text = 0; text < TEXTS; text++) {
+        moe_sequence *s = new_sequence();
+        for (int position = 0; position < LENGTH; position++)
+            step(s, text, alone[text][position]);
+        moe_sequence_close(s);
+    }
+    assert_memory_not_equal(alone[0][LENGTH - 1], alone[1][LENGTH - 1], sizeof got[0]);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    moe_engine_close(engine);
+    moe_model_close(model);
+    moe_gguf_close(gguf);
+    return 0;
+}
+
+MOE_TEST(neighbours_in_a_batch_change_nothing)
+{
+    moe_sequence *sequences[TEXTS] = {new_sequence(), new_sequence(), new_sequence()};
+    int fed[TEXTS] = {0}, compared = 0;
+    unsigned seed = 1;
+    while (fed[0] + fed[1] + fed[2] < TEXTS * LENGTH) {
+        moe_row rows[BATCH];
+        const float *want[BATCH];
+        int n = 0, wanted = 0;
+        for (int tries = 1 + rand_r(&seed) % BATCH, text = 0; tries; tries--) {
+            text = rand_r(&seed) % 3 ? text : rand_r(&seed) % TEXTS;
+            if (fed[text] == LENGTH)
+                continue;
+            rows[n] = (moe_row){sequences[text], fed[text], token_of(text, fed[text]), rand_r(&seed) % 3 == 0};
+            want[wanted] = alone[text][fed[text]++];
+            wanted += rows[n++].wants_logits;
+        }
+        assert_true(!n || moe_engine_forward(engine, rows, n, &err) == MOE_OK);
+        assert_true(!wanted || moe_engine_logits(engine, 0, wanted, got[0], &err) == MOE_OK);
+        for (int i = 0; i < wanted; i++, compared++)
+            assert_memory_equal(got[i], want[i], sizeof got[i]);
+    }
+    assert_true(compared > LENGTH / 2);
+    for (int text = 0; text < TEXTS; text++)
+        moe_sequence_close(sequences[text]);
+}
+
+MOE_TEST(forks_and_rollbacks_change_nothing)
+{
+    moe_sequence *s = new_sequence(), *fork, *snapshot;
+    continue_to(s, 0, SHARED_PREFIX);
+    assert_int_equal(moe_sequence_fork(s, &fork, &err), MOE_OK);
+    assert_int_equal(moe_sequence_fork(s, &snapshot, &err), MOE_OK);
+    for (int length = SHARED_PREFIX; length <= LENGTH; length += 10) {
+        continue_to(s, 0, length);
+        continue_to(fork, 1, length);
+    }
+    assert_int_equal(moe_sequence_assign(s, snapshot, &err), MOE_OK);
+    moe_sequence_close(snapshot);
+    continue_to(s, 2, LENGTH);
+    moe_sequence_truncate(fork, 100); /* into a page that `s` shares */
+    continue_to(fork, 0, LENGTH);
+    moe_sequence_truncate(s, LENGTH - 1);
+    continue_to(s, 2, LENGTH);
+    moe_sequence_close(s);
+    moe_sequence_close(fork);
+}
+
+MOE_TEST(a_refused_batch_leaves_its_sequences_as_they_were)
+{
+    moe_sequence *s = new_sequence();
+    continue_to(s, 0, 5);
+    moe_row gap[] = {{s, 5, 1, false}, {s, 7, 1, true}}, foreign[] = {{s, 5, 1, false}, {s, 6, VOCAB, true}};
+    assert_int_equal(moe_engine_forward(engine, gap, 2, &err), MOE_EINPUT);
+    assert_int_equal(moe_engine_forward(engine, foreign, 2, &err), MOE_EINPUT);
+    assert_int_equal(moe_engine_logits(engine, 0, 1, got[0], &err), MOE_EINPUT);
+    assert_int_equal(moe_sequence_length(s), 5);
+    continue_to(s, 0, 9);
+    moe_sequence_close(s);
+}
+
+MOE_TEST(recurrent_state_follows_forks_and_rollbacks)
+{
+    static const moe_seating seating = {.n_seats = 1, .n_domains = 1, .domains = {{.node = -1, .n_seats = 1}}};
+    moe_cache *cache;
+    moe_sequence *s, *snapshot;
+    assert_int_equal(moe_cache_open(4096, 7, &seating, &cache, &err), MOE_OK);
+    assert_int_equal(moe_sequence_open(cache, &s, &err), MOE_OK);
+    memcpy(moe_sequence_state(s), "before", 7);
+    assert_int_equal(moe_sequence_fork(s, &snapshot, &err), MOE_OK);
+    memcpy(moe_sequence_state(s), "after", 6);
+    assert_int_equal(moe_sequence_assign(s, snapshot, &err), MOE_OK);
+    assert_string_equal(moe_sequence_state(s), "before");
+    moe_sequence_close(s);
+    moe_sequence_close(snapshot);
+    moe_cache_close(cache);
+}
+
+int main(int argc, char **argv)
+{
+    if (moe_is_worker(argc, argv))
+        moe_worker_main(argv);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(neighbours_in_a_batch_change_nothing),
+        cmocka_unit_test(forks_and_rollbacks_change_nothing),
+        cmocka_unit_test(a_refused_batch_leaves_its_sequences_as_they_were),
+        cmocka_unit_test(recurrent_state_follows_forks_and_rollbacks),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}
