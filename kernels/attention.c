@@ -48,8 +48,7 @@ typedef struct {
     const float *value_scales;  /* q8_0 values: [step] */
     ptrdiff_t ahead;            /* prefetch this far from what is read */
     int from, to;
-    const float *x;
-    size_t x_stride;
+    const float *x; /* [row][MOE_QUERY_STRIDE] */
     float *out;
     size_t out_stride;
 } product;
@@ -64,7 +63,8 @@ INLINE void product_tile(strip_kind kind, int rows, const product *p, int lane)
             acc[r][v] = p->from ? load(p->out + r * p->out_stride + lane + v * LANES) : splat(0);
     size_t size = kind == HALVES ? 2 : 1;
     const uint8_t *at = p->strip + (p->from * STRIP + lane) * size;
-    for (size_t step = p->from; step < (size_t)p->to; step++, at += STRIP * size) {
+    const float *x = p->x + p->from;
+_Pragma("GCC unroll 2") for (size_t step = p->from; step < (size_t)p->to; step++, x++, at += STRIP * size) {
         __builtin_prefetch(at + p->ahead, 0, 2);
         vf m[VECTORS];
         MOE_UNROLLED (v, VECTORS) {
@@ -77,8 +77,8 @@ INLINE void product_tile(strip_kind kind, int rows, const product *p, int lane)
                     to_float(load_i8(at + v * LANES)) * (kind == KEY_CODES ? scales[v] : splat(p->value_scales[step]));
         }
         MOE_UNROLLED (r, rows)
-            MOE_UNROLLED (v, VECTORS)
-                acc[r][v] = fused(splat(p->x[r * p->x_stride + step]), m[v], acc[r][v]);
+ MOE_UNROLLED (v, VECTORS)
+ acc[r][v] = fused(splat(x[r * MOE_QUERY_STRIDE]), m[v], acc[r][v]);
     }
     MOE_UNROLLED (r, rows)
         MOE_UNROLLED (v, VECTORS)
@@ -93,7 +93,7 @@ INLINE void product_rows(strip_kind kind, int rows, product p)
             continue;
         for (int lane = 0; lane < STRIP; lane += VECTORS * LANES)
             product_tile(kind, tile, &p, lane);
-        p.x += tile * p.x_stride;
+        p.x += tile * MOE_QUERY_STRIDE;
         p.out += tile * p.out_stride;
     }
 }
@@ -117,9 +117,7 @@ static void score(const moe_attend *job, int first, int rows, float *scores)
     product p = {.strip = job->chunk,
                  .ahead = first ? 0 : moe_chunk_bytes(shape) / 2,
                  .to = shape.head,
-                 .x = job->queries + first * shape.head,
-                 .x_stride = shape.head,
-                 .out_stride = MOE_CHUNK};
+                 .x = job->queries + first * MOE_QUERY_STRIDE, .out_stride = MOE_QUERY_STRIDE};
     for (int position = 0; position < job->lengths[first + rows - 1]; position += STRIP) {
         p.key_scales = shape.type == MOE_KV_Q8_0 ? (const uint16_t *)(p.strip + padded * STRIP) : NULL;
         p.out = scores + position;
@@ -138,7 +136,7 @@ static void mix(const moe_attend *job, int first, int rows, const float *weights
     size_t stride = moe_partial_floats(shape.head);
     float scales[MOE_CHUNK];
     for (int d = 0; d < shape.head; d += STRIP, strip += strip_bytes(shape.type, MOE_CHUNK)) {
-        product p = {.strip = strip, .ahead = ahead, .x_stride = MOE_CHUNK, .out_stride = stride};
+        product p = {.strip = strip, .ahead = ahead, .out_stride = stride};
         if (shape.type == MOE_KV_Q8_0) {
             for (int i = 0; i < MOE_CHUNK; i += LANES)
                 store(scales + i, load_halves(strip + MOE_CHUNK * STRIP + 2 * i));
@@ -149,7 +147,7 @@ static void mix(const moe_attend *job, int first, int rows, const float *weights
                 continue;
             p.from = p.to;
             p.to = lengths[r];
-            p.x = weights + r * MOE_CHUNK;
+            p.x = weights + r * MOE_QUERY_STRIDE;
             p.out = out + r * stride + d;
             multiply(rows - r, &p);
         }
@@ -170,7 +168,7 @@ static void fold(int head, float *left, const float *right)
 
 static void attend(const moe_attend *job)
 {
-    _Alignas(64) float scores[ATTENTION_ROWS * MOE_CHUNK], fresh[ATTENTION_ROWS * PARTIAL_MAX];
+    _Alignas(64) float scores[ATTENTION_ROWS * MOE_QUERY_STRIDE], fresh[ATTENTION_ROWS * PARTIAL_MAX];
     int head = job->shape.head, padded = moe_padded_head(head);
     size_t stride = moe_partial_floats(head);
     for (int first = 0; first < job->rows; first += ATTENTION_ROWS) {
@@ -178,7 +176,7 @@ static void attend(const moe_attend *job)
         float *partials = job->partials + first * stride, *out = job->fold ? fresh : partials;
         score(job, first, rows, scores);
         for (int r = 0; r < rows; r++) {
-            float *row = scores + r * MOE_CHUNK, *tail = out + r * stride + padded;
+            float *row = scores + r * MOE_QUERY_STRIDE, *tail = out + r * stride + padded;
             int length = job->lengths[first + r];
             for (; length % 16; length++) /* whole vectors are faster, and these add nothing */
                 row[length] = -INFINITY;

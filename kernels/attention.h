@@ -16,6 +16,9 @@
 
 enum { MOE_CHUNK = 128, MOE_MAX_HEAD = 512 };
 
+/* Floats from one query to the next. It is fixed, so that one register addresses a whole tile. */
+enum { MOE_QUERY_STRIDE = MOE_MAX_HEAD + 144 };
+
 typedef enum { MOE_KV_F16, MOE_KV_Q8_0 } moe_kv_type;
 
 typedef struct {
@@ -43,7 +46,7 @@ typedef struct {
     moe_kv_shape shape;
     const void *chunk;
     const void *next;     /* the chunk that the caller will read next, to prefetch; or NULL */
-    const float *queries; /* [rows][head], already scaled */
+    const float *queries; /* [rows][MOE_QUERY_STRIDE], already scaled */
     const int *lengths;   /* [rows]: positions of this chunk that each query sees; from 1, never decreasing */
     int rows;
     float *partials; /* [rows][moe_partial_floats(head)] */

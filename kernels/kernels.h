@@ -24,7 +24,7 @@ typedef struct {
     int n_inputs;
     float *out;
     size_t out_stride;
-    const void *next; /* weights that the caller will read next, to prefetch; NULL means those that follow */
+    const void *next; /* weights that the caller will read next, to prefetch; or NULL */
 } moe_matmul;
 
 typedef void moe_matmul_fn(const moe_matmul *job);

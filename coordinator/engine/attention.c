@@ -26,7 +26,7 @@ static int block_tokens(const moe_config *c)
 /* A block's partial results, then its queries. */
 size_t moe_attention_scratch_floats(const moe_config *c)
 {
-    return (moe_partial_floats(c->head) + c->head) * block_tokens(c) * group_size(c);
+    return (moe_partial_floats(c->head) + MOE_QUERY_STRIDE) * block_tokens(c) * group_size(c);
 }
 
 static uint8_t *chunk_of(const moe_engine *e, const moe_sequence *s, int chunk, int kv_head)
@@ -137,9 +137,9 @@ static void attend_run(void *context, int task, int seat)
 
     int rows = b->count * group_size(c), whole[MAX_QUERIES], last[MAX_QUERIES];
     float *partials = moe_row_of(e->attention_scratch, seat), *queries = partials + rows * moe_partial_floats(c->head);
-    memset(queries, 0, sizeof *queries * rows * c->head);
     for (int i = 0; i < rows; i++) {
-        e->kernels.vector.add_scaled(queries + i * c->head, (float)c->attention_scale, query_of(e, b, kv_head, i),
+float *scaled = memset(queries + i * MOE_QUERY_STRIDE, 0, c->head * sizeof *scaled);
+e->kernels.vector.add_scaled(scaled, (float)c->attention_scale, query_of(e, b, kv_head, i),
                                      c->head);
         whole[i] = MOE_CHUNK;
         last[i] = live_row(e, b->first + i / group_size(c))->position % MOE_CHUNK + 1;

@@ -94,7 +94,11 @@ typedef struct {
 /* Words are counted without the block's odd bytes. */
 INLINE vu word(lane_block b, int index)
 {
-    return load_bits(b.block + 4 * (index * MOE_GROUP_ROWS + (size_t)b.lane));
+    vu x = load_bits(b.block + 4 * (index * MOE_GROUP_ROWS + (size_t)b.lane));
+#if MOE_LANES == 16
+    __asm__("" : "+v"(x)); /* there are registers enough, but the compiler would load it again for each field */
+#endif
+    return x;
 }
 
 INLINE const uint8_t *odd_bytes(lane_block b)

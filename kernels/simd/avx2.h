@@ -1,7 +1,7 @@
 /* AVX2, with or without AVX-VNNI. lanes.h says what each primitive does. */
 #include <immintrin.h>
 
-enum { INT_TILE_VECTORS = 2, INT_TILE_INPUTS = 4, FLOAT_TILE_VECTORS = 2, FLOAT_TILE_INPUTS = 6, ATTENTION_ROWS = 4 };
+enum { INT_TILE_VECTORS = 2, FLOAT_TILE_VECTORS = 2, FLOAT_TILE_INPUTS = 6, ATTENTION_ROWS = 4 };
 
 INLINE vf fused(vf a, vf b, vf c)
 {
@@ -72,10 +72,22 @@ INLINE vu lookup16(const uint8_t table[16], vu x)
     return (vu)_mm256_shuffle_epi8(repeated, (__m256i)(x & 0x0f0f0f0f));
 }
 
+/* vpgatherdd is slow on AMD, and on Intel with the Downfall microcode. Broadcasts and blends are fast everywhere. */
+INLINE vu gather(const uint32_t *table, vu index)
+{
+    uint32_t at[8];
+    _mm256_storeu_si256((__m256i *)at, (__m256i)index);
+    __asm__("" : "+m"(at)); /* eight loads cost less than eight extractions */
+    __m256i pairs[4];
+    MOE_UNROLLED (i, 4)
+        pairs[i] = _mm256_blend_epi32(_mm256_set1_epi32((int)table[at[2 * i]]), _mm256_set1_epi32((int)table[at[2 * i + 1]]), 0xaa);
+    return (vu)_mm256_blend_epi32(_mm256_blend_epi32(pairs[0], pairs[1], 0xcc), _mm256_blend_epi32(pairs[2], pairs[3], 0xcc), 0xf0);
+}
+
 #ifdef __AVXVNNI__
 
-enum { WIDE_BIAS = 128 };
-#define DOT_RUN(code_max) 8
+enum { INT_TILE_INPUTS = 4, WIDE_BIAS = 128, DOT_CHAINS = 2 };
+#define DOT_RUN(code_max) 32
 
 INLINE vu dot_step(vu part, vu codes, vu inputs, bool wide)
 {
@@ -99,8 +111,8 @@ INLINE vu dot_pairs(vu total, vu a, vu b)
 #else
 
 /* A partial sum is two int16 per lane. A step adds at most 2 * 127 * code_max to each, so nothing ever saturates. */
-enum { WIDE_BIAS = 0 };
-#define DOT_RUN(code_max) ((code_max) <= 16 ? 8 : (code_max) <= 32 ? 4 : (code_max) <= 64 ? 2 : 1)
+enum { INT_TILE_INPUTS = 3, WIDE_BIAS = 0, DOT_CHAINS = 1 };
+#define DOT_RUN(code_max) ((code_max) <= 4 ? 32 :(code_max) <= 16 ? 8 : (code_max) <= 32 ? 4 : (code_max) <= 64 ? 2 : 1)
 
 INLINE vu dot_step(vu part, vu codes, vu inputs, bool wide)
 {

@@ -2,8 +2,8 @@
 #include <immintrin.h>
 
 enum { INT_TILE_VECTORS = 4, INT_TILE_INPUTS = 3, FLOAT_TILE_VECTORS = 4, FLOAT_TILE_INPUTS = 6, ATTENTION_ROWS = 8 };
-enum { WIDE_BIAS = 128 };
-#define DOT_RUN(code_max) 8
+enum { WIDE_BIAS = 128, DOT_CHAINS = 4 };
+#define DOT_RUN(code_max) 32
 
 INLINE vf fused(vf a, vf b, vf c)
 {
@@ -73,6 +73,14 @@ INLINE vu dot_step(vu part, vu codes, vu inputs, bool wide)
 {
     (void)wide;
     return (vu)_mm512_dpbusd_epi32((__m512i)part, (__m512i)codes, (__m512i)inputs);
+}
+
+/* The compiler does not fold the broadcast into the instruction by itself. */
+INLINE vu dot_step_at(vu part, vu codes, const void *p, bool wide)
+{
+    (void)wide;
+    __asm__("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(part) : "v"(codes), "m"(*(const char(*)[4])p));
+    return part;
 }
 
 INLINE vu dot_scale(vu scale)

@@ -19,7 +19,7 @@ INLINE void float_tile(int n, const strip *s, int row, int from, int to, int fir
         MOE_UNROLLED (v, VECTORS) {
             w[v] = load_weights(weights[v] + k * PACKED_BYTES);
             if (v * LANES % MOE_GROUP_ROWS == 0)
-                __builtin_prefetch(weights[v] + k * PACKED_BYTES + STREAM_AHEAD_BYTES / 2);
+                __builtin_prefetch(weights[v] + k * PACKED_BYTES + STREAM_AHEAD_BYTES / 4);
         }
         MOE_UNROLLED (i, n)
             MOE_UNROLLED (v, VECTORS)

@@ -17,7 +17,7 @@
 #define SCALED 1
 #else
 #define SCALED 0
-#define SUB 32
+#define SUB BLOCK
 #define unpack_scale(b, sub) splat_bits(1)
 #endif
 #ifndef HAS_MINS
@@ -41,7 +41,6 @@ enum {
     VECTORS = INT_TILE_VECTORS,
     TILE_ROWS = VECTORS * LANES,
     TILE_INPUTS = INT_TILE_INPUTS,
-    SUB_PREFETCHES = (BYTES * SUB / BLOCK * TILE_ROWS + 511) / 512,
 };
 
 INLINE vu unpack_pair(lane_block b, int pair)
@@ -70,25 +69,30 @@ INLINE vf add_block(vf acc, vu total, vu offsets, vf d, vf dmin, const uint8_t *
 }
 
 /* One block of one vector of rows, straight from the packed weights. */
-INLINE void stream_block(int n, lane_block b, const uint8_t *const *inputs, size_t at, vf *acc)
+INLINE void stream_block(int n, lane_block b, const uint8_t *ahead, const uint8_t *const *inputs, size_t at, vf *acc)
 {
-    vu totals[STREAM_INPUTS] = {0}, offsets[STREAM_INPUTS] = {0};
-    MOE_UNROLLED (span, BLOCK / 32) {
-        enum { LINES = (PACKED_BYTES + 63) / 64, SPANS = BLOCK / 32 };
+    /* Each span of each vector prefetches its share of a block, so that requests leave at an even pace. */
+    enum { SPANS = BLOCK / 32, LINES = (BYTES * LANES + 63) / 64 };
+    /* A dot product takes several cycles, so a long run is summed in independent chains. */
+    enum { CHAINS = RUN < 8 ? 1 : RUN / 4 < DOT_CHAINS ? RUN / 4 : DOT_CHAINS };
+    vu parts[STREAM_INPUTS][CHAINS] = {0}, totals[STREAM_INPUTS] = {0}, offsets[STREAM_INPUTS] = {0};
+    MOE_UNROLLED (span, SPANS) {
         MOE_UNROLLED (line, (span + 1) * LINES / SPANS - span * LINES / SPANS)
-            if (b.lane == 0)
-                __builtin_prefetch(b.block + STREAM_AHEAD_BYTES + 64 * (span * LINES / SPANS + line));
+            __builtin_prefetch(ahead + b.lane * BYTES + 64 * (span * LINES / SPANS + line));
         vu codes[8];
         unpack_codes(b, span, codes);
-        MOE_UNROLLED (run, 8 / RUN) {
-            vu scale = dot_scale(unpack_scale(b, (32 * span + 4 * RUN * run) / SUB));
+        MOE_UNROLLED (q, 8) {
+            int step = 8 * span + q;
             MOE_UNROLLED (i, n) {
-                vu part = {0};
-                MOE_UNROLLED (step, RUN) {
-                    int q = run * RUN + step;
-                    part = dot_step(part, codes[q], splat_at(inputs[i] + at + 32 * span + 4 * q), WIDE);
-                }
-                totals[i] = dot_fold(totals[i], part, scale);
+                vu *part = parts[i];
+                part[q % CHAINS] = pinned(dot_step_at(part[q % CHAINS], codes[q], inputs[i] + at + 4 * step, WIDE));
+                if ((step + 1) % RUN)
+                    continue;
+                MOE_UNROLLED (chain, CHAINS - 1)
+                    part[0] += part[chain + 1];
+                totals[i] = pinned(dot_fold(totals[i], part[0], dot_scale(unpack_scale(b, step / SUB_STEPS))));
+                MOE_UNROLLED (chain, CHAINS)
+                    part[chain] = (vu){0};
             }
         }
     }
@@ -101,22 +105,19 @@ INLINE void stream_block(int n, lane_block b, const uint8_t *const *inputs, size
 
 INLINE void stream_strip(int n, const strip *s, strip_sums *sums)
 {
-    const uint8_t *inputs[STREAM_INPUTS];
+    enum { SLICES = MOE_GROUP_ROWS / LANES };
+    const uint8_t *inputs[STREAM_INPUTS], *block = s->weights;
     MOE_UNROLLED (i, n)
         inputs[i] = s->inputs[i];
     for (int group = 0; group < s->groups; group++) {
-        const uint8_t *block = s->weights + group * s->group_bytes;
+        vf acc[SLICES][STREAM_INPUTS] = {0};
         for (size_t at = 0; at < (size_t)s->blocks * INPUT_BYTES; at += INPUT_BYTES, block += PACKED_BYTES) {
-            _Pragma("GCC unroll 1") for (int lane = 0; lane < MOE_GROUP_ROWS; lane += LANES)
-            {
-                vf acc[STREAM_INPUTS];
-                MOE_UNROLLED (i, n)
-                    acc[i] = load(sums[i] + group * MOE_GROUP_ROWS + lane);
-                stream_block(n, (lane_block){block, lane}, inputs, at, acc);
-                MOE_UNROLLED (i, n)
-                    store(sums[i] + group * MOE_GROUP_ROWS + lane, acc[i]);
-            }
+            MOE_ROLLED (slice, SLICES)
+                stream_block(n, (lane_block){block, slice * LANES}, stream_ahead(s, block), inputs, at, acc[slice]);
         }
+        MOE_UNROLLED (slice, SLICES)
+            MOE_UNROLLED (i, n)
+                store(sums[i] + group * MOE_GROUP_ROWS + slice * LANES, acc[slice][i]);
     }
 }
 
@@ -165,11 +166,16 @@ INLINE void tile_run(int n, const panel_block *w, const uint8_t *const *inputs, 
         }
     }
 #else
-    MOE_UNROLLED (step, RUN)
-        MOE_UNROLLED (i, n)
+    MOE_UNROLLED (step, RUN) {
+        vu codes[VECTORS];
+        MOE_UNROLLED (v, VECTORS)
+            codes[v] = pinned(w->codes[first + step][v]);
+        MOE_UNROLLED (i, n) {
+            vu four = pinned(splat_at(inputs[i] + 4 * (first + step)));
             MOE_UNROLLED (v, VECTORS)
-                parts[i][v] =
-                    dot_step(parts[i][v], w->codes[first + step][v], splat_at(inputs[i] + 4 * (first + step)), WIDE);
+                parts[i][v] = pinned(dot_step(parts[i][v], codes[v], four, WIDE));
+        }
+    }
 #endif
 }
 
@@ -177,10 +183,9 @@ INLINE void tile_block(int n, const panel_block *w, const uint8_t *const *inputs
                        prefetcher *ahead)
 {
     vu totals[TILE_INPUTS][VECTORS] = {0};
-    _Pragma("GCC unroll 1") for (size_t sub = 0; sub < SUBS; sub++)
+    MOE_ROLLED (sub, SUBS)
     {
-        MOE_UNROLLED (line, SUB_PREFETCHES)
-            prefetch_step(ahead);
+        prefetch_step(ahead);
         MOE_UNROLLED (run, SUB_STEPS / RUN) {
             vu parts[TILE_INPUTS][VECTORS] = {0};
             tile_run(n, w, inputs, sub * SUB_STEPS + run * RUN, parts);
@@ -248,7 +253,7 @@ static void multiply_strip(const strip *s, strip_sums *sums)
     }
     int rows = s->groups * MOE_GROUP_ROWS;
     size_t tiles = (size_t)((rows + TILE_ROWS - 1) / TILE_ROWS) * ((s->n_inputs + TILE_INPUTS - 1) / TILE_INPUTS);
-    prefetcher ahead = plan_prefetch(s, tiles * s->blocks * SUBS * SUB_PREFETCHES);
+    prefetcher ahead = plan_prefetch(s, tiles * s->blocks * SUBS);
     panel p;
     for (p.from = 0; p.from < s->blocks; p.from = p.to) {
         p.to = smaller(p.from + PANEL_BLOCKS, s->blocks);

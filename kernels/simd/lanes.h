@@ -13,11 +13,13 @@
  *   store_halves, store_i8              the reverse; halves round to even, bytes must fit
  *   low_half(x)                  the f16 in each lane's low 16 bits
  *   lookup16(table, x)           each byte becomes table[its low four bits]
+ *   gather(table, x)             each lane becomes table[lane]; lookup.h does without it on AVX-512
  *
  * and the integer dot product, in which each lane holds four weight codes and all lanes meet the same four inputs:
  *
  *   WIDE_BIAS                    128 if codes that span a whole byte must be unsigned, 0 if they must be signed
  *   DOT_RUN(code_max)            steps that a partial sum can take without overflow
+ *   DOT_CHAINS                   independent partial sums that hide a step's latency; 1 if they cannot be added as int32
  *   dot_step(part, codes, inputs, wide)
  *   dot_scale(scale)             a lane's integer scale in the form that dot_fold wants
  *   dot_fold(total, part, scale) total + part * scale
@@ -45,6 +47,8 @@
 #define INLINE static inline __attribute__((always_inline))
 #endif
 
+#define MOE_ROLLED(i, n) _Pragma("GCC unroll 1") for (size_t i = 0; (i) < (n); (i)++)
+
 enum { LANES = MOE_LANES };
 
 typedef uint32_t vu __attribute__((vector_size(4 * MOE_LANES)));
@@ -60,6 +64,20 @@ typedef float vf __attribute__((vector_size(4 * MOE_LANES)));
 #else
 #include "kernels/simd/scalar.h"
 #endif
+
+/*
+ * `x`, computed here and held in a register. Left alone, the compiler loads a value again for each use, or sinks
+ * arithmetic past the prefetches that it should be spread between.
+ */
+INLINE vu pinned(vu x)
+{
+#if MOE_LANES == 4
+    __asm__ volatile("" : "+w"(x));
+#elif MOE_LANES > 1
+    __asm__ volatile("" : "+v"(x));
+#endif
+    return x;
+}
 
 INLINE int smaller(int a, int b)
 {
@@ -83,6 +101,14 @@ INLINE vu splat_at(const void *p)
     memcpy(&x, p, sizeof x);
     return splat_bits(x);
 }
+
+#if MOE_LANES != 16
+/* dot_step with the four inputs at `p`. */
+INLINE vu dot_step_at(vu part, vu codes, const void *p, bool wide)
+{
+    return dot_step(part, codes, splat_at(p), wide);
+}
+#endif
 
 INLINE vu load_bits(const void *p)
 {

@@ -79,11 +79,10 @@ typedef struct {
 
 INLINE entries look_up(codebook book, vu low, vu high, int first, int step)
 {
-    entries found = {0};
+    entries found;
     MOE_UNROLLED (j, 4) {
         vu index = (low >> 8 * j & 255) | (high >> (first + j * step) & (book.size / 256 - 1U)) << 8;
-        MOE_UNROLLED (lane, LANES)
-            found.entry[j][lane] = book.entries[index[lane]];
+        found.entry[j] = gather(book.entries, index);
     }
     return found;
 }

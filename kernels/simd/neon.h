@@ -2,8 +2,8 @@
 #include <arm_neon.h>
 
 enum { INT_TILE_VECTORS = 2, INT_TILE_INPUTS = 4, FLOAT_TILE_VECTORS = 4, FLOAT_TILE_INPUTS = 5, ATTENTION_ROWS = 8 };
-enum { WIDE_BIAS = 0 };
-#define DOT_RUN(code_max) 8
+enum { WIDE_BIAS = 0, DOT_CHAINS = 2 };
+#define DOT_RUN(code_max) 32
 
 INLINE vf fused(vf a, vf b, vf c)
 {
@@ -65,6 +65,8 @@ INLINE vu lookup16(const uint8_t table[16], vu x)
 {
     return (vu)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)(x & 0x0f0f0f0f));
 }
+
+INLINE vu gather(const uint32_t *table, vu index) { return (vu){table[index[0]], table[index[1]], table[index[2]], table[index[3]]}; }
 
 INLINE vu dot_step(vu part, vu codes, vu inputs, bool wide)
 {

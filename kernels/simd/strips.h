@@ -8,13 +8,14 @@
 enum { PASS_INPUTS = 132 };
 
 /* How far ahead weights are prefetched when memory, not arithmetic, sets the pace. */
-enum { STREAM_AHEAD_BYTES = 2048 };
+enum { STREAM_AHEAD_BYTES = 8192 };
 
 typedef float strip_sums[MOE_STRIP_ROWS];
 
 /* Up to MOE_STRIP_ROWS rows. */
 typedef struct {
-    const uint8_t *weights, *next;
+    const uint8_t *weights;
+    const uint8_t *job_end, *after_job; /* the last is moe_matmul.next */
     size_t group_bytes;
     int groups, blocks;
     const void *const *inputs;
@@ -30,20 +31,32 @@ INLINE lane_block block_at(const strip *s, int row, int block)
 
 /* Walks over the next strip at the pace that finishes together with this one, so that arithmetic hides the memory. */
 typedef struct {
-    const uint8_t *at;
+    const uint8_t *at, *end;
     size_t step_bytes;
 } prefetcher;
 
-INLINE prefetcher plan_prefetch(const strip *s, size_t calls)
+INLINE prefetcher plan_prefetch(const strip *s, size_t steps)
 {
-    size_t step = s->groups * s->group_bytes / calls + 1;
-    return (prefetcher){s->next, step < 64 ? step : 64};
+    size_t bytes = s->groups * s->group_bytes;
+    const uint8_t *next = s->weights + bytes == s->job_end ? s->after_job : s->weights + bytes;
+    return (prefetcher){next, next ? next + bytes : NULL, ((bytes - 1) / 64 / steps + 1) * 64};
 }
 
 INLINE void prefetch_step(prefetcher *p)
 {
-    __builtin_prefetch(p->at, 0, 2);
-    p->at += p->step_bytes;
+    if (p->at >= p->end)
+        return;
+    const uint8_t *stop = p->at + p->step_bytes;
+    do
+        __builtin_prefetch(p->at, 0, 2);
+    while ((p->at += 64) != stop);
+}
+
+/* What to prefetch while `at` is read. Past the job lie another thread's rows, and fetching those would waste the bus. */
+INLINE const uint8_t *stream_ahead(const strip *s, const uint8_t *at)
+{
+    ptrdiff_t beyond = STREAM_AHEAD_BYTES - (s->job_end - at);
+    return beyond < 0 ? at + STREAM_AHEAD_BYTES : s->after_job ? s->after_job + beyond : at;
 }
 
 /* Adds the strip's products to sums[input][row]. */
@@ -54,19 +67,27 @@ void MATMUL_NAME(const moe_matmul *job)
     _Alignas(64) strip_sums sums[PASS_INPUTS];
     strip s = {.blocks = job->cols / BLOCK};
     s.group_bytes = (size_t)s.blocks * PACKED_BYTES;
+    const uint8_t *start = job->weights;
+    s.job_end = start + (job->rows + MOE_GROUP_ROWS - 1) / MOE_GROUP_ROWS * s.group_bytes;
+    s.after_job = job->next;
+    for (int at = 0; at < STREAM_AHEAD_BYTES && at < s.job_end - start; at += 64)
+        __builtin_prefetch(start + at);
     for (int first = 0; first < job->n_inputs; first += PASS_INPUTS) {
         s.inputs = job->inputs + first;
         s.n_inputs = smaller(job->n_inputs - first, PASS_INPUTS);
         for (int row = 0; row < job->rows; row += MOE_STRIP_ROWS) {
             int rows = smaller(job->rows - row, MOE_STRIP_ROWS);
             s.groups = (rows + MOE_GROUP_ROWS - 1) / MOE_GROUP_ROWS;
-            s.weights = (const uint8_t *)job->weights + row / MOE_GROUP_ROWS * s.group_bytes;
-            s.next = row + rows == job->rows && job->next ? job->next : s.weights + s.groups * s.group_bytes;
+            s.weights = start + row / MOE_GROUP_ROWS * s.group_bytes;
             memset(sums, 0, s.n_inputs * sizeof *sums);
+            float *out = job->out + first * job->out_stride + row;
+            for (int i = 0; i < s.n_inputs; i++)
+                for (int r = 0; r < rows; r += 16)
+                    __builtin_prefetch(out + i * job->out_stride + r, 0, 2);
             multiply_strip(&s, sums);
             for (int i = 0; i < s.n_inputs; i++)
                 for (int r = 0; r < rows; r += LANES)
-                    store_some(job->out + (first + i) * job->out_stride + row + r, rows - r, load(sums[i] + r));
+                    store_some(out + i * job->out_stride + r, rows - r, load(sums[i] + r));
         }
     }
 }

@@ -9,7 +9,7 @@ enum { CHUNKS = 3, POSITIONS = CHUNKS * MOE_CHUNK, MAX_ROWS = 19, MAX_HEAD = 256
 typedef struct {
     moe_kv_shape shape;
     int rows, last_lengths[MAX_ROWS]; /* in the last chunk */
-    float keys[POSITIONS][MAX_HEAD], values[POSITIONS][MAX_HEAD], queries[MAX_ROWS * MAX_HEAD];
+    float keys[POSITIONS][MAX_HEAD], values[POSITIONS][MAX_HEAD], queries[MAX_ROWS][MOE_QUERY_STRIDE];
 } problem;
 
 /* With `apart`, each row and each chunk is a call of its own, as when many threads share the work. */
@@ -29,11 +29,11 @@ static void solve(moe_isa isa, const problem *p, bool apart, float *out)
         const int *lengths = c + 1 < CHUNKS ? whole : p->last_lengths;
         const void *chunk = chunks + c * chunk_bytes;
         if (!apart)
-            k.attention.attend(&(moe_attend){p->shape, chunk, NULL, p->queries, lengths, p->rows, partials, c > 0});
+            k.attention.attend(&(moe_attend){p->shape, chunk, NULL, p->queries[0], lengths, p->rows, partials, c > 0});
         for (int r = 0; apart && r < p->rows; r++) {
             float *into = c ? spare : partials + r * stride;
             k.attention.attend(
-                &(moe_attend){p->shape, chunk, NULL, p->queries + r * head, lengths + r, 1, into, false});
+                &(moe_attend){p->shape, chunk, NULL, p->queries[r], lengths + r, 1, into, false});
             if (c)
                 k.attention.fold(head, partials + r * stride, spare);
         }
@@ -53,7 +53,7 @@ static double largest_error(const problem *p, const float *got)
         for (int at = 0; at < POSITIONS - MOE_CHUNK + p->last_lengths[r]; at++) {
             double score = 0;
             for (int d = 0; d < head; d++)
-                score += (double)p->queries[r * head + d] * p->keys[at][d];
+                score += (double)p->queries[r][d] * p->keys[at][d];
             double weight = exp(score);
             sum += weight;
             for (int d = 0; d < head; d++)
@@ -77,7 +77,7 @@ void check_attention(moe_isa isa)
             random_floats(p.keys[at], p.shape.head, 1);
             random_floats(p.values[at], p.shape.head, 1);
         }
-        random_floats(p.queries, p.rows * p.shape.head, 6 / sqrtf(p.shape.head));
+        random_floats(p.queries[0], MAX_ROWS * MOE_QUERY_STRIDE, 6 / sqrtf(p.shape.head));
         for (int r = 0, length = 1 + random_below(80); r < p.rows; r++, length += random_below(3))
             p.last_lengths[r] = length;
         solve(MOE_ISA_SCALAR, &p, false, want);

@@ -47,7 +47,7 @@ static void time_matmul(const moe_kernels *k, moe_type type, uint8_t *memory)
             uint64_t start = moe_now_ns();
             for (int i = 0; i < repeats; i++, next = (next + 1) % calls)
                 k->matmul[type](&(moe_matmul){memory + next * call_bytes, CALL_ROWS, COLS, inputs, counts[c], out[0],
-                                              CALL_ROWS + 16, NULL});
+                                              CALL_ROWS + 16, memory + (next + 1) * call_bytes});
             seconds[c][round] = moe_seconds_since(start) / repeats;
         }
     }
@@ -63,11 +63,11 @@ static void time_matmul(const moe_kernels *k, moe_type type, uint8_t *memory)
 static void time_attention(const moe_kernels *k, moe_kv_type type, int rows, uint8_t *memory)
 {
     enum { HEAD = 128, MAX_ROWS = 64 };
-    static float x[MAX_ROWS * HEAD], partials[MAX_ROWS * 2 * HEAD];
+    static float x[MAX_ROWS * MOE_QUERY_STRIDE], partials[MAX_ROWS * 2 * HEAD];
     moe_kv_shape shape = {type, HEAD};
     size_t bytes = moe_chunk_bytes(shape), chunks = MEMORY_BYTES / bytes / rows;
     int lengths[MAX_ROWS];
-    random_floats(x, MAX_ROWS * HEAD, 1);
+    random_floats(x, MAX_ROWS * MOE_QUERY_STRIDE, 1);
     for (int at = 0; at < MOE_CHUNK; at++) {
         k->attention.store(shape, memory, at, x + at, x + HEAD + at);
         lengths[at % MAX_ROWS] = MOE_CHUNK;
