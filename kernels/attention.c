@@ -64,7 +64,8 @@ INLINE void product_tile(strip_kind kind, int rows, const product *p, int lane)
     size_t size = kind == HALVES ? 2 : 1;
     const uint8_t *at = p->strip + (p->from * STRIP + lane) * size;
     const float *x = p->x + p->from;
-_Pragma("GCC unroll 2") for (size_t step = p->from; step < (size_t)p->to; step++, x++, at += STRIP * size) {
+    _Pragma("GCC unroll 2") for (size_t step = p->from; step < (size_t)p->to; step++, x++, at += STRIP * size)
+    {
         __builtin_prefetch(at + p->ahead, 0, 2);
         vf m[VECTORS];
         MOE_UNROLLED (v, VECTORS) {
@@ -77,8 +78,8 @@ _Pragma("GCC unroll 2") for (size_t step = p->from; step < (size_t)p->to; step++
                     to_float(load_i8(at + v * LANES)) * (kind == KEY_CODES ? scales[v] : splat(p->value_scales[step]));
         }
         MOE_UNROLLED (r, rows)
- MOE_UNROLLED (v, VECTORS)
- acc[r][v] = fused(splat(x[r * MOE_QUERY_STRIDE]), m[v], acc[r][v]);
+            MOE_UNROLLED (v, VECTORS)
+                acc[r][v] = fused(splat(x[r * MOE_QUERY_STRIDE]), m[v], acc[r][v]);
     }
     MOE_UNROLLED (r, rows)
         MOE_UNROLLED (v, VECTORS)
@@ -117,7 +118,8 @@ static void score(const moe_attend *job, int first, int rows, float *scores)
     product p = {.strip = job->chunk,
                  .ahead = first ? 0 : moe_chunk_bytes(shape) / 2,
                  .to = shape.head,
-                 .x = job->queries + first * MOE_QUERY_STRIDE, .out_stride = MOE_QUERY_STRIDE};
+                 .x = job->queries + first * MOE_QUERY_STRIDE,
+                 .out_stride = MOE_QUERY_STRIDE};
     for (int position = 0; position < job->lengths[first + rows - 1]; position += STRIP) {
         p.key_scales = shape.type == MOE_KV_Q8_0 ? (const uint16_t *)(p.strip + padded * STRIP) : NULL;
         p.out = scores + position;

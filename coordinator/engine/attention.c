@@ -138,9 +138,8 @@ static void attend_run(void *context, int task, int seat)
     int rows = b->count * group_size(c), whole[MAX_QUERIES], last[MAX_QUERIES];
     float *partials = moe_row_of(e->attention_scratch, seat), *queries = partials + rows * moe_partial_floats(c->head);
     for (int i = 0; i < rows; i++) {
-float *scaled = memset(queries + i * MOE_QUERY_STRIDE, 0, c->head * sizeof *scaled);
-e->kernels.vector.add_scaled(scaled, (float)c->attention_scale, query_of(e, b, kv_head, i),
-                                     c->head);
+        float *scaled = memset(queries + i * MOE_QUERY_STRIDE, 0, c->head * sizeof *scaled);
+        e->kernels.vector.add_scaled(scaled, (float)c->attention_scale, query_of(e, b, kv_head, i), c->head);
         whole[i] = MOE_CHUNK;
         last[i] = live_row(e, b->first + i / group_size(c))->position % MOE_CHUNK + 1;
     }

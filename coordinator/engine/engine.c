@@ -2,6 +2,7 @@
 #include "coordinator/engine/state.h"
 #include "shm/resources.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -144,6 +145,15 @@ static void report_progress(const moe_engine *e, uint64_t trunk_bytes)
         e->settings.on_progress(trunk_bytes + (e->pool ? moe_pool_loaded_bytes(e->pool) : 0), weight_bytes(e->model));
 }
 
+/* Embeddings are read row by row as tokens come. Without this each new token could wait for the disk. */
+static void read_embeddings_ahead(const moe_model *m)
+{
+    enum { STEP_BYTES = 128 << 10 }; /* the kernel may cut a longer request short */
+    const moe_tensor *t = m->embedding;
+    for (uint64_t at = 0; at < t->bytes; at += STEP_BYTES)
+        posix_fadvise(m->config.gguf->files[t->file].fd, (off_t)(t->offset + at), STEP_BYTES, POSIX_FADV_WILLNEED);
+}
+
 static moe_status load(moe_engine *e, moe_error *err)
 {
     int bind_errno;
@@ -161,6 +171,7 @@ static moe_status load(moe_engine *e, moe_error *err)
         MOE_TRY(moe_trunk_load(e->trunk, m, err));
         trunk_bytes += m->tensor->bytes;
     }
+    read_embeddings_ahead(e->model);
     for (bool ready = !e->pool; !ready;) {
         report_progress(e, trunk_bytes);
         MOE_TRY(moe_pool_await_load(e->pool, PROGRESS_MS, &ready, err));

@@ -80,8 +80,10 @@ INLINE vu gather(const uint32_t *table, vu index)
     __asm__("" : "+m"(at)); /* eight loads cost less than eight extractions */
     __m256i pairs[4];
     MOE_UNROLLED (i, 4)
-        pairs[i] = _mm256_blend_epi32(_mm256_set1_epi32((int)table[at[2 * i]]), _mm256_set1_epi32((int)table[at[2 * i + 1]]), 0xaa);
-    return (vu)_mm256_blend_epi32(_mm256_blend_epi32(pairs[0], pairs[1], 0xcc), _mm256_blend_epi32(pairs[2], pairs[3], 0xcc), 0xf0);
+        pairs[i] = _mm256_blend_epi32(_mm256_set1_epi32((int)table[at[2 * i]]),
+                                      _mm256_set1_epi32((int)table[at[2 * i + 1]]), 0xaa);
+    return (vu)_mm256_blend_epi32(_mm256_blend_epi32(pairs[0], pairs[1], 0xcc),
+                                  _mm256_blend_epi32(pairs[2], pairs[3], 0xcc), 0xf0);
 }
 
 #ifdef __AVXVNNI__
@@ -112,7 +114,8 @@ INLINE vu dot_pairs(vu total, vu a, vu b)
 
 /* A partial sum is two int16 per lane. A step adds at most 2 * 127 * code_max to each, so nothing ever saturates. */
 enum { INT_TILE_INPUTS = 3, WIDE_BIAS = 0, DOT_CHAINS = 1 };
-#define DOT_RUN(code_max) ((code_max) <= 4 ? 32 :(code_max) <= 16 ? 8 : (code_max) <= 32 ? 4 : (code_max) <= 64 ? 2 : 1)
+#define DOT_RUN(code_max) \
+    ((code_max) <= 4 ? 32 : (code_max) <= 16 ? 8 : (code_max) <= 32 ? 4 : (code_max) <= 64 ? 2 : 1)
 
 INLINE vu dot_step(vu part, vu codes, vu inputs, bool wide)
 {

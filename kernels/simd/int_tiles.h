@@ -36,7 +36,6 @@ enum {
     /* Mins, or scales to undo ZERO, are weighed by the sums of the inputs, two sub-blocks at a time. */
     PAIRS = SCALED && (HAS_MINS || ZERO != 0) ? SUBS / 2 : 0,
     INPUT_BYTES = MOE_INPUT_BLOCK_BYTES(BLOCK),
-    STREAM_INPUTS = 4,
     PANEL_BLOCKS = 256 / BLOCK,
     VECTORS = INT_TILE_VECTORS,
     TILE_ROWS = VECTORS * LANES,
@@ -77,8 +76,13 @@ INLINE void stream_block(int n, lane_block b, const uint8_t *ahead, const uint8_
     enum { CHAINS = RUN < 8 ? 1 : RUN / 4 < DOT_CHAINS ? RUN / 4 : DOT_CHAINS };
     vu parts[STREAM_INPUTS][CHAINS] = {0}, totals[STREAM_INPUTS] = {0}, offsets[STREAM_INPUTS] = {0};
     MOE_UNROLLED (span, SPANS) {
-        MOE_UNROLLED (line, (span + 1) * LINES / SPANS - span * LINES / SPANS)
-            __builtin_prefetch(ahead + b.lane * BYTES + 64 * (span * LINES / SPANS + line));
+        MOE_UNROLLED (line, (span + 1) * LINES / SPANS - span * LINES / SPANS) {
+            int offset = b.lane * BYTES + 64 * (span * LINES / SPANS + line);
+            __builtin_prefetch(ahead + offset);
+            /* The CPU drops some prefetches, and its own do not step in for a long block that is read out of order. */
+            if (BLOCK == 256)
+                __builtin_prefetch(b.block + PACKED_BYTES + 512 + offset);
+        }
         vu codes[8];
         unpack_codes(b, span, codes);
         MOE_UNROLLED (q, 8) {
@@ -151,31 +155,28 @@ INLINE void unpack_block(lane_block b, int v, panel_block *restrict out)
 }
 
 /* The partial sums of RUN steps from step `first`. */
-INLINE void tile_run(int n, const panel_block *w, const uint8_t *const *inputs, size_t first, vu (*parts)[VECTORS])
-{
+INLINE void tile_run(int n, const panel_block *w, const uint8_t *const *inputs, size_t first, vu (*parts)[VECTORS]){
 #ifdef MOE_SQUARE_DOT
-    MOE_UNROLLED (two, (n + 1) / 2) {
-        int i = 2 * two, j = smaller(i + 1, n - 1);
-        MOE_UNROLLED (v, VECTORS) {
-            MOE_UNROLLED (step, RUN / 2) {
-                size_t q = first + 2 * step;
-                square_step(&parts[i][v], &parts[i + 1][v], w->codes[q][v], w->codes[q + 1][v], inputs[i] + 4 * q,
-                            inputs[j] + 4 * q);
-            }
-            square_end(&parts[i][v], &parts[i + 1][v]);
-        }
+    MOE_UNROLLED (two, (n + 1) / 2){int i = 2 * two, j = smaller(i + 1, n - 1);
+MOE_UNROLLED (v, VECTORS) {
+    MOE_UNROLLED (step, RUN / 2) {
+        size_t q = first + 2 * step;
+        square_step(&parts[i][v], &parts[i + 1][v], w->codes[q][v], w->codes[q + 1][v], inputs[i] + 4 * q,
+                    inputs[j] + 4 * q);
     }
+    square_end(&parts[i][v], &parts[i + 1][v]);
+}
+}
 #else
-    MOE_UNROLLED (step, RUN) {
-        vu codes[VECTORS];
-        MOE_UNROLLED (v, VECTORS)
-            codes[v] = pinned(w->codes[first + step][v]);
-        MOE_UNROLLED (i, n) {
-            vu four = pinned(splat_at(inputs[i] + 4 * (first + step)));
-            MOE_UNROLLED (v, VECTORS)
-                parts[i][v] = pinned(dot_step(parts[i][v], codes[v], four, WIDE));
-        }
-    }
+    MOE_UNROLLED (step, RUN){vu codes[VECTORS];
+MOE_UNROLLED (v, VECTORS)
+    codes[v] = pinned(w->codes[first + step][v]);
+MOE_UNROLLED (i, n) {
+    vu four = pinned(splat_at(inputs[i] + 4 * (first + step)));
+    MOE_UNROLLED (v, VECTORS)
+        parts[i][v] = pinned(dot_step(parts[i][v], codes[v], four, WIDE));
+}
+}
 #endif
 }
 
@@ -183,8 +184,7 @@ INLINE void tile_block(int n, const panel_block *w, const uint8_t *const *inputs
                        prefetcher *ahead)
 {
     vu totals[TILE_INPUTS][VECTORS] = {0};
-    MOE_ROLLED (sub, SUBS)
-    {
+    MOE_ROLLED (sub, SUBS) {
         prefetch_step(ahead);
         MOE_UNROLLED (run, SUB_STEPS / RUN) {
             vu parts[TILE_INPUTS][VECTORS] = {0};
@@ -252,11 +252,11 @@ static void multiply_strip(const strip *s, strip_sums *sums)
         return;
     }
     int rows = s->groups * MOE_GROUP_ROWS;
-    size_t tiles = (size_t)((rows + TILE_ROWS - 1) / TILE_ROWS) * ((s->n_inputs + TILE_INPUTS - 1) / TILE_INPUTS);
-    prefetcher ahead = plan_prefetch(s, tiles * s->blocks * SUBS);
+    unsigned tiles = (rows + TILE_ROWS - 1) / TILE_ROWS * ((s->n_inputs + TILE_INPUTS - 1) / TILE_INPUTS);
     panel p;
     for (p.from = 0; p.from < s->blocks; p.from = p.to) {
         p.to = smaller(p.from + PANEL_BLOCKS, s->blocks);
+        prefetcher ahead = plan_prefetch(s, p.to, PANEL_BLOCKS, tiles * (p.to - p.from) * SUBS);
         for (p.row = 0; p.row < rows; p.row += TILE_ROWS) {
             fill_panel(s, &p);
             ahead = multiply_panel(s, &p, sums, ahead);

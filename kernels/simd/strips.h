@@ -7,8 +7,8 @@
 /* Inputs that share one pass over the weights: enough to make unpacking cheap, few enough to stay in L2. */
 enum { PASS_INPUTS = 132 };
 
-/* How far ahead weights are prefetched when memory, not arithmetic, sets the pace. */
-enum { STREAM_AHEAD_BYTES = 8192 };
+/* Up to this many inputs memory, not arithmetic, sets the pace, and weights are prefetched this far ahead. */
+enum { STREAM_INPUTS = 4, STREAM_AHEAD_BYTES = 12288 };
 
 typedef float strip_sums[MOE_STRIP_ROWS];
 
@@ -29,17 +29,22 @@ INLINE lane_block block_at(const strip *s, int row, int block)
     return (lane_block){s->weights + group * s->group_bytes + (size_t)block * PACKED_BYTES, row % MOE_GROUP_ROWS};
 }
 
-/* Walks over the next strip at the pace that finishes together with this one, so that arithmetic hides the memory. */
+/* Walks over the weights that come next, in all groups side by side, while arithmetic hides the wait. */
 typedef struct {
-    const uint8_t *at, *end;
-    size_t step_bytes;
+    const uint8_t *at, *end; /* in the first group */
+    size_t step_bytes, group_bytes;
 } prefetcher;
 
-INLINE prefetcher plan_prefetch(const strip *s, size_t steps)
+/* For `blocks` blocks from block `from`, or past the last from the start of the next strip, in at most `steps` steps.
+ */
+INLINE prefetcher plan_prefetch(const strip *s, int from, int blocks, unsigned steps)
 {
-    size_t bytes = s->groups * s->group_bytes;
-    const uint8_t *next = s->weights + bytes == s->job_end ? s->after_job : s->weights + bytes;
-    return (prefetcher){next, next ? next + bytes : NULL, ((bytes - 1) / 64 / steps + 1) * 64};
+    const uint8_t *end = s->weights + s->groups * s->group_bytes;
+    const uint8_t *at = from < s->blocks   ? s->weights + (size_t)from * PACKED_BYTES
+                        : end < s->job_end ? end
+                                           : s->after_job;
+    unsigned bytes = blocks * PACKED_BYTES + 63;
+    return (prefetcher){at, at ? at + bytes : NULL, ((bytes - 1) / 64 / steps + 1) * 64, s->group_bytes};
 }
 
 INLINE void prefetch_step(prefetcher *p)
@@ -47,12 +52,14 @@ INLINE void prefetch_step(prefetcher *p)
     if (p->at >= p->end)
         return;
     const uint8_t *stop = p->at + p->step_bytes;
-    do
-        __builtin_prefetch(p->at, 0, 2);
-    while ((p->at += 64) != stop);
+    do {
+        MOE_UNROLLED (group, MOE_STRIP_ROWS / MOE_GROUP_ROWS)
+            __builtin_prefetch(p->at + group * p->group_bytes);
+    } while ((p->at += 64) != stop);
 }
 
-/* What to prefetch while `at` is read. Past the job lie another thread's rows, and fetching those would waste the bus. */
+/* What to prefetch while `at` is read. Past the job lie another thread's rows, and fetching those would waste the bus.
+ */
 INLINE const uint8_t *stream_ahead(const strip *s, const uint8_t *at)
 {
     ptrdiff_t beyond = STREAM_AHEAD_BYTES - (s->job_end - at);
@@ -70,7 +77,7 @@ void MATMUL_NAME(const moe_matmul *job)
     const uint8_t *start = job->weights;
     s.job_end = start + (job->rows + MOE_GROUP_ROWS - 1) / MOE_GROUP_ROWS * s.group_bytes;
     s.after_job = job->next;
-    for (int at = 0; at < STREAM_AHEAD_BYTES && at < s.job_end - start; at += 64)
+    for (int at = 0; job->n_inputs <= STREAM_INPUTS && at < STREAM_AHEAD_BYTES && at < s.job_end - start; at += 64)
         __builtin_prefetch(start + at);
     for (int first = 0; first < job->n_inputs; first += PASS_INPUTS) {
         s.inputs = job->inputs + first;

@@ -32,8 +32,7 @@ static void solve(moe_isa isa, const problem *p, bool apart, float *out)
             k.attention.attend(&(moe_attend){p->shape, chunk, NULL, p->queries[0], lengths, p->rows, partials, c > 0});
         for (int r = 0; apart && r < p->rows; r++) {
             float *into = c ? spare : partials + r * stride;
-            k.attention.attend(
-                &(moe_attend){p->shape, chunk, NULL, p->queries[r], lengths + r, 1, into, false});
+            k.attention.attend(&(moe_attend){p->shape, chunk, NULL, p->queries[r], lengths + r, 1, into, false});
             if (c)
                 k.attention.fold(head, partials + r * stride, spare);
         }
