@@ -70,7 +70,9 @@ EMULATED_CPUS = {
 }
 
 
-@pytest.fixture(params=EMULATED_CPUS, ids=lambda cpu: cpu.split(",")[0])
+@pytest.fixture(
+    params=[pytest.param(cpu, marks=pytest.mark.emulated) for cpu in EMULATED_CPUS], ids=lambda cpu: cpu.split(",")[0]
+)
 def emulated(request: pytest.FixtureRequest) -> SimpleNamespace:
     """A CPU under qemu-user. `options` go to support.run; the workers are emulated too."""
     family, cpu = request.param.split()
@@ -78,5 +80,8 @@ def emulated(request: pytest.FixtureRequest) -> SimpleNamespace:
     if not build or not shutil.which(f"qemu-{family}"):
         pytest.skip(f"needs qemu-user, and a build for {family} in MOERUN_BUILD_{family.upper()}")
     launcher = [f"qemu-{family}", "-cpu", cpu]
-    options = {"program": [*launcher, Path(build) / "moerun"], "env": os.environ | {"MOERUN_WORKER_PREFIX": " ".join(launcher)}}
+    options = {
+        "program": [*launcher, Path(build) / "moerun"],
+        "env": os.environ | {"MOERUN_WORKER_PREFIX": " ".join(launcher)},
+    }
     return SimpleNamespace(isa=EMULATED_CPUS[request.param], launcher=launcher, build=Path(build), options=options)

@@ -17,7 +17,9 @@ SAMPLE = ROOT / "models" / "sample.gguf"
 Result = subprocess.CompletedProcess[bytes]
 
 
-def run(*args: object, stdin: bytes = b"", timeout: float = 60, program: Sequence[object] = (MOERUN,), **options: Any) -> Result:
+def run(
+    *args: object, stdin: bytes = b"", timeout: float = 60, program: Sequence[object] = (MOERUN,), **options: Any
+) -> Result:
     """Runs moerun and captures its output as bytes. `options` go to subprocess.run."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
     return subprocess.run([*map(str, (*program, *args))], input=stdin, timeout=timeout, **options)

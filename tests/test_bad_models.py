@@ -29,7 +29,9 @@ def test_unknown_architecture(model):
     assert_error(run(model("gpt-oss"), "-p", "a"), 1, "gpt-oss.gguf", "'gpt-oss' is not supported", "qwen3moe")
 
 
-@pytest.mark.parametrize("key", ["block_count", "attention.head_count", "expert_used_count", "attention.layer_norm_rms_epsilon"])
+@pytest.mark.parametrize(
+    "key", ["block_count", "attention.head_count", "expert_used_count", "attention.layer_norm_rms_epsilon"]
+)
 def test_missing_key(attempt, key):
     assert_error(attempt(lambda m: m.keys.pop(f"qwen3moe.{key}")), 1, "bad.gguf", key, "missing")
 

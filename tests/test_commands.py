@@ -42,10 +42,10 @@ def test_json_holds_the_streamed_text():
     assert generate("-p", PROMPT, "-n", 20, "--seed", 4, "--ignore-eos")["tokens"] != result["tokens"]
 
 
-def test_end_token_stops_the_reply():
-    replies = (generate("-p", "The grace of our Lord Jesus Christ be with you all. Amen.", "-n", 4, "-s", s) for s in range(30))
-    stopped = next(reply for reply in replies if reply["finish_reason"] == "stop")
-    assert len(stopped["tokens"]) < 4 and 2 not in stopped["tokens"]
+def test_end_token_stops_the_reply(model):
+    flags = ["-p", "a", "-n", 3000, "--seed", 1, "--top-k", 0, "--top-p", 1, "--min-p", 0, "--temp", 100]
+    reply = generate(*flags, model=model(vocab=300))
+    assert reply["finish_reason"] == "stop" and len(reply["tokens"]) < 3000 and 2 not in reply["tokens"]
 
 
 def test_prompt_from_flag_file_or_pipe(write):

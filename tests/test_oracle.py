@@ -19,6 +19,8 @@ def error_of(oracle, tmp_path, record_property):
     def compare(path, characters=120, *flags):
         out = tmp_path / "results.gguf"
         text = " ".join(TEXT.split())[:characters]
+        while (len(run_json("tokenize", path, "-p", text)) + 1) % 4:  # or llama-results aborts on an odd vocabulary
+            text = text[:-1]
         command = [oracle / "llama-results", "-m", path, "-p", text, "-fa", "off", "-c", "512", "-o", out]
         subprocess.run(command, check=True, capture_output=True)
         tensors = {t.name: np.array(t.data) for t in gguf.GGUFReader(out).tensors}

@@ -71,7 +71,9 @@ def test_each_worker_is_pinned_and_maps_only_its_shard(start):
 
 
 @pytest.mark.parametrize("until_text", [False, True], ids=["loading", "generating"])
-@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL), (os.kill, signal.SIGTERM)])
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL), (os.kill, signal.SIGTERM)]
+)
 def test_nothing_outlives_the_coordinator(start, send, number, until_text):
     segments = set(os.listdir("/dev/shm")), Path("/proc/sysvipc/shm").read_text()
     process, _ = start(until_text)

@@ -77,7 +77,9 @@ def test_kv_type_does_change_the_logits(baseline):
 
 def test_split_file_gives_the_same_bits(models, baseline, oracle, tmp_path):
     flags = ["--split-max-tensors", "11", "--no-tensor-first-split"]
-    subprocess.run([oracle / "llama-gguf-split", *flags, models["olmoe"], tmp_path / "part"], check=True, capture_output=True)
+    subprocess.run(
+        [oracle / "llama-gguf-split", *flags, models["olmoe"], tmp_path / "part"], check=True, capture_output=True
+    )
     parts = sorted(tmp_path.glob("part-*.gguf"))
     assert len(parts) > 2
     assert logits(parts[0], IDS, tmp_path).tobytes() == baseline("olmoe", "f16")
@@ -87,4 +89,6 @@ def test_split_file_gives_the_same_bits(models, baseline, oracle, tmp_path):
 def test_logits_do_not_depend_on_the_cpu(models, baseline, emulated, tmp_path, name, kv_type):
     count = 140  # into the second chunk, and the last batch takes the path for few inputs
     flags = ["--kv-type", kv_type, "-b", 69, "--isa", emulated.isa]
-    assert logits(models[name], IDS[:count], tmp_path, *flags, **emulated.options).tobytes() == baseline(name, kv_type, count)
+    assert logits(models[name], IDS[:count], tmp_path, *flags, **emulated.options).tobytes() == baseline(
+        name, kv_type, count
+    )
