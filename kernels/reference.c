@@ -26,8 +26,10 @@ void moe_dequantise(moe_type type, const void *row, int cols, float *out)
         }
         moe_block b;
         moe_format_decode(type, at, &b);
-        for (int i = 0; i < t->block_weights; i++)
-            out[k + i] = b.d * (float)b.scales[i / 16] * (float)b.codes[i] - b.dmin * (float)b.mins[i / 16];
+        for (int i = 0; i < t->block_weights; i++) {
+            int scale = b.scales[i / 16], min = b.mins[i / 16];
+            out[k + i] = b.d * (float)scale * (float)b.codes[i] - b.dmin * (float)min;
+        }
     }
 }
 

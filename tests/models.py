@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import gguf
-import make_model
 import numpy as np
+
+import make_model
 from support import run_ok
 
 ARCHITECTURES = ["qwen3moe", "mixtral", "granitemoe", "olmoe"]

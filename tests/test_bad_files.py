@@ -5,6 +5,7 @@ import random
 import struct
 
 import pytest
+
 from make_model import vocabulary
 from support import assert_error, gguf_bytes, run, run_json
 

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+
 from make_model import Model, Tensor
 from models import save, shape
 from support import assert_error, run

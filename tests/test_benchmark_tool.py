@@ -4,8 +4,10 @@ import json
 import sys
 from unittest.mock import Mock
 
-import benchmark
 import pytest
+
+import bench_results
+import benchmark
 
 # Its script maps a setting to one [prefill, decode] per run; the last repeats, and null fails.
 FAKE = """
@@ -51,7 +53,7 @@ class Bench:
         (self.folder / "script").write_text(json.dumps(EVEN | script))
         model = [] if "--types" in flags else ["--model", self.model]
         assert benchmark.main([str(word) for word in (*self.flags, *model, "--rounds", rounds, *flags)]) == status
-        return benchmark.load_cases([self.results])[-1]
+        return bench_results.load_cases([self.results])[-1]
 
     def calls(self, name=None):
         lines = (self.folder / "calls").read_text().splitlines()
@@ -65,8 +67,8 @@ def bench(tmp_path):
 
 def test_each_cell_has_its_own_best_peer(bench):
     case = bench.run({"moerun": [[300, 60]], "llama": [[100, 80]], "ik-rtr": [[200, 40]]})
-    assert [case.best_peer(speed).name for speed in benchmark.SPEEDS] == ["ik -rtr 1", "llama.cpp"]
-    assert [case.ratio(case.contestants[0], speed) for speed in benchmark.SPEEDS] == pytest.approx([1.5, 0.75])
+    assert [case.best_peer(speed).name for speed in bench_results.SPEEDS] == ["ik -rtr 1", "llama.cpp"]
+    assert [case.ratio(case.contestants[0], speed) for speed in bench_results.SPEEDS] == pytest.approx([1.5, 0.75])
 
 
 def test_table_shows_medians_and_spread(bench, capsys):
@@ -133,13 +135,13 @@ def test_results_accumulate_and_give_the_same_table_again(bench, capsys):
     assert benchmark.main(["--report", str(bench.results)]) == 0
     assert capsys.readouterr().out == first
     bench.run({}, "-p", 0)
-    assert [case.workload.prompt for case in benchmark.load_cases([bench.results])] == [512, 0]
+    assert [case.workload.prompt for case in bench_results.load_cases([bench.results])] == [512, 0]
 
 
 def test_an_interrupt_keeps_finished_cases(bench, monkeypatch):
     monkeypatch.setattr(benchmark, "warm_page_cache", Mock(side_effect=[None, KeyboardInterrupt]))
     bench.run({}, "--model", bench.model, bench.model, status=130)
-    assert len(benchmark.load_cases([bench.results])) == 1
+    assert len(bench_results.load_cases([bench.results])) == 1
 
 
 def test_only_models_made_by_this_run_are_deleted(bench):

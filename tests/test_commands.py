@@ -7,6 +7,7 @@ import re
 
 import numpy as np
 import pytest
+
 from models import logits
 from support import ROOT, SAMPLE, assert_error, run, run_json, run_ok
 

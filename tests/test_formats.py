@@ -3,9 +3,10 @@
 import subprocess
 import sys
 
-import make_model
 import numpy as np
 import pytest
+
+import make_model
 from models import FORMATS, dequantise
 from support import MOERUN, ROOT
 

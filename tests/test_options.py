@@ -1,6 +1,7 @@
 import os
 
 import pytest
+
 from support import assert_error, run, run_json, run_ok
 
 

@@ -6,6 +6,7 @@ import subprocess
 import gguf
 import numpy as np
 import pytest
+
 from make_model import Model
 from models import ARCHITECTURES, FORMATS, Dense, Extras, Mixed, expand, logits, median_error, random_ids, save, shape
 from support import ROOT, SAMPLE, run_json

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from support import MOERUN, SAMPLE, assert_error, run, run_json
 
 QUICK = ["bench", SAMPLE, "-p", 8, "-n", 2, "-r", 1, "--no-limits", "--json"]

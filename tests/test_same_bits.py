@@ -5,6 +5,7 @@ import subprocess
 from functools import cache
 
 import pytest
+
 from models import ARCHITECTURES, Dense, Extras, Mixed, logits, random_ids, save, shape
 from support import SAMPLE, run
 

@@ -4,6 +4,7 @@ import random
 import subprocess
 
 import pytest
+
 from make_model import vocabulary
 from support import assert_error, gguf_bytes, run, run_json
 

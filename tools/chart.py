@@ -11,9 +11,10 @@ import sys
 from pathlib import Path
 
 import matplotlib
-from benchmark import SPEEDS, BenchmarkError, Case, Entry, load_cases
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from bench_results import SPEEDS, BenchmarkError, Case, Entry, load_cases
 
 WIN, LOSS, MUTED = "#2b6cb0", "#dd6b20", "#666666"
 

@@ -24,13 +24,15 @@
 #define HAS_MINS 0
 #define unpack_dmin(b) splat(0)
 #endif
-#if !HAS_MINS || !SCALED
-#define unpack_min(b, sub) splat_bits(1)
+#if HAS_MINS && SCALED
+#define unpack_offset unpack_min
+#else
+#define unpack_offset unpack_scale
 #endif
 
 enum {
     WIDE = CODE_MAX == 255,
-    SUBS = BLOCK / SUB,
+    SUBS = BLOCK / (int)SUB,
     SUB_STEPS = SUB / 4,
     RUN = DOT_RUN(CODE_MAX) < SUB_STEPS ? DOT_RUN(CODE_MAX) : SUB_STEPS,
     /* Mins, or scales to undo ZERO, are weighed by the sums of the inputs, two sub-blocks at a time. */
@@ -45,9 +47,7 @@ enum {
 INLINE vu unpack_pair(lane_block b, int pair)
 {
     (void)b, (void)pair;
-    vu low = HAS_MINS ? unpack_min(b, 2 * pair) : unpack_scale(b, 2 * pair);
-    vu high = HAS_MINS ? unpack_min(b, 2 * pair + 1) : unpack_scale(b, 2 * pair + 1);
-    return (low & 0xffff) | high << 16;
+    return (unpack_offset(b, 2 * pair) & 0xffff) | unpack_offset(b, 2 * pair + 1) << 16;
 }
 
 INLINE vu input_pair(const uint8_t *input, int pair)

@@ -42,10 +42,12 @@
 #define MOE_UNROLLED(i, n) for (int i = 0; (i) < (n); (i)++)
 #define INLINE static inline
 #else
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is being declared */
 #define MOE_UNROLLED(i, n) _Pragma("GCC unroll 32") for (int i = 0; (i) < (n); (i)++)
 #define INLINE static inline __attribute__((always_inline))
 #endif
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is being declared */
 #define MOE_ROLLED(i, n) _Pragma("GCC unroll 1") for (size_t i = 0; (i) < (n); (i)++)
 
 enum { LANES = MOE_LANES };
@@ -134,7 +136,7 @@ INLINE vf load_some(const float *p, int n, float fill)
         return load(p);
     vf x = splat(fill);
     for (int i = 0; i < n; i++)
-        x[i] = p[i];
+        x[i] = p[i]; /* NOLINT(clang-analyzer-core.uninitialized.Assign): it cannot follow vector stores */
     return x;
 }
 
