@@ -26,7 +26,7 @@ moe_unit_test(vocab moe_text)
 
 add_executable(check_kernels kernels/attention.c kernels/main.c kernels/matmul.c kernels/random.c kernels/timing.c
   kernels/vector.c)
-target_link_libraries(check_kernels PRIVATE moe_kernels)
+target_link_libraries(check_kernels PRIVATE moe_kernels Threads::Threads)
 add_test(NAME kernels COMMAND check_kernels)
 
 add_executable(without_mbind without_mbind.c)

@@ -28,7 +28,9 @@ void check_matmuls(moe_isa isa, bool quick);
 void check_vectors(moe_isa isa);
 void check_attention(moe_isa isa);
 
+enum { MAX_TIMING_THREADS = 128 };
+
 /* MOE_TYPE_COUNT times every type, and attention. */
-void time_kernels(moe_isa isa, moe_type only);
+void time_kernels(moe_isa isa, moe_type only, int threads);
 
 #endif

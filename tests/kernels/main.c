@@ -2,7 +2,7 @@
  * Checks every kernel against its reference, or times it.
  *
  *   check_kernels [--seed N] [--isa NAME] [--quick]      --quick tries fewer shapes, for emulators
- *   check_kernels --time [--isa NAME] [--type NAME]
+ *   check_kernels --time [--isa NAME] [--type NAME] [--threads N]
  *   check_kernels --dequantise --type NAME < blocks > floats      by way of the packed layout
  */
 #include "kernels/pack.h"
@@ -77,6 +77,9 @@ int main(int argc, char **argv)
     const char *isa_name = value_of(argv, "--isa"), *type_name = value_of(argv, "--type");
     const char *seed = value_of(argv, "--seed") ? value_of(argv, "--seed") : "1";
     bool timing = value_of(argv, "--time"), dequantising = value_of(argv, "--dequantise");
+    long threads = value_of(argv, "--threads") ? strtol(value_of(argv, "--threads"), NULL, 10) : 1;
+    if (threads < 1 || threads > MAX_TIMING_THREADS)
+        return fprintf(stderr, "check_kernels: --threads needs a number from 1 to %d\n", MAX_TIMING_THREADS), 2;
     moe_type type = 0;
     while (type < MOE_TYPE_COUNT && !(type_name && !strcasecmp(type_name, moe_types[type].name)))
         type++;
@@ -97,7 +100,7 @@ int main(int argc, char **argv)
         }
         ran++;
         if (timing) {
-            time_kernels(isa, type);
+            time_kernels(isa, type, (int)threads);
             continue;
         }
         check_matmuls(isa, value_of(argv, "--quick"));

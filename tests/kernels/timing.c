@@ -1,15 +1,15 @@
-/* Times the kernels on one core. Weights come from memory, in a matrix far larger than the caches. */
+/* Times the kernels; attention on one core. Weights come from memory, in a matrix far larger than the caches. */
 #include "kernels/pack.h"
 #include "shm/clock.h"
 #include "tests/kernels/harness.h"
 
-#include <math.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-enum { COLS = 2048, CALL_ROWS = 256, MAX_INPUTS = 128, ROUNDS = 5 };
+enum { COLS = 2048, CALL_ROWS = 256, MAX_INPUTS = 128, ROUNDS = 9, OUT_STRIDE = CALL_ROWS + 16 };
 static const size_t MEMORY_BYTES = (size_t)512 << 20;
 
 static int ascending(const void *a, const void *b)
@@ -23,13 +23,52 @@ static double median(double *seconds)
     return seconds[ROUNDS / 2];
 }
 
-static void time_matmul(const moe_kernels *k, moe_type type, uint8_t *memory)
+/* One thread's share of the matrix, which it walks round and round. */
+typedef struct {
+    moe_matmul_fn *matmul;
+    const uint8_t *weights;
+    size_t call_bytes, calls, next;
+    const void *const *inputs;
+    int n_inputs, repeats;
+    pthread_t thread;
+} walker;
+
+static void *walk(void *argument)
+{
+    walker *w = argument;
+    _Alignas(64) float out[MAX_INPUTS * OUT_STRIDE];
+    for (int i = 0; i < w->repeats; i++) {
+        const uint8_t *weights = w->weights + w->next * w->call_bytes;
+        w->next = (w->next + 1) % w->calls;
+        w->matmul(&(moe_matmul){weights, CALL_ROWS, COLS, w->inputs, w->n_inputs, out, OUT_STRIDE,
+                                w->weights + w->next * w->call_bytes});
+    }
+    return NULL;
+}
+
+/* Seconds for each call. */
+static double time_walkers(walker *walkers, int threads, int n_inputs)
+{
+    int repeats = 8000 / (n_inputs < 4 ? 4 : n_inputs + 4);
+    uint64_t start = moe_now_ns();
+    for (walker *w = walkers; w < walkers + threads; w++) {
+        w->n_inputs = n_inputs;
+        w->repeats = repeats;
+        if (pthread_create(&w->thread, NULL, walk, w))
+            abort();
+    }
+    for (walker *w = walkers; w < walkers + threads; w++)
+        pthread_join(w->thread, NULL);
+    return moe_seconds_since(start) / repeats / threads;
+}
+
+static void time_matmul(const moe_kernels *k, moe_type type, int threads, uint8_t *memory)
 {
     static const int counts[] = {1, 3, 8, 32, MAX_INPUTS};
     enum { COUNTS = sizeof counts / sizeof *counts };
-    static float x[COLS], out[MAX_INPUTS][CALL_ROWS + 16];
+    static float x[COLS];
     moe_input_kind kind = moe_input_kind_of(type);
-    size_t call_bytes = moe_packed_bytes(type, CALL_ROWS, COLS), calls = MEMORY_BYTES / call_bytes, next = 0;
+    size_t call_bytes = moe_packed_bytes(type, CALL_ROWS, COLS), calls = MEMORY_BYTES / call_bytes;
     uint8_t *source = allocate(call_bytes), *quantised = allocate(MAX_INPUTS * moe_input_bytes(kind, COLS));
     random_weights(type, ORDINARY, source, call_bytes);
     for (size_t c = 0; c < calls; c++)
@@ -40,17 +79,17 @@ static void time_matmul(const moe_kernels *k, moe_type type, uint8_t *memory)
         k->vector.quantise(kind, x, COLS, quantised + i * moe_input_bytes(kind, COLS));
         inputs[i] = quantised + i * moe_input_bytes(kind, COLS);
     }
+    walker walkers[MAX_TIMING_THREADS];
+    for (int t = 0; t < threads; t++)
+        walkers[t] = (walker){.matmul = k->matmul[type],
+                              .weights = memory + calls / threads * t * call_bytes,
+                              .call_bytes = call_bytes,
+                              .calls = calls / threads,
+                              .inputs = inputs};
     double seconds[COUNTS][ROUNDS];
-    for (int round = 0; round < ROUNDS; round++) {
-        for (int c = 0; c < COUNTS; c++) {
-            int repeats = 4000 / (counts[c] + 4);
-            uint64_t start = moe_now_ns();
-            for (int i = 0; i < repeats; i++, next = (next + 1) % calls)
-                k->matmul[type](&(moe_matmul){memory + next * call_bytes, CALL_ROWS, COLS, inputs, counts[c], out[0],
-                                              CALL_ROWS + 16, memory + (next + 1) * call_bytes});
-            seconds[c][round] = moe_seconds_since(start) / repeats;
-        }
-    }
+    for (int round = 0; round < ROUNDS; round++)
+        for (int c = 0; c < COUNTS; c++)
+            seconds[c][round] = time_walkers(walkers, threads, counts[c]);
     double one = median(seconds[0]);
     printf("%-8s %8.1f %8.2f", moe_types[type].name, call_bytes / one / 1e9, median(seconds[1]) / one);
     for (int c = 0; c < COUNTS; c++)
@@ -86,7 +125,7 @@ static void time_attention(const moe_kernels *k, moe_kv_type type, int rows, uin
            2e-9 * rows * HEAD * MOE_CHUNK / median(seconds), bytes / median(seconds) / 1e9);
 }
 
-void time_kernels(moe_isa isa, moe_type only)
+void time_kernels(moe_isa isa, moe_type only, int threads)
 {
     moe_kernels k;
     moe_kernels_init(&k, isa);
@@ -97,7 +136,7 @@ void time_kernels(moe_isa isa, moe_type only)
     printf("%-8s     GB/s cost of 3   GMAC/s with 1, 3, 8, 32 and %d inputs\n", moe_isa_names[isa], MAX_INPUTS);
     for (moe_type type = 0; type < MOE_TYPE_COUNT; type++)
         if (only == MOE_TYPE_COUNT || only == type)
-            time_matmul(&k, type, memory);
+            time_matmul(&k, type, threads, memory);
     for (int i = 0; only == MOE_TYPE_COUNT && i < 4; i++)
         time_attention(&k, i / 2 ? MOE_KV_Q8_0 : MOE_KV_F16, i % 2 ? 64 : 8, memory);
     munmap(memory, MEMORY_BYTES);
