@@ -53,7 +53,8 @@ def test_prompt_from_flag_file_or_pipe(write):
     flags = ["-n", 12, "--temp", 0]
     want = generate("-p", f"{PROMPT}\nGo", *flags)["tokens"]
     assert generate("-f", write(f"\ufeff{PROMPT}\r\nGo".encode(), "p.txt"), *flags)["tokens"] == want
-    assert generate(*flags, stdin=f"{PROMPT}\nGo".encode())["tokens"] == want
+    assert generate(*flags, stdin=f"{PROMPT}\nGo\n".encode())["tokens"] == want
+    assert generate(*flags, stdin=f"{PROMPT}\nGo\n\n".encode())["tokens"] != want
 
 
 def test_prompt_stays_text_unless_asked():

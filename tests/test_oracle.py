@@ -52,6 +52,12 @@ def test_rope_scaling(error_of, tmp_path, kind):
     assert error_of(save(model, tmp_path / "m.gguf")) < TOLERANCE_F32
 
 
+def test_granite_without_rope(error_of, tmp_path):
+    model = Model(shape("granitemoe"), "F32")
+    model.set(rope__scaling__finetuned=False)
+    assert error_of(save(model, tmp_path / "m.gguf")) < TOLERANCE_F32
+
+
 @pytest.mark.parametrize("kind", [kind for kind in FORMATS if kind not in ("F32", "PQ2_0")])
 def test_format(model, error_of, kind):
     assert error_of(model("qwen3moe", kind)) < TOLERANCE_QUANTISED

@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 
+from make_model import Model
 from models import ARCHITECTURES, Dense, Extras, Mixed, logits, random_ids, save, shape
 from support import SAMPLE, run
 
@@ -70,6 +71,17 @@ def test_logits_do_not_depend_on_the_split(models, baseline, tmp_path, name, kv_
 def test_logits_do_not_depend_on_numa_nodes(models, baseline, tmp_path, flags):
     env = os.environ | {"HWLOC_SYNTHETIC": "node:3 core:2 pu:2"}
     assert logits(models["odd"], IDS, tmp_path, *flags.split(), env=env).tobytes() == baseline("odd", "f16")
+
+
+def test_routing_ties_go_to_the_lower_expert(tmp_path):
+    """The router is all zeros, so of eight experts only the first two may matter."""
+    model = Model(shape("mixtral", layers=1), "F32")
+    model.tensors = [t._replace(std=0.0) if "gate_inp" in t.name else t for t in model.tensors]
+    path = save(model, tmp_path / "ties.gguf")
+    want, data, expert_bytes = logits(path, IDS[:9], tmp_path), path.read_bytes(), 256 * 256 * 4
+    for erased, matters in ((6, False), (7, True)):  # the file ends with the experts' down matrices
+        path.write_bytes(data[: -erased * expert_bytes] + bytes(erased * expert_bytes))
+        assert (logits(path, IDS[:9], tmp_path) != want).any() == matters
 
 
 def test_kv_type_does_change_the_logits(baseline):

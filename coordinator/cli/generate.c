@@ -25,6 +25,8 @@ static moe_status read_prompt(moe_run *r, moe_tokens *prompt, moe_error *err)
     moe_text text;
     MOE_TRY(moe_run_open_vocab(r, err));
     MOE_TRY(moe_read_prompt(o, &text, err));
+    if (!o->prompt && text.length && text.bytes[text.length - 1] == '\n')
+        text.length--; /* the editor's or echo's, not the user's; llama.cpp drops it too */
     unsigned flags = MOE_TOKENIZE_BOS | (o->special ? MOE_TOKENIZE_SPECIAL : 0);
     moe_status st = moe_tokenize(r->vocab, text.bytes, text.length, flags, prompt, err);
     free(text.bytes);

@@ -4,6 +4,9 @@
 moe_status moe_arch_granitemoe(moe_config *c, moe_error *err)
 {
     MOE_TRY(moe_arch_llama(c, err));
+    bool rotates = true; /* Granite uses this key as a switch */
+    MOE_TRY(moe_gguf_bool(c->gguf, "granitemoe.rope.scaling.finetuned", &rotates, err));
+    c->rope.dims = rotates ? c->rope.dims : 0;
     MOE_TRY(moe_config_scale(c, "attention.scale", &c->attention_scale, err));
     MOE_TRY(moe_config_scale(c, "embedding_scale", &c->embedding_scale, err));
     MOE_TRY(moe_config_scale(c, "residual_scale", &c->residual_scale, err));
