@@ -10,6 +10,8 @@ enum { PASS_INPUTS = 132 };
 /* Up to this many inputs memory, not arithmetic, sets the pace, and weights are prefetched this far ahead. */
 enum { STREAM_INPUTS = 4, STREAM_AHEAD_BYTES = 12288 };
 
+enum { STRIP_GROUPS = MOE_STRIP_ROWS / MOE_GROUP_ROWS };
+
 typedef float strip_sums[MOE_STRIP_ROWS];
 
 /* Up to MOE_STRIP_ROWS rows. */
@@ -53,7 +55,7 @@ INLINE void prefetch_step(prefetcher *p)
         return;
     const uint8_t *stop = p->at + p->step_bytes;
     do {
-        MOE_UNROLLED (group, MOE_STRIP_ROWS / MOE_GROUP_ROWS)
+        MOE_UNROLLED (group, STRIP_GROUPS)
             __builtin_prefetch(p->at + group * p->group_bytes);
     } while ((p->at += 64) != stop);
 }
