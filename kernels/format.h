@@ -2,7 +2,7 @@
 #ifndef MOE_KERNELS_FORMAT_H
 #define MOE_KERNELS_FORMAT_H
 
-#include "kernels/kernels.h"
+#include "kernels/matmul.h"
 
 /* Any quantised block, spelled out: weight i = d * scales[i / 16] * codes[i] - dmin * mins[i / 16]. */
 typedef struct {

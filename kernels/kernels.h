@@ -9,33 +9,23 @@
 #define MOE_KERNELS_KERNELS_H
 
 #include "kernels/attention.h"
-#include "kernels/input.h"
-#include "kernels/isa.h"
-#include "kernels/type.h"
+#include "kernels/matmul.h"
 
-/* Rows that the widest tile covers. Work that is split at multiples of it wastes no lane. */
-enum { MOE_STRIP_ROWS = 64 };
-
-/* out[i * out_stride + r] = row r of the weights . inputs[i] */
-typedef struct {
-    const void *weights; /* packed (see pack.h), from the start of a group */
-    int rows, cols;
-    const void *const *inputs; /* each of the kind that moe_input_kind_of() names */
-    int n_inputs;
-    float *out;
-    size_t out_stride;
-    const void *next; /* weights that the caller will read next, to prefetch; or NULL */
-} moe_matmul;
-
-typedef void moe_matmul_fn(const moe_matmul *job);
+typedef enum {
+    MOE_SWIGLU,         /* silu(gate) * up */
+    MOE_CLAMPED_SWIGLU, /* gpt-oss: g * sigmoid(1.702 g) * (u + 1), with g at most 7 and u within +-7 */
+    MOE_GEGLU,          /* gelu(gate) * up, in the tanh form */
+    MOE_SIGMOID_GATE,   /* sigmoid(gate) * up */
+    MOE_ACTIVATIONS
+} moe_activation;
 
 typedef struct {
     /* Writes moe_input_bytes(kind, n) bytes. */
     void (*quantise)(moe_input_kind kind, const float *x, int n, void *out);
     /* out = x / rms(x) * weight; `out` may be `x`. */
     void (*rms_norm)(const float *x, const float *weight, float epsilon, int n, float *out);
-    /* out = silu(gate) * up; `out` may be either. */
-    void (*swiglu)(const float *gate, const float *up, int n, float *out);
+    /* `out` may be `gate` or `up`. */
+    void (*activate)(moe_activation kind, const float *gate, const float *up, int n, float *out);
     /* y += a * x, fused */
     void (*add_scaled)(float *y, float a, const float *x, int n);
     /* In place. */

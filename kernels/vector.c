@@ -57,12 +57,22 @@ static void rms_norm(const float *x, const float *weight, float epsilon, int n, 
         store_some(out + i, n - i, load_some(x + i, n - i, 0) * scale * load_some(weight + i, n - i, 0));
 }
 
-static void swiglu(const float *gate, const float *up, int n, float *out)
+static void activate(moe_activation kind, const float *gate, const float *up, int n, float *out)
 {
     for (int i = 0; i < n; i += LANES) {
-        vf g = load_some(gate + i, n - i, 0);
-        vf minus_g = (vf)select_bits((vu)(g < -64.0F), (vu)splat(64), (vu)-g);
-        store_some(out + i, n - i, g / (1.0F + exponential(minus_g)) * load_some(up + i, n - i, 0));
+        vf g = load_some(gate + i, n - i, 0), u = load_some(up + i, n - i, 0);
+        if (kind == MOE_SWIGLU) {
+            g = times_sigmoid(g, g);
+        } else if (kind == MOE_CLAMPED_SWIGLU) {
+            g = at_most(g, 7);
+            g = times_sigmoid(g, g * 1.702F);
+            u = 1.0F - at_most(-at_most(u, 7), 7);
+        } else if (kind == MOE_GEGLU) { /* (1 + tanh z) / 2 is sigmoid(2 z) */
+            g = times_sigmoid(g, fused(g * g, splat(0.044715F), splat(1)) * g * 1.59576912F);
+        } else {
+            g = times_sigmoid(splat(1), g);
+        }
+        store_some(out + i, n - i, g * u);
     }
 }
 
@@ -99,4 +109,4 @@ static void rotate(float *x, const float *cosines, const float *sines, int pairs
     }
 }
 
-const moe_vector_kernels MOE_FOR_ISA(moe_vector) = {quantise, rms_norm, swiglu, add_scaled, softmax, rotate};
+const moe_vector_kernels MOE_FOR_ISA(moe_vector) = {quantise, rms_norm, activate, add_scaled, softmax, rotate};

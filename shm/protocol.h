@@ -10,6 +10,7 @@
 #define MOE_SHM_PROTOCOL_H
 
 #include "shm/event.h"
+#include "shm/source.h"
 #include "shm/topology.h"
 
 #include <stddef.h>
@@ -19,20 +20,7 @@
 
 enum { MOE_MAX_WORKERS = 64, MOE_MAX_HOLDERS = 2 * MOE_MAX_SEATS + MOE_MAX_WORKERS, MOE_NO_HOLDER = -1 };
 enum { MOE_MAX_EXPERTS = 4096, MOE_EXCHANGE_INPUT_KINDS = 4 };
-enum { MOE_GATE, MOE_UP, MOE_DOWN, MOE_EXPERT_MATRICES };
 enum { MOE_STEP_GATE_UP, MOE_STEP_ACTIVATION, MOE_STEP_REQUANTISE, MOE_STEP_DOWN, MOE_STEP_PHASES };
-
-/* One matrix of every expert in a layer: expert after expert, row after row. */
-typedef struct {
-    int32_t type; /* a moe_type */
-    int32_t fd;
-    uint64_t offset;
-    int32_t rows, cols;
-} moe_expert_source;
-
-typedef struct {
-    moe_expert_source matrices[MOE_EXPERT_MATRICES]; /* rows are 0 in a layer without experts */
-} moe_layer_source;
 
 typedef struct {
     moe_event baton;
@@ -61,12 +49,14 @@ typedef struct {
     uint64_t bytes;
     char model_path[256];
     int32_t isa, crowded;
-    int32_t n_layers, n_experts, max_tokens, max_slots;
+    int32_t n_files, n_layers, n_experts, max_tokens, max_slots;
     int32_t n_workers, n_worker_holders;
     moe_worker_plan workers[MOE_MAX_WORKERS];
 
     /* Offsets of the arrays that follow, and the strides of their rows. */
+    uint64_t files_at;       /* int32_t[n_files], the descriptors that workers inherit; coordinator */
     uint64_t layers_at;      /* moe_layer_source[n_layers]; coordinator */
+    uint64_t places_at;      /* moe_place[n_layers][n_experts][MOE_EXPERT_MATRICES]; coordinator */
     uint64_t slot_tokens_at; /* int32_t[max_slots]; coordinator, in each step */
     uint64_t inputs_at[MOE_EXCHANGE_INPUT_KINDS], input_stride_bytes[MOE_EXCHANGE_INPUT_KINDS]; /* by token; likewise */
     uint64_t hidden_at, hidden_stride;  /* floats by slot; each worker its rows, before the barrier */

@@ -14,7 +14,8 @@ MAY_INCLUDE = {
     "text": BASE | {"gguf"},
     "pool": BASE | {"gguf"},
     "engine": BASE | {"gguf", "model", "text", "pool"},
-    "cli": BASE | {"gguf", "model", "text", "pool", "engine"},
+    "server": BASE | {"gguf", "model", "text", "pool", "engine"},
+    "cli": BASE | {"gguf", "model", "text", "pool", "engine", "server"},
 }
 
 

@@ -17,7 +17,8 @@ install_packages() {
     fi
 }
 
-LIBRARIES=(libhwloc-dev libjansson-dev libnuma-dev libpcre2-dev libutf8proc-dev)
+LIBRARIES=(libcurl4-openssl-dev libedit-dev libevent-dev libhwloc-dev libjansson-dev libnuma-dev libpcre2-dev libssl-dev
+    liburing-dev libutf8proc-dev libxxhash-dev)
 
 install_build_packages() {
     install_packages gcc libc6-dev make cmake pkg-config "${LIBRARIES[@]/%/:$(dpkg --print-architecture)}"

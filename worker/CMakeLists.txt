@@ -1,2 +1,3 @@
-add_library(moe_worker STATIC pass.c shard.c worker.c)
-target_link_libraries(moe_worker PRIVATE moe_kernels moe_shm)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(moe_worker STATIC ${sources})
+target_link_libraries(moe_worker PRIVATE moe_kernels moe_shm PkgConfig::URING PkgConfig::XXHASH)

@@ -12,7 +12,6 @@ enum {
     /* A claim of gate and up, and the tokens of one call, are bounded so that the up projection stays in L2. */
     MAX_STRIPS = 16,
     UP_STRIDE = MAX_STRIPS * MOE_STRIP_ROWS + 16,
-    UP_TOKENS = 132,
     /* Fetching a weight from memory takes about as long as multiplying it by this many tokens. */
     FETCH_COST = 8,
 };
@@ -23,7 +22,7 @@ moe_status moe_pass_open(moe_pass_team *team, moe_holder *holder, moe_pass *p, m
     *p = (moe_pass){.team = team, .holder = holder};
     p->items = calloc(x->n_experts, sizeof *p->items);
     p->inputs = calloc(x->max_tokens, sizeof *p->inputs);
-    p->up = aligned_alloc(64, sizeof *p->up * UP_TOKENS * UP_STRIDE);
+    p->up = aligned_alloc(64, sizeof *p->up * MOE_PASS_INPUTS * UP_STRIDE);
     p->quantised = aligned_alloc(64, x->max_tokens * moe_input_bytes(MOE_INPUT_F32, (int)x->hidden_stride));
     return p->items && p->inputs && p->up && p->quantised ? MOE_OK : moe_fail(err, MOE_ENOMEM, "out of memory");
 }
@@ -93,6 +92,14 @@ static void multiply_tokens(moe_pass *p, int matrix, int first_slot, const moe_m
     p->team->kernels.matmul[type](job);
 }
 
+static void add_bias(const moe_pass *p, int matrix, moe_claim c, const moe_matmul *job)
+{
+    const moe_shard_matrix *m = matrix_of(p, matrix);
+    size_t at = (size_t)p->team->shard.exchange->buckets[c.item].expert * m->rows + c.first * MOE_STRIP_ROWS;
+    for (int i = 0; m->bias && i < job->n_inputs; i++)
+        p->team->kernels.vector.add_scaled(job->out + i * job->out_stride, 1, m->bias + at, job->rows);
+}
+
 static void gate_up(moe_pass *p, moe_claim c, int first_slot, int n)
 {
     moe_exchange *x = p->team->shard.exchange;
@@ -106,9 +113,12 @@ static void gate_up(moe_pass *p, moe_claim c, int first_slot, int n)
     multiply_tokens(p, MOE_GATE, first_slot, &gate);
     multiply_tokens(p, MOE_UP, first_slot, &up);
     lap(p, MOE_STEP_GATE_UP);
+    add_bias(p, MOE_GATE, c, &gate);
+    add_bias(p, MOE_UP, c, &up);
     for (int i = 0; i < n; i++) {
         float *hidden = gate.out + i * gate.out_stride;
-        p->team->kernels.vector.swiglu(hidden, up.out + i * up.out_stride, gate.rows, hidden);
+        p->team->kernels.vector.activate(p->team->shard.layers[x->layer].activation, hidden, up.out + i * up.out_stride,
+                                         gate.rows, hidden);
     }
     lap(p, MOE_STEP_ACTIVATION);
 }
@@ -126,8 +136,8 @@ moe_status moe_pass_gate_up(moe_pass *p, moe_error *err)
     moe_claim c;
     while (moe_work_claim(p->items, x->n_buckets, &p->team->gate_up_cursor, p->team->threads, MAX_STRIPS, &c)) {
         moe_bucket b = x->buckets[c.item];
-        for (int done = 0; done < b.count; done += UP_TOKENS)
-            gate_up(p, c, b.first + done, b.count - done < UP_TOKENS ? b.count - done : UP_TOKENS);
+        for (int done = 0; done < b.count; done += MOE_PASS_INPUTS)
+            gate_up(p, c, b.first + done, b.count - done < MOE_PASS_INPUTS ? b.count - done : MOE_PASS_INPUTS);
     }
     return MOE_OK;
 }

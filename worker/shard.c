@@ -15,6 +15,21 @@ static const moe_layer_source *source_of(const moe_shard *s, int layer)
     return (const moe_layer_source *)moe_exchange_at(s->exchange, s->exchange->layers_at) + layer;
 }
 
+static moe_status read_bias(moe_shard *s, int layer, int matrix, moe_error *err)
+{
+    moe_shard_matrix *m = &s->layers[layer].matrices[matrix];
+    moe_place place = source_of(s, layer)->biases[matrix];
+    size_t all_rows = source_of(s, layer)->matrices[matrix].rows;
+    m->bias = calloc((size_t)s->exchange->n_experts * m->rows + 1, sizeof *m->bias);
+    if (!m->bias)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    for (size_t expert = 0; expert < (size_t)s->exchange->n_experts; expert++)
+        MOE_TRY(moe_read_at(place.fd, s->exchange->model_path,
+                            place.offset + (expert * all_rows + m->first_row) * sizeof(float), m->rows * sizeof(float),
+                            m->bias + expert * m->rows, err));
+    return MOE_OK;
+}
+
 moe_status moe_shard_open(moe_exchange *x, const moe_worker_plan *plan, moe_shard *s, moe_error *err)
 {
     *s = (moe_shard){.exchange = x};
@@ -31,9 +46,12 @@ moe_status moe_shard_open(moe_exchange *x, const moe_worker_plan *plan, moe_shar
                 return moe_fail(err, MOE_ESYSTEM, "layer %d of the plan is malformed", l);
             int first = moe_row_cut(source->rows, plan->from, x->n_workers);
             int rows = moe_row_cut(source->rows, plan->to, x->n_workers) - first;
-            layer->matrices[m] = (moe_shard_matrix){source->type, first, rows, source->cols, layer->expert_bytes};
+            layer->matrices[m] = (moe_shard_matrix){source->type, first, rows, source->cols, layer->expert_bytes, NULL};
             layer->expert_bytes += moe_round_up(moe_packed_bytes(source->type, rows, source->cols), 64);
         }
+        layer->activation = source_of(s, l)->activation;
+        for (int m = 0; source_of(s, l)->has_biases && m < MOE_DOWN; m++)
+            MOE_TRY(read_bias(s, l, m, err));
         layer->offset = bytes;
         bytes += layer->expert_bytes * x->n_experts;
         s->load_items[l] = (moe_work_item){.units = x->n_experts, .unit_cost = (int64_t)layer->expert_bytes + 1};
@@ -64,9 +82,10 @@ static moe_status load_expert(moe_shard *s, int layer, int expert, void *buffer,
     moe_commit_huge(&s->memory, l->offset + expert * l->expert_bytes, l->expert_bytes);
     for (int i = 0; i < MOE_EXPERT_MATRICES; i++) {
         const moe_shard_matrix *m = &l->matrices[i];
-        const moe_expert_source *source = &source_of(s, layer)->matrices[i];
+        const moe_place *source = (const moe_place *)moe_exchange_at(s->exchange, s->exchange->places_at) +
+                                  ((size_t)layer * s->exchange->n_experts + expert) * MOE_EXPERT_MATRICES + i;
         size_t row_bytes = moe_type_row_bytes(m->type, m->cols);
-        uint64_t start = source->offset + ((uint64_t)expert * source->rows + m->first_row) * row_bytes;
+        uint64_t start = source->offset + m->first_row * row_bytes;
         for (int row = 0, step = rows_per_read(m); row < m->rows; row += step) {
             int rows = m->rows - row < step ? m->rows - row : step;
             MOE_TRY(moe_read_at(source->fd, s->exchange->model_path, start + row * row_bytes, rows * row_bytes, buffer,

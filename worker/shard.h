@@ -2,7 +2,7 @@
 #ifndef MOE_WORKER_SHARD_H
 #define MOE_WORKER_SHARD_H
 
-#include "kernels/type.h"
+#include "kernels/kernels.h"
 #include "shm/claim.h"
 #include "shm/memory.h"
 #include "shm/protocol.h"
@@ -11,12 +11,14 @@ typedef struct {
     moe_type type;
     int first_row, rows, cols;
     size_t offset; /* within the expert */
+    float *bias;   /* [expert][rows], or NULL */
 } moe_shard_matrix;
 
 /* Expert after expert; in each, gate, up and down. */
 typedef struct {
     moe_shard_matrix matrices[MOE_EXPERT_MATRICES];
     size_t offset, expert_bytes;
+    moe_activation activation;
 } moe_shard_layer;
 
 typedef struct {

@@ -1,9 +1,10 @@
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+# A library, so that unit tests can link it.
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+add_library(moe_cli STATIC ${sources})
+target_compile_definitions(moe_cli PUBLIC MOE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(moe_cli PUBLIC moe_server
+  PRIVATE PkgConfig::CURL PkgConfig::CRYPTO PkgConfig::EDIT PkgConfig::UTF8PROC)
 
-# What the commands share; a library, so that unit tests can link it.
-add_library(moe_cli STATIC flags.c help.c input.c options.c output.c token_file.c)
-target_link_libraries(moe_cli PUBLIC moe_text PkgConfig::JANSSON PRIVATE PkgConfig::UTF8PROC)
-
-add_executable(moerun main.c bench.c generate.c info.c logits.c perplexity.c profile.c run.c tokenize.c)
-target_compile_definitions(moerun PRIVATE MOE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(moerun PRIVATE moe_cli moe_engine moe_worker)
+add_executable(moerun main.c)
+target_link_libraries(moerun PRIVATE moe_cli moe_worker)

@@ -5,6 +5,11 @@
 #include "coordinator/cli/options.h"
 
 moe_status moe_cmd_generate(const moe_options *o, moe_error *err);
+moe_status moe_cmd_serve(const moe_options *o, moe_error *err);
+moe_status moe_cmd_batch(const moe_options *o, moe_error *err);
+moe_status moe_cmd_template(const moe_options *o, moe_error *err);
+moe_status moe_cmd_plan(const moe_options *o, moe_error *err);
+moe_status moe_cmd_pack(const moe_options *o, moe_error *err);
 moe_status moe_cmd_bench(const moe_options *o, moe_error *err);
 moe_status moe_cmd_logits(const moe_options *o, moe_error *err);
 moe_status moe_cmd_perplexity(const moe_options *o, moe_error *err);

@@ -11,13 +11,14 @@ typedef struct {
     const char *summary;
 } moe_command_info;
 
-/* The type of a flag's field in moe_options: bool, const char * (twice), int, int64_t and double. */
+/* The type of a flag's field in moe_options: bool, const char * (twice), int, int64_t (twice) and double. */
 typedef enum {
     MOE_FLAG_SWITCH,
     MOE_FLAG_TEXT,
     MOE_FLAG_CHOICE,
     MOE_FLAG_INT,
     MOE_FLAG_INT64,
+    MOE_FLAG_SIZE,
     MOE_FLAG_REAL
 } moe_flag_kind;
 

@@ -10,8 +10,10 @@
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
 static moe_status (*const handlers[MOE_CMD_COUNT])(const moe_options *, moe_error *) = {
-    [MOE_CMD_GENERATE] = moe_cmd_generate,     [MOE_CMD_BENCH] = moe_cmd_bench,       [MOE_CMD_LOGITS] = moe_cmd_logits,
-    [MOE_CMD_PERPLEXITY] = moe_cmd_perplexity, [MOE_CMD_TOKENIZE] = moe_cmd_tokenize, [MOE_CMD_INFO] = moe_cmd_info,
+    [MOE_CMD_SERVE] = moe_cmd_serve,       [MOE_CMD_BATCH] = moe_cmd_batch,   [MOE_CMD_TEMPLATE] = moe_cmd_template,
+    [MOE_CMD_PLAN] = moe_cmd_plan,         [MOE_CMD_PACK] = moe_cmd_pack,     [MOE_CMD_GENERATE] = moe_cmd_generate,
+    [MOE_CMD_BENCH] = moe_cmd_bench,       [MOE_CMD_LOGITS] = moe_cmd_logits, [MOE_CMD_PERPLEXITY] = moe_cmd_perplexity,
+    [MOE_CMD_TOKENIZE] = moe_cmd_tokenize, [MOE_CMD_INFO] = moe_cmd_info,
 };
 
 static moe_status run(int argc, char **argv, moe_error *err)

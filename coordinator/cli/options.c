@@ -2,6 +2,7 @@
 
 #include "coordinator/cli/flags.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,7 +59,8 @@ static moe_status check_not_a_command(int argc, char *const *argv, int index, mo
     bool has_model = find_first_word(argc - index, argv + index) != 0;
     for (int i = index + 1; i < argc; i++) {
         const moe_flag *flag = find_flag(argv[i], ~0U);
-        has_model = has_model || (flag && flag->offset == offsetof(moe_options, model));
+        has_model = has_model || (flag && (flag->offset == offsetof(moe_options, model) ||
+                                           flag->offset == offsetof(moe_options, hub_model)));
     }
     if (!has_model)
         return MOE_OK;
@@ -81,6 +83,25 @@ static moe_status set_number(const moe_flag *flag, const char *name, const char 
         *(int64_t *)field = (int64_t)number;
     else
         *(int *)field = (int)number;
+    return MOE_OK;
+}
+
+/* Units are powers of 1024, however they are spelled. */
+static moe_status set_size(const char *name, const char *value, int64_t *field, moe_error *err)
+{
+    static const char units[] = "KMGT";
+    char *end;
+    double bytes = strtod(value, &end);
+    bool is_plain = end > value && end == value + strspn(value, "0123456789.");
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit) {
+        bytes *= (double)(1024LL << 10 * (unit - units));
+        end += 1 + (tolower((unsigned char)end[1]) == 'i');
+    }
+    end += toupper((unsigned char)*end) == 'B';
+    if (!is_plain || *end || bytes < 1 || bytes > 0x1p60)
+        return moe_fail(err, MOE_EUSAGE, "%s: expected a size such as 2500M or 48G, got '%s'", name, value);
+    *field = (int64_t)bytes;
     return MOE_OK;
 }
 
@@ -116,9 +137,11 @@ static moe_status set_value(moe_options *o, const moe_flag *flag, const char *na
         return set_model(o, value, err);
     if (flag->kind == MOE_FLAG_CHOICE)
         return set_choice(flag, name, value, field, err);
+    if (flag->kind == MOE_FLAG_SIZE)
+        return set_size(name, value, field, err);
     if (flag->kind != MOE_FLAG_TEXT)
         return set_number(flag, name, value, field, err);
-    if (!*value && field != &o->prompt)
+    if (!*value && field != &o->prompt && field != &o->system)
         return moe_fail(err, MOE_EUSAGE, "%s: the value is empty", name);
     *(const char **)field = value;
     return MOE_OK;
@@ -152,11 +175,13 @@ static moe_status parse_flag(int argc, char *const *argv, int *index, moe_option
 /* The first argument that the command needs and lacks, or NULL. */
 static const char *find_missing(const moe_options *o)
 {
-    if (!o->model)
+    if (!o->model && !o->hub_model)
         return "a model";
+    if (o->command == MOE_CMD_BATCH)
+        return !o->input ? "-i" : !o->output ? "-o" : NULL;
     if (o->command == MOE_CMD_LOGITS)
         return !o->tokens ? "--tokens" : !o->output ? "-o" : NULL;
-    if (o->command == MOE_CMD_PERPLEXITY && !o->file)
+    if ((o->command == MOE_CMD_PERPLEXITY || o->command == MOE_CMD_TEMPLATE) && !o->file)
         return "-f";
     if (o->command == MOE_CMD_TOKENIZE && !o->file && !o->prompt)
         return "-f or -p";
@@ -170,6 +195,8 @@ static moe_status check_complete(const moe_options *o, moe_error *err)
     if (missing)
         return moe_fail(err, MOE_EUSAGE, "%s needs %s; usage: moerun %s%s%s (see --help)", command->title, missing,
                         command->name, *command->name ? " " : "", command->arguments);
+    if (o->model && o->hub_model)
+        return moe_fail(err, MOE_EUSAGE, "-hf and '%s' both name the model; use one of them", o->model);
     if (o->prompt && o->file)
         return moe_fail(err, MOE_EUSAGE, "-p and -f both give the text; use one of them");
     return MOE_OK;
@@ -182,6 +209,10 @@ moe_status moe_options_parse(int argc, char *const *argv, moe_options *o, moe_er
     *o = (moe_options){
         .command = command,
         .context = command == MOE_CMD_PERPLEXITY ? PERPLEXITY_CONTEXT : 0,
+        .draft = -1,
+        .host = "127.0.0.1",
+        .port = 8080,
+        .max_queue = -1,
         .n_predict = -1,
         .sampling = moe_sampling_defaults,
         .bench_prefill = 512,

@@ -9,11 +9,16 @@
 
 typedef enum {
     MOE_CMD_GENERATE,
+    MOE_CMD_SERVE,
+    MOE_CMD_BATCH,
     MOE_CMD_BENCH,
     MOE_CMD_LOGITS,
     MOE_CMD_PERPLEXITY,
     MOE_CMD_TOKENIZE,
+    MOE_CMD_TEMPLATE,
     MOE_CMD_INFO,
+    MOE_CMD_PLAN,
+    MOE_CMD_PACK,
     MOE_CMD_COUNT,
 } moe_command;
 
@@ -23,6 +28,7 @@ typedef struct {
     bool help;
     bool version;
     const char *model;
+    const char *hub_model; /* REPO[:QUANT]; main fetches it and sets `model` */
     bool json;
 
     /* The commands that run a model. */
@@ -33,6 +39,28 @@ typedef struct {
     const char *isa;     /* not checked */
     const char *kv_type; /* "f16" or "q8_0", in lower case */
     bool profile;
+    int64_t memory_budget; /* bytes */
+    const char *io;        /* "uring" or "pread", in lower case */
+    const char *prefetch;  /* "auto", "on" or "off", in lower case */
+    const char *cache_dir;
+    bool no_cache;
+
+    /* The commands that chat. */
+    const char *template_file;
+    const char *system;
+    int draft; /* most tokens to guess ahead; -1 by default */
+
+    /* serve and batch */
+    int parallel;
+    const char *input;
+
+    /* serve */
+    const char *host; /* 127.0.0.1 by default */
+    int port;         /* 8080 by default; 0 takes a free one */
+    const char *api_key;
+    const char *alias;
+    int max_queue; /* -1 by default */
+    int timeout_s;
 
     /* generate, perplexity and tokenize. At most one is set; moe_read_prompt reads whichever it is. */
     const char *prompt;
@@ -50,7 +78,7 @@ typedef struct {
     int bench_repeats; /* 5 by default */
     bool no_limits;
 
-    /* logits */
+    /* logits; batch has an output too */
     const char *tokens;
     const char *output;
 

@@ -2,11 +2,6 @@
 
 #include <inttypes.h>
 
-static const char *const phase_names[MOE_PHASE_COUNT] = {
-    "norms",   "projections", "attention",  "logits", "router",        "bucket",  "quantise",
-    "gate_up", "activation",  "requantise", "down",   "hand_off_wait", "combine",
-};
-
 /* A group runs up to the first phase of the next. */
 static const struct {
     const char *name;
@@ -56,8 +51,8 @@ json_t *moe_profile_report(const char *title, const moe_profile *p, int workers)
         if (end - first > 1) {
             json_t *phases = json_object();
             for (moe_phase phase = first; phase < end; phase++)
-                json_object_set_new(phases, phase_names[phase],
-                                    report_line(p, 2, phase_names[phase], moe_profile_add_up(p, phase, phase + 1)));
+                json_object_set_new(phases, moe_phase_names[phase],
+                                    report_line(p, 2, moe_phase_names[phase], moe_profile_add_up(p, phase, phase + 1)));
             json_object_set_new(group, "parts", phases);
         }
         json_object_set_new(parts, groups[g].name, group);

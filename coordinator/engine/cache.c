@@ -56,6 +56,16 @@ void moe_cache_close(moe_cache *c)
     free(c);
 }
 
+size_t moe_cache_page_bytes(const moe_cache *c)
+{
+    return c->page_bytes;
+}
+
+size_t moe_cache_state_bytes(const moe_cache *c)
+{
+    return c->state_bytes;
+}
+
 static void release(moe_cache *c, page *p)
 {
     if (--p->users == 0) {

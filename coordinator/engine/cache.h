@@ -22,6 +22,10 @@ moe_status moe_cache_open(size_t page_bytes, size_t state_bytes, const moe_seati
 /* Accepts NULL. Close the sequences first. */
 void moe_cache_close(moe_cache *c);
 
+/* Of one page, and of one sequence's recurrent state (0 if the model has none). */
+size_t moe_cache_page_bytes(const moe_cache *c);
+size_t moe_cache_state_bytes(const moe_cache *c);
+
 /* An empty sequence, with a state of zeros. */
 moe_status moe_sequence_open(moe_cache *c, moe_sequence **out, moe_error *err);
 

@@ -25,9 +25,9 @@ moe_product moe_product_of(const moe_matrix *m, const moe_inputs *inputs, int n_
 void moe_project(moe_engine *e, const moe_product *products, int n_products, moe_phase phase)
 {
     moe_lap(e, MOE_PHASE_NORMS);
-    moe_trunk_multiply(e->trunk, products, n_products);
+    moe_multiply(e, products, n_products);
     for (const moe_product *p = products; p < products + n_products; p++) {
-        e->profile->bytes[phase] += p->n_inputs ? p->matrix->tensor->bytes : 0;
+        e->profile->bytes[phase] += p->n_inputs ? p->matrix->bytes : 0;
         e->profile->macs[phase] += (uint64_t)p->n_inputs * p->matrix->rows * p->matrix->cols;
     }
     moe_lap(e, phase);
@@ -110,7 +110,7 @@ static void prepare_down(void *engine, int row, int seat)
     const moe_engine *e = engine;
     const moe_matrix *down = moe_current_layer(e)->dense.down;
     float *hidden = moe_row_of(e->gate, row);
-    e->kernels.vector.swiglu(hidden, moe_row_of(e->up, row), down->cols, hidden);
+    e->kernels.vector.activate(MOE_SWIGLU, hidden, moe_row_of(e->up, row), down->cols, hidden);
     moe_quantise_row(e, hidden, down->cols, moe_kind_bit(down->type), &e->inputs, row);
 }
 

@@ -8,6 +8,7 @@ typedef enum {
     MOE_PHASE_NORMS, /* with embeddings, residuals and the trunk's quantising */
     MOE_PHASE_PROJECTIONS,
     MOE_PHASE_ATTENTION,
+    MOE_PHASE_RECURRENT,
     MOE_PHASE_LOGITS,
     MOE_PHASE_ROUTER,
     MOE_PHASE_BUCKET,
@@ -20,6 +21,8 @@ typedef enum {
     MOE_PHASE_COMBINE,
     MOE_PHASE_COUNT
 } moe_phase;
+
+extern const char *const moe_phase_names[MOE_PHASE_COUNT];
 
 typedef struct {
     uint64_t tokens;

@@ -5,11 +5,29 @@
 #include "coordinator/engine/engine.h"
 #include "coordinator/engine/trunk.h"
 #include "coordinator/pool/pool.h"
+#include "shm/claim.h"
 #include "shm/clock.h"
 #include "shm/memory.h"
 
 /* Rows that a thread claims at a time in the steps that work row by row. */
 enum { MOE_ROW_GRAIN = 8 };
+
+enum { MOE_MAX_FUSED = 3 };
+
+/* out[i * out_stride ...] = matrix * inputs[i] + bias */
+typedef struct {
+    const moe_matrix *matrix;
+    const void *const *inputs;
+    int n_inputs;
+    float *out;
+    size_t out_stride;
+} moe_product;
+
+/* What one domain's threads claim in a dispatch. */
+typedef struct {
+    moe_work_cursor cursor;
+    moe_work_item *items;
+} moe_work_list;
 
 /* Floats for each row of a batch. */
 typedef struct {
@@ -44,6 +62,7 @@ struct moe_engine {
     moe_trunk *trunk;
     moe_pool *pool; /* NULL for a dense model */
     moe_cache *cache;
+    struct moe_residency *residency; /* which experts are in memory */
     moe_kv_shape kv_shape;
 
     /* The pass under way. Rows are live until the last layer has stored their keys; then only those that want logits.
@@ -67,6 +86,7 @@ struct moe_engine {
     moe_inputs ffn_inputs;    /* in the exchange, if there are workers */
     const void **live_inputs; /* [live row]: a selection from `inputs` */
     moe_query_block *blocks;
+    moe_work_list *work_lists;    /* [domain] */
     moe_buffer attention_scratch; /* [seat] */
     moe_mapping chunk_partials;   /* grows with the context */
 
@@ -94,11 +114,25 @@ void moe_quantise_row(const moe_engine *e, const float *values, int n, unsigned 
 moe_product moe_product_of(const moe_matrix *m, const moe_inputs *inputs, int n_rows, moe_buffer out);
 void moe_project(moe_engine *e, const moe_product *products, int n_products, moe_phase phase);
 
+/* multiply.c: up to MOE_MAX_FUSED products in one dispatch. A thread reads only the rows of its own domain. */
+void moe_multiply(moe_engine *e, const moe_product *products, int n_products);
+
 /* attention.c: stores the keys and values of all rows, and turns the live rows' queries into attention's output. */
 size_t moe_attention_scratch_floats(const moe_config *c);
 moe_status moe_attention(moe_engine *e, moe_error *err);
 
-/* experts.c: routes the live rows of ffn_inputs, runs their experts, and adds the result to the residual stream. */
+/* scratch.c. The first returns the bytes needed, and sets the pointers once `scratch` is mapped. */
+size_t moe_lay_out_scratch(moe_engine *e);
+size_t moe_page_bytes(const moe_model *m, moe_kv_type type);
+size_t moe_state_bytes(const moe_model *m);
+
+/* experts.c: has the workers run the `chosen` experts on the live rows' floats in ffn_inputs. */
+moe_status moe_run_experts(moe_engine *e, moe_error *err);
+
+/* router.c: turns the output of a layer's router, which it overwrites, into top_k experts and their weights. */
+void moe_choose_experts(const moe_engine *e, int layer, float *scores, int32_t *chosen, float *weights);
+
+/* router.c: routes the live rows of ffn_inputs, runs their experts, and adds the result to the residual stream. */
 moe_status moe_routed_experts(moe_engine *e, moe_error *err);
 
 #endif

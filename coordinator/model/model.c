@@ -27,6 +27,12 @@ moe_status moe_model_read_rows(const moe_model *m, const moe_tensor *t, int firs
     return moe_read_at(file->fd, file->path, t->offset + first * row_bytes, count * row_bytes, out, err);
 }
 
+moe_status moe_model_read_matrix(const moe_model *m, const moe_matrix *matrix, int first, int count, void *out,
+                                 moe_error *err)
+{
+    return moe_model_read_rows(m, matrix->tensor, first, count, out, err);
+}
+
 static const moe_tensor *find(binder *b, const char *role, const char *suffix, presence need, int cols, int rows,
                               int count)
 {
@@ -83,7 +89,7 @@ static const moe_matrix *matrix(binder *b, const char *role, presence need, int 
         return NULL;
     int index = b->model->n_matrices++;
     const float *bias = vector(b, role, "bias", OPTIONAL, (int)t->dims[1]);
-    b->model->matrices[index] = (moe_matrix){t, t->type, (int)t->dims[1], cols, index, bias};
+    b->model->matrices[index] = (moe_matrix){t, t->type, (int)t->dims[1], cols, index, t->bytes, bias};
     return &b->model->matrices[index];
 }
 
@@ -117,10 +123,17 @@ static void bind_layer(binder *b, moe_layer *l)
         return;
     }
     l->router = matrix(b, "ffn_gate_inp", REQUIRED, c->width, c->experts);
-    l->expert_gate = find(b, "ffn_gate_exps", "weight", REQUIRED, c->width, ANY, c->experts);
-    int hidden = l->expert_gate ? (int)l->expert_gate->dims[1] : ANY;
-    l->expert_up = find(b, "ffn_up_exps", "weight", REQUIRED, c->width, hidden, c->experts);
-    l->expert_down = find(b, "ffn_down_exps", "weight", REQUIRED, hidden, c->width, c->experts);
+    const char *roles[] = {"ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"};
+    for (int i = 0; i < 3; i++) {
+        const moe_tensor *t = find(b, roles[i], "weight", REQUIRED, ANY, ANY, c->experts);
+        if (!t)
+            return;
+        b->model->experts[b->layer].matrices[i] = (moe_expert_source){t->type, t->dims[1], t->dims[0]};
+        b->model->expert_bytes += t->bytes;
+        for (int x = 0; x < c->experts; x++)
+            b->model->places[(b->layer * c->experts + x) * 3 + i] =
+                (moe_place){b->gguf->files[t->file].fd, t->offset + t->bytes / c->experts * x};
+    }
     l->dense = ffn(b, OPTIONAL, "ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp");
 }
 
@@ -157,6 +170,11 @@ moe_status moe_model_open(const moe_gguf *g, moe_model **out, moe_error *err)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     m->config = config;
     m->layers = calloc(config.layers, sizeof *m->layers);
+    m->experts = calloc(config.layers, sizeof *m->experts);
+    m->places = calloc(config.layers * config.experts * 3 + 1, sizeof *m->places);
+    m->files = calloc(g->n_files, sizeof *m->files);
+    for (int i = 0; m->files && i < g->n_files; i++)
+        m->files[i] = g->files[i].fd;
     m->matrices = calloc(g->n_tensors + 1, sizeof *m->matrices);
     m->vectors = calloc(g->n_tensors + 1, sizeof *m->vectors);
     binder b = {m, g, calloc(g->n_tensors + 1, sizeof *b.used), NO_LAYER, MOE_OK, err};
@@ -179,5 +197,8 @@ void moe_model_close(moe_model *m)
     free(m->vectors);
     free(m->matrices);
     free(m->layers);
+    free(m->files);
+    free(m->experts);
+    free(m->places);
     free(m);
 }

@@ -1,2 +1,3 @@
-add_library(moe_pool STATIC plan.c pool.c process.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(moe_pool STATIC ${sources})
 target_link_libraries(moe_pool PUBLIC moe_kernels moe_shm)

@@ -35,6 +35,11 @@ static uint64_t reserve(moe_exchange *x, size_t bytes)
     return at;
 }
 
+static size_t places_bytes(const moe_pool_config *c)
+{
+    return sizeof *c->places * c->n_layers * c->n_experts * MOE_EXPERT_MATRICES;
+}
+
 /* Rows get a spare cache line, so that the same column of many rows does not fall into one cache set. */
 static void lay_out(const moe_pool_config *c, moe_exchange *x)
 {
@@ -48,7 +53,9 @@ static void lay_out(const moe_pool_config *c, moe_exchange *x)
     x->max_slots = c->max_tokens * c->top_k;
     x->hidden_stride = moe_round_up(hidden, 16) + 16;
     x->output_stride = moe_round_up(width, 16) + 16;
+    x->files_at = reserve(x, c->n_files * sizeof *c->files);
     x->layers_at = reserve(x, c->n_layers * sizeof *c->layers);
+    x->places_at = reserve(x, places_bytes(c));
     x->slot_tokens_at = reserve(x, x->max_slots * sizeof(int32_t));
     x->hidden_at = reserve(x, x->max_slots * x->hidden_stride * sizeof(float));
     x->outputs_at = reserve(x, x->max_slots * x->output_stride * sizeof(float));
@@ -76,10 +83,13 @@ static moe_status start(moe_pool *p, const moe_pool_config *c, moe_error *err)
     snprintf(x->model_path, sizeof x->model_path, "%s", c->model_path);
     x->isa = c->isa;
     x->crowded = c->seating->crowded;
+    x->n_files = c->n_files;
     x->n_layers = c->n_layers;
     x->n_experts = c->n_experts;
     x->n_workers = c->workers;
+    memcpy(moe_exchange_at(x, x->files_at), c->files, c->n_files * sizeof *c->files);
     memcpy(moe_exchange_at(x, x->layers_at), c->layers, c->n_layers * sizeof *c->layers);
+    memcpy(moe_exchange_at(x, x->places_at), c->places, places_bytes(c));
     moe_plan_workers(c->seating, x);
 
     p->slots = calloc(x->max_slots, sizeof *p->slots);

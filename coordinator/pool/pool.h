@@ -6,8 +6,11 @@
 #include "shm/protocol.h"
 
 typedef struct {
-    const char *model_path;         /* for messages */
-    const moe_layer_source *layers; /* the descriptors in them must outlive the pool */
+    const char *model_path; /* for messages */
+    const int32_t *files;   /* every descriptor that a moe_place names; they must outlive the pool */
+    int n_files;
+    const moe_layer_source *layers;
+    const moe_place *places; /* [layer][expert][matrix] */
     int n_layers, n_experts, top_k;
     int max_tokens;
     int workers;

@@ -19,15 +19,12 @@ enum { MAX_PREFIX_WORDS = 32 };
 static int pass_descriptors(posix_spawn_file_actions_t *actions, moe_exchange *x, int exchange_fd, int index)
 {
     const int own[] = {exchange_fd, x->workers[index].link_fd, x->workers[index].shard_fd};
-    const moe_layer_source *layers = moe_exchange_at(x, x->layers_at);
+    const int32_t *files = moe_exchange_at(x, x->files_at);
     int cause = 0;
     for (int i = 0; i < 3 && !cause; i++)
         cause = posix_spawn_file_actions_adddup2(actions, own[i], own[i]);
-    for (int i = 0; i < x->n_layers * MOE_EXPERT_MATRICES && !cause; i++) {
-        const moe_expert_source *source = &layers[i / MOE_EXPERT_MATRICES].matrices[i % MOE_EXPERT_MATRICES];
-        if (source->rows)
-            cause = posix_spawn_file_actions_adddup2(actions, source->fd, source->fd);
-    }
+    for (int i = 0; i < x->n_files && !cause; i++)
+        cause = posix_spawn_file_actions_adddup2(actions, files[i], files[i]);
     return cause;
 }
 

@@ -4,9 +4,6 @@
 
 #include "kernels/formats/common.h"
 
-/* Inputs that share one pass over the weights: enough to make unpacking cheap, few enough to stay in L2. */
-enum { PASS_INPUTS = 132 };
-
 /* Up to this many inputs memory, not arithmetic, sets the pace, and weights are prefetched this far ahead. */
 enum { STREAM_INPUTS = 4, STREAM_AHEAD_BYTES = 12288 };
 
@@ -73,7 +70,7 @@ static void multiply_strip(const strip *s, strip_sums *sums);
 
 void MATMUL_NAME(const moe_matmul *job)
 {
-    _Alignas(64) strip_sums sums[PASS_INPUTS];
+    _Alignas(64) strip_sums sums[MOE_PASS_INPUTS];
     strip s = {.blocks = job->cols / BLOCK};
     s.group_bytes = (size_t)s.blocks * PACKED_BYTES;
     const uint8_t *start = job->weights;
@@ -81,9 +78,9 @@ void MATMUL_NAME(const moe_matmul *job)
     s.after_job = job->next;
     for (int at = 0; job->n_inputs <= STREAM_INPUTS && at < STREAM_AHEAD_BYTES && at < s.job_end - start; at += 64)
         __builtin_prefetch(start + at);
-    for (int first = 0; first < job->n_inputs; first += PASS_INPUTS) {
+    for (int first = 0; first < job->n_inputs; first += MOE_PASS_INPUTS) {
         s.inputs = job->inputs + first;
-        s.n_inputs = smaller(job->n_inputs - first, PASS_INPUTS);
+        s.n_inputs = smaller(job->n_inputs - first, MOE_PASS_INPUTS);
         for (int row = 0; row < job->rows; row += MOE_STRIP_ROWS) {
             int rows = smaller(job->rows - row, MOE_STRIP_ROWS);
             s.groups = (rows + MOE_GROUP_ROWS - 1) / MOE_GROUP_ROWS;

@@ -37,6 +37,17 @@ INLINE vf exponential(vf x)
     return (vf)((vu)(p * power) & ~(vu)(x < -64.0F));
 }
 
+/* NaN stays NaN. */
+INLINE vf at_most(vf x, float limit)
+{
+    return (vf)select_bits((vu)(x > limit), (vu)splat(limit), (vu)x);
+}
+
+INLINE vf times_sigmoid(vf factor, vf x)
+{
+    return factor / (1.0F + exponential(at_most(-x, 64)));
+}
+
 /* Replaces x by exp(x - max), and gives the maximum and the sum. */
 INLINE void exponentiate(float *x, int n, float *max, float *sum)
 {

@@ -40,7 +40,7 @@ static void apply(moe_isa isa, operation op, float *x, const float *y, int n)
     if (op == NORM)
         k.vector.rms_norm(x, y, 1e-6F, n, x);
     else if (op == SWIGLU)
-        k.vector.swiglu(x, y, n, x);
+        k.vector.activate(MOE_SWIGLU, x, y, n, x);
     else if (op == ADD_SCALED)
         k.vector.add_scaled(x, 0.3F, y, n);
     else if (op == SOFTMAX)

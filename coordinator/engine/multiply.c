@@ -1,0 +1,79 @@
+/* Shares out products with the trunk's matrices among the team. */
+#include "coordinator/engine/state.h"
+#include "kernels/pack.h"
+
+#include <limits.h>
+
+enum { FEW_INPUTS = 4 };
+
+static int passes_for(int n_inputs)
+{
+    return (n_inputs + MOE_PASS_INPUTS - 1) / MOE_PASS_INPUTS;
+}
+
+static int min(int a, int b)
+{
+    return a < b ? a : b;
+}
+
+/* Few inputs stream group by group, so their work splits finer. */
+static int unit_rows(const moe_product *p)
+{
+    bool streams = p->n_inputs <= FEW_INPUTS && moe_input_kind_of(p->matrix->type) != MOE_INPUT_F32;
+    return streams ? MOE_GROUP_ROWS : MOE_STRIP_ROWS;
+}
+
+typedef struct {
+    const moe_engine *engine;
+    const moe_product *products;
+    int passes, n_items;
+} dispatch;
+
+static void multiply_claims(void *context, int seat)
+{
+    const dispatch *job = context;
+    const moe_engine *e = job->engine;
+    int d = e->seating.seats[seat].domain;
+    moe_work_list *part = &e->work_lists[d];
+    moe_claim c;
+    while (moe_work_claim(part->items, job->n_items, &part->cursor, e->seating.domains[d].n_seats, INT_MAX, &c)) {
+        const moe_product *p = &job->products[c.item / job->passes];
+        const moe_matrix *m = p->matrix;
+        moe_row_range range = moe_trunk_rows(e->trunk, d, m);
+        int input = c.item % job->passes * MOE_PASS_INPUTS, row = c.first * unit_rows(p);
+        moe_matmul matmul = {
+            .weights = range.weights + moe_packed_bytes(m->type, row, m->cols),
+            .rows = min(c.count * unit_rows(p), range.rows - row),
+            .cols = m->cols,
+            .inputs = p->inputs + input,
+            .n_inputs = min(MOE_PASS_INPUTS, p->n_inputs - input),
+            .out = p->out + input * p->out_stride + range.first_row + row,
+            .out_stride = p->out_stride,
+        };
+        e->kernels.matmul[m->type](&matmul);
+        for (int i = 0; m->bias && i < matmul.n_inputs; i++)
+            e->kernels.vector.add_scaled(matmul.out + i * p->out_stride, 1, m->bias + range.first_row + row,
+                                         matmul.rows);
+    }
+}
+
+void moe_multiply(moe_engine *e, const moe_product *products, int n_products)
+{
+    dispatch job = {e, products, 0, 0};
+    for (int i = 0; i < n_products; i++)
+        job.passes = passes_for(products[i].n_inputs) > job.passes ? passes_for(products[i].n_inputs) : job.passes;
+    job.n_items = n_products * job.passes;
+    for (int d = 0; d < e->seating.n_domains; d++) {
+        moe_work_list *part = &e->work_lists[d];
+        for (int i = 0; i < job.n_items; i++) {
+            const moe_product *p = &products[i / job.passes];
+            int inputs = min(MOE_PASS_INPUTS, p->n_inputs - i % job.passes * MOE_PASS_INPUTS), unit = unit_rows(p);
+            int units = (moe_trunk_rows(e->trunk, d, p->matrix).rows + unit - 1) / unit;
+            part->items[i] = inputs > 0 ? (moe_work_item){.units = units, .unit_cost = (int64_t)inputs * unit}
+                                        : (moe_work_item){.unit_cost = 1};
+        }
+        moe_work_prepare(part->items, job.n_items);
+        atomic_store(&part->cursor.next, 0);
+    }
+    moe_team_run(e->team, multiply_claims, &job);
+}
