@@ -32,4 +32,14 @@ bool moe_work_claim(const moe_work_item *items, int n_items, moe_work_cursor *cu
 /* The first row of the share that starts at `fraction` of `rows`. All shares start on a packed group or a strip. */
 int moe_row_cut(int rows, double fraction, int shares);
 
+typedef struct {
+    int first, count;
+} moe_row_share;
+
+/*
+ * The rows between two fractions of a matrix, from the start of a packed group. Groups that do not divide evenly go to
+ * other shares as `turn` counts up, so that over many layers or matrices each share gets its due.
+ */
+moe_row_share moe_share_rows(int rows, double from, double to, int turn);
+
 #endif

@@ -8,15 +8,36 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Waking an idle core takes tens of microseconds, so polling pays for all but long waits. */
-enum { SPIN_NS = 2000000, POLLS_PER_YIELD = 512 };
+enum {
+    /* Waking an idle core takes tens of microseconds, so polling pays for all but long waits. */
+    SPIN_NS = 2000000,
+    YIELD_EVERY_NS = 50000,
+    POLLS_PER_CLOCK = 64,
+    /* A yield that lasts this long gave the core to another program. */
+    TURN_NS = 500000,
+    MIN_TRUCE_NS = 8000000,
+    MAX_TRUCE_NS = 512000000,
+};
 
+/*
+ * Ordering. The increment releases and the awaiter's load acquires, which publishes the poster's writes; increments by
+ * other posters continue the release sequence. No wake-up is lost, by Dekker's argument: the poster writes `count` and
+ * reads `sleepers`, the sleeper writes `sleepers` and reads `count`, and all four are sequentially consistent, so one
+ * of the reads sees the other side's write. Release and acquire alone would let Arm's LDAPR pass the earlier store.
+ */
 void moe_event_post(moe_event *e)
 {
-    /* Sequentially consistent, so either this sees the sleeper or the sleeper's futex call sees the new count. */
     atomic_fetch_add(&e->count, 1);
     if (atomic_load(&e->sleepers))
         syscall(SYS_futex, &e->count, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+static void sleep_on(moe_event *e, uint32_t count)
+{
+    atomic_fetch_add(&e->sleepers, 1);
+    if (atomic_load(&e->count) == count) /* the kernel compares again, under the lock that FUTEX_WAKE takes */
+        syscall(SYS_futex, &e->count, FUTEX_WAIT, count, NULL, NULL, 0);
+    atomic_fetch_sub(&e->sleepers, 1);
 }
 
 static void relax(void)
@@ -28,25 +49,59 @@ static void relax(void)
 #endif
 }
 
+/*
+ * Offers the core to other programs, and returns whether to poll on. A taker keeps it for a whole time slice, and a
+ * post cannot cut that short as it can end a sleep. So once there is a taker, this thread sleeps instead, for a truce
+ * that doubles while the taker stays.
+ */
+static bool offer_core(uint64_t now)
+{
+    static _Thread_local uint64_t truce_ns, truce_end;
+    if (now < truce_end)
+        return false;
+    sched_yield();
+    uint64_t after = moe_now_ns();
+    if (after - now < TURN_NS)
+        return true;
+    truce_ns = now - truce_end > truce_ns ? MIN_TRUCE_NS : truce_ns < MAX_TRUCE_NS ? 2 * truce_ns : truce_ns;
+    truce_end = after + truce_ns;
+    return false;
+}
+
 bool moe_event_await(moe_event *e, uint32_t epoch, bool spin, const _Atomic uint32_t *aborted)
 {
-    uint64_t deadline = 0;
+    uint64_t start = 0, offered = 0;
     for (unsigned polls = 1;; polls++) {
+        /* In this order: a count that includes the aborter's post brings its flag along, and is not taken for work. */
         uint32_t count = atomic_load(&e->count);
         if (aborted && atomic_load(aborted))
             return false;
         if ((int32_t)(count - epoch) >= 0)
             return true;
         if (!spin) {
-            atomic_fetch_add(&e->sleepers, 1);
-            syscall(SYS_futex, &e->count, FUTEX_WAIT, count, NULL, NULL, 0);
-            atomic_fetch_sub(&e->sleepers, 1);
-        } else if (polls % POLLS_PER_YIELD) {
+            sleep_on(e, count);
+        } else if (polls % POLLS_PER_CLOCK) {
             relax();
         } else {
-            sched_yield(); /* another program may want this core */
-            deadline = deadline ? deadline : moe_now_ns() + SPIN_NS;
-            spin = moe_now_ns() < deadline;
+            uint64_t now = moe_now_ns();
+            if (!start)
+                start = offered = now;
+            if (now - offered >= YIELD_EVERY_NS) {
+                spin = now - start < SPIN_NS && offer_core(now);
+                offered = now;
+            }
         }
     }
+}
+
+/*
+ * Ordering. Each arrival releases, and the last acquires them all, since read-modify-writes form one release sequence.
+ * The rewind can be relaxed: it precedes the last one's post, and every later arrival follows an await of that post.
+ */
+bool moe_tally_arrive(moe_tally *t, int n)
+{
+    if (atomic_fetch_add_explicit(&t->arrived, 1, memory_order_acq_rel) + 1 < (uint32_t)n)
+        return false;
+    atomic_store_explicit(&t->arrived, 0, memory_order_relaxed);
+    return true;
 }

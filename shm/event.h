@@ -20,4 +20,15 @@ void moe_event_post(moe_event *e);
  */
 bool moe_event_await(moe_event *e, uint32_t epoch, bool spin, const _Atomic uint32_t *aborted);
 
+/* Finds the last of a group to arrive, so that it alone need touch a line on another node. Starts as zeros. */
+typedef struct {
+    _Alignas(64) _Atomic uint32_t arrived;
+} moe_tally;
+
+/*
+ * True for the last of `n` arrivals, which sees all that the others wrote before theirs. Nobody may arrive again until
+ * an event that the last one posts has let it.
+ */
+bool moe_tally_arrive(moe_tally *t, int n);
+
 #endif

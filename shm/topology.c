@@ -105,8 +105,9 @@ void moe_topology_seat(const moe_topology *t, int threads, moe_seating *out)
     for (int i = 0; i < threads; i++) {
         if (i == 0 || (list[i].node != list[i - 1].node && out->n_domains < MOE_MAX_DOMAINS)) {
             int node = hwloc_topology_is_thissystem(t->hwloc) ? list[i].node : MOE_ANY_NODE;
-            out->domains[out->n_domains++] = (moe_domain){.node = node, .first_seat = i};
+            out->domains[out->n_domains++] = (moe_domain){.node = node, .first_seat = i, .from = (double)i / threads};
         }
+        out->domains[out->n_domains - 1].to = (double)(i + 1) / threads;
         out->domains[out->n_domains - 1].n_seats++;
         out->seats[i] = (moe_seat){list[i].cpu, out->n_domains - 1};
     }

@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     int node; /* MOE_ANY_NODE where memory cannot be bound, as in a simulated topology */
     int first_seat, n_seats;
+    double from, to; /* its share of every matrix's rows; see moe_share_rows */
 } moe_domain;
 
 typedef struct {
@@ -26,6 +27,12 @@ typedef struct {
     moe_seat seats[MOE_MAX_SEATS];
     moe_domain domains[MOE_MAX_DOMAINS];
 } moe_seating;
+
+/* A thread on each seat. `run` has them all call `task`, and returns when all have finished. */
+typedef struct {
+    void (*run)(void *threads, void (*task)(void *context, int seat), void *context);
+    void *threads;
+} moe_crew;
 
 typedef struct moe_topology moe_topology;
 

@@ -24,6 +24,14 @@ typedef enum {
 
 extern const char *const moe_phase_names[MOE_PHASE_COUNT];
 
+typedef enum { MOE_READ_WEIGHTS, MOE_READ_KV, MOE_READ_KINDS } moe_read_kind;
+
+/* Bytes that one seat has read from its own domain's memory, and from others'. */
+typedef struct {
+    uint64_t local[MOE_READ_KINDS], remote[MOE_READ_KINDS];
+    uint8_t gap[64]; /* keeps seats off each other's cache lines, however the profile is aligned */
+} moe_reads;
+
 typedef struct {
     uint64_t tokens;
     uint64_t total_ns; /* from each pass's first reading of the clock to its last */
@@ -31,6 +39,15 @@ typedef struct {
     uint64_t bytes[MOE_PHASE_COUNT]; /* of weights and KV cache, each counted once in a pass */
     uint64_t macs[MOE_PHASE_COUNT];
     uint64_t worker_ns[MOE_MAX_WORKERS];
+    moe_reads reads[MOE_MAX_SEATS]; /* the report adds them up by domain */
 } moe_profile;
+
+/* Counts bytes that `seat` reads from the memory of domain `home`. Each seat may call it for itself at any time. */
+static inline void moe_count_read(moe_profile *p, const moe_seating *seating, int seat, moe_read_kind kind, int home,
+                                  uint64_t bytes)
+{
+    moe_reads *r = &p->reads[seat];
+    (seating->seats[seat].domain == home ? r->local : r->remote)[kind] += bytes;
+}
 
 #endif

@@ -18,4 +18,11 @@ void moe_team_run(moe_team *t, void (*task)(void *context, int seat), void *cont
 /* Runs `task` for each index below `n`. Threads claim `grain` indices at a time; one grain runs on the caller alone. */
 void moe_team_for(moe_team *t, int n, int grain, void (*task)(void *context, int index, int seat), void *context);
 
+/* Runs `task` for each index below counts[domain], in rising order of claims, on the seats of that domain alone. */
+void moe_team_for_domains(moe_team *t, const int *counts, void (*task)(void *context, int domain, int index, int seat),
+                          void *context);
+
+/* The team, for modules that cannot include this header. */
+moe_crew moe_team_crew(moe_team *t);
+
 #endif
