@@ -6,7 +6,7 @@ file(GLOB codebook_formats CONFIGURE_DEPENDS formats/iq[123]*.c)
 
 # Compiles the templates for one instruction set. No other file gets its flags, so the program starts on any CPU.
 function(moe_instruction_set name lanes)
-  add_library(moe_kernels_${name} OBJECT attention.c probe.c vector.c ${formats})
+  add_library(moe_kernels_${name} OBJECT attention.c delta.c probe.c vector.c ${formats})
   target_compile_definitions(moe_kernels_${name} PRIVATE MOE_ISA=${name} MOE_LANES=${lanes})
   target_compile_options(moe_kernels_${name} PRIVATE ${ARGN})
   target_sources(moe_kernels PRIVATE $<TARGET_OBJECTS:moe_kernels_${name}>)

@@ -2,6 +2,7 @@
 #include "kernels/attention.h"
 
 #include "kernels/half.h"
+#include "kernels/simd/transpose.h"
 #include "kernels/simd/vector_math.h"
 
 enum { STRIP = 32, VECTORS = 2, PARTIAL_MAX = MOE_MAX_HEAD + 16 };
@@ -11,32 +12,71 @@ INLINE size_t strip_bytes(moe_kv_type type, int steps)
     return (size_t)steps * (type == MOE_KV_F16 ? 2 * STRIP : STRIP + 2);
 }
 
-static void store_position(moe_kv_shape shape, void *chunk, int position, const float *key, const float *value)
+INLINE size_t values_at(moe_kv_shape shape)
+{
+    return shape.latent ? 0 : moe_key_bytes(shape);
+}
+
+/* Rounds up to 32 dimensions, as f16 or as codes. Returns the codes' scale. */
+INLINE uint16_t round_strip(moe_kv_type type, const float *x, int n, void *out)
+{
+    float padded[STRIP];
+    for (int i = 0; i < STRIP; i += LANES)
+        store(padded + i, load_some(x + i, n - i, 0));
+    if (type == MOE_KV_Q8_0)
+        return moe_float_to_half(quantise_block(padded, STRIP, out));
+    for (int i = 0; i < STRIP; i += LANES)
+        store_halves((uint16_t *)out + i, load(padded + i));
+    return 0;
+}
+
+static void store_key(moe_kv_shape shape, uint8_t *keys, int position, const float *key)
 {
     int padded = moe_padded_head(shape.head), lane = position % STRIP;
-    uint8_t *keys = (uint8_t *)chunk + position / STRIP * strip_bytes(shape.type, padded);
-    uint8_t *values = (uint8_t *)chunk + moe_chunk_bytes(shape) / 2;
-    for (int d = 0; d < padded; d += STRIP, values += strip_bytes(shape.type, MOE_CHUNK)) {
-        float k[STRIP], v[STRIP];
-        for (int i = 0; i < STRIP; i += LANES) {
-            store(k + i, load_some(key + d + i, shape.head - d - i, 0));
-            store(v + i, load_some(value + d + i, shape.head - d - i, 0));
-        }
+    keys += position / STRIP * strip_bytes(shape.type, padded);
+    for (int d = 0; d < padded; d += STRIP) {
+        uint16_t rounded[STRIP], scale = round_strip(shape.type, key + d, shape.head - d, rounded);
         if (shape.type == MOE_KV_F16) {
-            uint16_t halves[STRIP];
-            for (int i = 0; i < STRIP; i += LANES) {
-                store_halves(halves + i, load(k + i));
-                store_halves((uint16_t *)values + position * STRIP + i, load(v + i));
-            }
             for (int i = 0; i < STRIP; i++)
-                ((uint16_t *)keys)[(d + i) * STRIP + lane] = halves[i];
+                ((uint16_t *)keys)[(d + i) * STRIP + lane] = rounded[i];
         } else {
-            int8_t codes[STRIP];
-            ((uint16_t *)(keys + padded * STRIP))[d + lane] = moe_float_to_half(quantise_block(k, STRIP, codes));
             for (int i = 0; i < STRIP; i++)
-                keys[(d + i) * STRIP + lane] = codes[i];
-            float scale = quantise_block(v, STRIP, (int8_t *)values + position * STRIP);
-            ((uint16_t *)(values + MOE_CHUNK * STRIP))[position] = moe_float_to_half(scale);
+                keys[(d + i) * STRIP + lane] = ((uint8_t *)rounded)[i];
+            ((uint16_t *)(keys + padded * STRIP))[d + lane] = scale;
+        }
+    }
+}
+
+static void store_value(moe_kv_shape shape, uint8_t *values, int position, const float *value)
+{
+    size_t size = shape.type == MOE_KV_F16 ? 2 : 1;
+    for (int d = 0; d < shape.head; d += STRIP, values += strip_bytes(shape.type, MOE_CHUNK)) {
+        uint16_t scale = round_strip(shape.type, value + d, shape.head - d, values + position * STRIP * size);
+        if (shape.type == MOE_KV_Q8_0)
+            ((uint16_t *)(values + MOE_CHUNK * STRIP))[position] = scale;
+    }
+}
+
+static void store_position(moe_kv_shape shape, void *chunk, int position, const float *key, const float *value)
+{
+    if (!shape.latent)
+        store_key(shape, chunk, position, key);
+    store_value(shape, (uint8_t *)chunk + values_at(shape), position, shape.latent ? key : value);
+}
+
+/* Gives the first `length` positions of a latent chunk the layout of keys. */
+static void transpose_latents(moe_kv_shape shape, const uint8_t *chunk, int length, uint8_t *keys)
+{
+    int padded = moe_padded_head(shape.head);
+    for (int d = 0; d < padded; d += STRIP, chunk += strip_bytes(shape.type, MOE_CHUNK)) {
+        for (int position = 0; position < length; position += STRIP) {
+            uint8_t *strip = keys + position / STRIP * strip_bytes(shape.type, padded);
+            if (shape.type == MOE_KV_F16) {
+                transpose_32(2, chunk + 2 * position * STRIP, strip + 2 * d * STRIP);
+            } else {
+                transpose_32(1, chunk + position * STRIP, strip + d * STRIP);
+                memcpy(strip + padded * STRIP + 2 * d, chunk + MOE_CHUNK * STRIP + 2 * position, 2 * STRIP);
+            }
         }
     }
 }
@@ -48,6 +88,7 @@ typedef struct {
     const float *value_scales;  /* q8_0 values: [step] */
     ptrdiff_t ahead;            /* prefetch this far from what is read */
     int from, to;
+    bool resume;    /* add to `out` */
     const float *x; /* [row][MOE_QUERY_STRIDE] */
     float *out;
     size_t out_stride;
@@ -60,7 +101,7 @@ INLINE void product_tile(strip_kind kind, int rows, const product *p, int lane)
     vf acc[ATTENTION_ROWS][VECTORS], scales[VECTORS] = {0};
     MOE_UNROLLED (r, rows)
         MOE_UNROLLED (v, VECTORS)
-            acc[r][v] = p->from ? load(p->out + r * p->out_stride + lane + v * LANES) : splat(0);
+            acc[r][v] = p->resume ? load(p->out + r * p->out_stride + lane + v * LANES) : splat(0);
     size_t size = kind == HALVES ? 2 : 1;
     const uint8_t *at = p->strip + (p->from * STRIP + lane) * size;
     const float *x = p->x + p->from;
@@ -115,12 +156,14 @@ static void score(const moe_attend *job, int first, int rows, float *scores)
 {
     moe_kv_shape shape = job->shape;
     int padded = moe_padded_head(shape.head);
-    product p = {.strip = job->chunk,
-                 .ahead = first ? 0 : moe_chunk_bytes(shape) / 2,
+    int skipped = job->starts[first] / STRIP;
+    product p = {.strip = (const uint8_t *)(shape.latent ? job->transposed : job->chunk) +
+                          skipped * strip_bytes(shape.type, padded),
+                 .ahead = first ? 0 : values_at(shape),
                  .to = shape.head,
                  .x = job->queries + first * MOE_QUERY_STRIDE,
                  .out_stride = MOE_QUERY_STRIDE};
-    for (int position = 0; position < job->lengths[first + rows - 1]; position += STRIP) {
+    for (int position = skipped * STRIP; position < job->ends[first + rows - 1]; position += STRIP) {
         p.key_scales = shape.type == MOE_KV_Q8_0 ? (const uint16_t *)(p.strip + padded * STRIP) : NULL;
         p.out = scores + position;
         multiply(rows, &p);
@@ -128,17 +171,18 @@ static void score(const moe_attend *job, int first, int rows, float *scores)
     }
 }
 
-/* A row stops at its own length: what lies past it may be NaN, which a weight of zero would not cancel. */
+/* A row stops at its own length: what lies past it may be NaN, which a weight of zero would not cancel. What lies
+ * before its start is real, and a weight of zero changes no sum. */
 static void mix(const moe_attend *job, int first, int rows, const float *weights, float *out)
 {
     moe_kv_shape shape = job->shape;
-    const int *lengths = job->lengths + first;
-    const uint8_t *strip = (const uint8_t *)job->chunk + moe_chunk_bytes(shape) / 2;
+    const int *lengths = job->ends + first;
+    const uint8_t *strip = (const uint8_t *)job->chunk + values_at(shape);
     ptrdiff_t ahead = job->next && first + rows == job->rows ? (intptr_t)job->next - (intptr_t)strip : 0;
-    size_t stride = moe_partial_floats(shape.head);
+    size_t stride = moe_partial_floats(moe_value_head(shape));
     float scales[MOE_CHUNK];
-    for (int d = 0; d < shape.head; d += STRIP, strip += strip_bytes(shape.type, MOE_CHUNK)) {
-        product p = {.strip = strip, .ahead = ahead, .out_stride = stride};
+    for (int d = 0; d < moe_value_head(shape); d += STRIP, strip += strip_bytes(shape.type, MOE_CHUNK)) {
+        product p = {.strip = strip, .ahead = ahead, .to = job->starts[first], .out_stride = stride};
         if (shape.type == MOE_KV_Q8_0) {
             for (int i = 0; i < MOE_CHUNK; i += LANES)
                 store(scales + i, load_halves(strip + MOE_CHUNK * STRIP + 2 * i));
@@ -152,6 +196,7 @@ static void mix(const moe_attend *job, int first, int rows, const float *weights
             p.x = weights + r * MOE_QUERY_STRIDE;
             p.out = out + r * stride + d;
             multiply(rows - r, &p);
+            p.resume = true;
         }
     }
 }
@@ -171,7 +216,9 @@ static void fold(int head, float *left, const float *right)
 static void attend(const moe_attend *job)
 {
     _Alignas(64) float scores[ATTENTION_ROWS * MOE_QUERY_STRIDE], fresh[ATTENTION_ROWS * PARTIAL_MAX];
-    int head = job->shape.head, padded = moe_padded_head(head);
+    int head = moe_value_head(job->shape), padded = moe_padded_head(head);
+    if (job->shape.latent)
+        transpose_latents(job->shape, job->chunk, job->ends[job->rows - 1], job->transposed);
     size_t stride = moe_partial_floats(head);
     for (int first = 0; first < job->rows; first += ATTENTION_ROWS) {
         int rows = smaller(job->rows - first, ATTENTION_ROWS);
@@ -179,7 +226,9 @@ static void attend(const moe_attend *job)
         score(job, first, rows, scores);
         for (int r = 0; r < rows; r++) {
             float *row = scores + r * MOE_QUERY_STRIDE, *tail = out + r * stride + padded;
-            int length = job->lengths[first + r];
+            int length = job->ends[first + r];
+            for (int i = 0; i < job->starts[first + r]; i++)
+                row[i] = -INFINITY;
             for (; length % 16; length++) /* whole vectors are faster, and these add nothing */
                 row[length] = -INFINITY;
             exponentiate(row, length, tail, tail + 1);
@@ -190,9 +239,11 @@ static void attend(const moe_attend *job)
     }
 }
 
-static void finish(int head, const float *partial, float *out)
+static void finish(int head, const float *partial, float sink, float *out)
 {
-    float inverse = 1 / partial[moe_padded_head(head) + 1];
+    float max = partial[moe_padded_head(head)], sum = partial[moe_padded_head(head) + 1];
+    float shrink = exponential(splat(-fabsf(max - sink)))[0];
+    float inverse = sink > max ? shrink / fmaf(sum, shrink, 1) : 1 / (sum + shrink);
     for (int i = 0; i < head; i += LANES)
         store_some(out + i, head - i, load(partial + i) * inverse);
 }

@@ -7,6 +7,9 @@
  * A chunk holds keys, then values, each in strips of 32 lanes. In a key strip a lane is a position and a step is a
  * dimension; in a value strip it is the other way round. Under q8_0, 32 dimensions of a position share an f16 scale,
  * and a strip's scales follow its codes.
+ *
+ * In latent attention a value is the start of its key. Such a chunk holds each key once, in the layout of values, and
+ * is transposed for the scores when it is read.
  */
 #ifndef MOE_KERNELS_ATTENTION_H
 #define MOE_KERNELS_ATTENTION_H
@@ -14,26 +17,37 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { MOE_CHUNK = 128, MOE_MAX_HEAD = 512 };
+enum { MOE_CHUNK = 128, MOE_MAX_HEAD = 576 };
 
 /* Floats from one query to the next. It is fixed, so that one register addresses a whole tile. */
-enum { MOE_QUERY_STRIDE = MOE_MAX_HEAD + 144 };
+enum { MOE_QUERY_STRIDE = MOE_MAX_HEAD + 80 };
 
 typedef enum { MOE_KV_F16, MOE_KV_Q8_0 } moe_kv_type;
 
 typedef struct {
     moe_kv_type type;
-    int head; /* dimensions, at most MOE_MAX_HEAD */
+    int head;   /* dimensions, at most MOE_MAX_HEAD */
+    int latent; /* 0, or how many of them are the value too */
 } moe_kv_shape;
+
+static inline int moe_value_head(moe_kv_shape shape)
+{
+    return shape.latent ? shape.latent : shape.head;
+}
 
 static inline int moe_padded_head(int head)
 {
     return (head + 31) / 32 * 32;
 }
 
+static inline size_t moe_key_bytes(moe_kv_shape shape)
+{
+    return (size_t)MOE_CHUNK * moe_padded_head(shape.head) / 32 * (shape.type == MOE_KV_F16 ? 64 : 34);
+}
+
 static inline size_t moe_chunk_bytes(moe_kv_shape shape)
 {
-    return (size_t)2 * MOE_CHUNK * moe_padded_head(shape.head) / 32 * (shape.type == MOE_KV_F16 ? 64 : 34);
+    return (shape.latent ? 1 : 2) * moe_key_bytes(shape);
 }
 
 /* A partial result is the unnormalised output, padded, then its maximum and its sum. */
@@ -45,20 +59,22 @@ static inline size_t moe_partial_floats(int head)
 typedef struct {
     moe_kv_shape shape;
     const void *chunk;
-    const void *next;     /* the chunk that the caller will read next, to prefetch; or NULL */
-    const float *queries; /* [rows][MOE_QUERY_STRIDE], already scaled */
-    const int *lengths;   /* [rows]: positions of this chunk that each query sees; from 1, never decreasing */
+    const void *next;         /* the chunk that the caller will read next, to prefetch; or NULL */
+    const float *queries;     /* [rows][MOE_QUERY_STRIDE], already scaled */
+    const int *starts, *ends; /* [rows]: the positions of this chunk that each query sees; some, and never decreasing */
     int rows;
-    float *partials; /* [rows][moe_partial_floats(head)] */
-    bool fold;       /* fold into `partials` rather than overwrite them */
+    float *partials;  /* [rows][moe_partial_floats(moe_value_head(shape))] */
+    bool fold;        /* fold into `partials` rather than overwrite them */
+    void *transposed; /* for a latent chunk: room for moe_key_bytes(shape) */
 } moe_attend;
 
 typedef struct {
-    /* `position` counts from the start of the chunk. */
+    /* `position` counts from the start of the chunk. A latent chunk ignores `value`. */
     void (*store)(moe_kv_shape shape, void *chunk, int position, const float *key, const float *value);
     void (*attend)(const moe_attend *job);
     void (*fold)(int head, float *left, const float *right);
-    void (*finish)(int head, const float *partial, float *out);
+    /* The sink is one more score, without a value; -INFINITY for none. */
+    void (*finish)(int head, const float *partial, float sink, float *out);
 } moe_attention_kernels;
 
 #endif

@@ -24,6 +24,7 @@ static moe_matmul_fn *const matmuls[MOE_TYPE_COUNT][MOE_ISA_COUNT] = {MOE_TYPES(
     static const moe_##name##_kernels *const name##_tables[MOE_ISA_COUNT] = {ALL_SETS(TABLE, name)}
 TABLES(vector);
 TABLES(attention);
+TABLES(delta);
 TABLES(probe);
 
 void moe_kernels_init(moe_kernels *k, moe_isa isa)
@@ -33,5 +34,6 @@ void moe_kernels_init(moe_kernels *k, moe_isa isa)
         k->matmul[type] = matmuls[type][lacks_permutes && moe_formats[type]->has_codebook ? MOE_ISA_AVX2 : isa];
     k->vector = *vector_tables[isa];
     k->attention = *attention_tables[isa];
+    k->delta = *delta_tables[isa];
     k->probe = *probe_tables[isa];
 }

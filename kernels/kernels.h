@@ -9,6 +9,7 @@
 #define MOE_KERNELS_KERNELS_H
 
 #include "kernels/attention.h"
+#include "kernels/delta.h"
 #include "kernels/matmul.h"
 
 typedef enum {
@@ -22,12 +23,16 @@ typedef enum {
 typedef struct {
     /* Writes moe_input_bytes(kind, n) bytes. */
     void (*quantise)(moe_input_kind kind, const float *x, int n, void *out);
-    /* out = x / rms(x) * weight; `out` may be `x`. */
+    /* out = x / rms(x) * weight; `out` may be `x`, and `weight` NULL for ones. */
     void (*rms_norm)(const float *x, const float *weight, float epsilon, int n, float *out);
-    /* `out` may be `gate` or `up`. */
+    /* `out` may be `gate` or `up`, and `up` NULL for ones. */
     void (*activate)(moe_activation kind, const float *gate, const float *up, int n, float *out);
     /* y += a * x, fused */
     void (*add_scaled)(float *y, float a, const float *x, int n);
+    /* out = a * x; `out` may be `x`. */
+    void (*scale)(float a, const float *x, int n, float *out);
+    /* x = cap * tanh(x / cap) */
+    void (*soft_cap)(float *x, int n, float cap);
     /* In place. */
     void (*softmax)(float *x, int n);
     /* Turns the pairs (x[i], x[i + pairs]) or, if adjacent, (x[2i], x[2i + 1]) by the given angles. */
@@ -45,6 +50,7 @@ typedef struct {
     moe_matmul_fn *matmul[MOE_TYPE_COUNT];
     moe_vector_kernels vector;
     moe_attention_kernels attention;
+    moe_delta_kernels delta;
     moe_probe_kernels probe;
 } moe_kernels;
 

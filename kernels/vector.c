@@ -43,6 +43,11 @@ static void quantise(moe_input_kind kind, const float *x, int n, void *out)
         memcpy(out, x, n * sizeof *x);
 }
 
+INLINE vf load_or_ones(const float *x, int at, int n)
+{
+    return x ? load_some(x + at, n - at, 0) : splat(1);
+}
+
 static void rms_norm(const float *x, const float *weight, float epsilon, int n, float *out)
 {
     wide_sum squares = {0};
@@ -54,13 +59,13 @@ static void rms_norm(const float *x, const float *weight, float epsilon, int n, 
     }
     float scale = 1 / sqrtf(wide_total(squares) / (float)n + epsilon);
     for (int i = 0; i < n; i += LANES)
-        store_some(out + i, n - i, load_some(x + i, n - i, 0) * scale * load_some(weight + i, n - i, 0));
+        store_some(out + i, n - i, load_some(x + i, n - i, 0) * scale * load_or_ones(weight, i, n));
 }
 
 static void activate(moe_activation kind, const float *gate, const float *up, int n, float *out)
 {
     for (int i = 0; i < n; i += LANES) {
-        vf g = load_some(gate + i, n - i, 0), u = load_some(up + i, n - i, 0);
+        vf g = load_some(gate + i, n - i, 0), u = load_or_ones(up, i, n);
         if (kind == MOE_SWIGLU) {
             g = times_sigmoid(g, g);
         } else if (kind == MOE_CLAMPED_SWIGLU) {
@@ -80,6 +85,18 @@ static void add_scaled(float *y, float a, const float *x, int n)
 {
     for (int i = 0; i < n; i += LANES)
         store_some(y + i, n - i, fused(splat(a), load_some(x + i, n - i, 0), load_some(y + i, n - i, 0)));
+}
+
+static void multiply(float a, const float *x, int n, float *out)
+{
+    for (int i = 0; i < n; i += LANES)
+        store_some(out + i, n - i, load_some(x + i, n - i, 0) * a);
+}
+
+static void soft_cap(float *x, int n, float cap)
+{
+    for (int i = 0; i < n; i += LANES)
+        store_some(x + i, n - i, times_sigmoid(splat(2 * cap), load_some(x + i, n - i, 0) * (2 / cap)) - cap);
 }
 
 static void softmax(float *x, int n)
@@ -109,4 +126,5 @@ static void rotate(float *x, const float *cosines, const float *sines, int pairs
     }
 }
 
-const moe_vector_kernels MOE_FOR_ISA(moe_vector) = {quantise, rms_norm, activate, add_scaled, softmax, rotate};
+const moe_vector_kernels MOE_FOR_ISA(moe_vector) = {quantise, rms_norm, activate, add_scaled,
+                                                    multiply, soft_cap, softmax,  rotate};

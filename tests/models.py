@@ -1,5 +1,6 @@
 """Variants of make_model's models, and the logits that moerun gives for them."""
 
+import copy
 import itertools
 import random
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 import make_model
 from support import run_ok
 
-ARCHITECTURES = ["qwen3moe", "mixtral", "granitemoe", "olmoe"]
+ARCHITECTURES = [name for name in make_model.SHAPES if not name.startswith("bench-")]
 FORMATS = list(make_model.FORMATS)
 
 
@@ -81,18 +82,34 @@ def dequantise(kind: str, blocks: np.ndarray) -> np.ndarray:
     return ((codes.astype(np.float32) - 1) * blocks[:, :2].copy().view("<f2").astype(np.float32)).ravel()
 
 
-def expand(model: make_model.Model, packed: Path, path: Path) -> Path:
-    """Writes the F32 model with exactly the weights of `packed`, which is `model` saved."""
-    original = model.tensors
-    model.tensors = [t._replace(type="F32") for t in original]
-    source, out = packed.read_bytes(), bytearray(save(model, path).read_bytes())
-    source_end, out_end = len(source), len(out)
-    for t in reversed(original):  # tensors fill the end of the file, each padded to 32 bytes
-        size = t.blocks * make_model.FORMATS[t.type].size
-        source_end -= size + -size % 32
-        values = dequantise(t.type, np.frombuffer(source, np.uint8, size, source_end)).astype("<f4").tobytes()
-        out_end -= len(values) + -len(values) % 32
-        out[out_end : out_end + len(values)] = values
-    model.tensors = original
-    path.write_bytes(out)
-    return path
+class Weights:
+    """A model whose tensors can be rearranged. Each is an array of bytes; its last axis is a row."""
+
+    def __init__(self, model: make_model.Model) -> None:
+        self.model, rng = model, np.random.default_rng(0)
+        self.types = {t.name: t.type for t in model.tensors}
+        self.arrays = {
+            t.name: np.frombuffer(b"".join(make_model.random_data(t, rng)), np.uint8).reshape(*t.dims[:0:-1], -1)
+            for t in model.tensors
+        }
+
+    def put(self, name: str, kind: str, array: np.ndarray) -> None:
+        self.types[name], self.arrays[name] = kind, np.ascontiguousarray(array).view(np.uint8)
+
+    def save(self, path: Path) -> Path:
+        self.model.tensors = []
+        for name, array in self.arrays.items():
+            f = make_model.FORMATS[self.types[name]]
+            dims = (array.shape[-1] // f.size * f.block, *array.shape[-2::-1])
+            self.model.tensors.append(make_model.Tensor(name, dims, self.types[name], 0))
+        with path.open("wb") as out:
+            make_model.write(out, self.model, 0, {name: array.tobytes() for name, array in self.arrays.items()})
+        return path
+
+
+def expand(model: make_model.Model, path: Path) -> Path:
+    """Writes the F32 model with exactly the weights that `save` gives `model`."""
+    weights = Weights(copy.copy(model))
+    for name, array in weights.arrays.items():
+        weights.put(name, "F32", dequantise(weights.types[name], array.ravel()).reshape(*array.shape[:-1], -1))
+    return weights.save(path)

@@ -87,9 +87,8 @@ def parts(write):
     return [write(content, f"m-{i + 1:05}-of-00003.gguf") for i, content in enumerate(contents)]
 
 
-def test_split_model_opens_only_by_its_first_part(parts):
-    assert run_json("info", parts[0], "--json")["tensors"] == 2
-    assert_error(run("info", parts[1]), 1, f"open {parts[0]}")
+def test_split_model_opens_by_any_part(parts):
+    assert [run_json("info", named, "--json")["tensors"] for named in parts] == [2, 2, 2]
     assert_error(run("info", parts[0].rename(parts[0].with_name("m.gguf"))), 1, "-00001-of-00003.gguf")
 
 

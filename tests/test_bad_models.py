@@ -11,8 +11,8 @@ from support import assert_error, run
 
 @pytest.fixture
 def attempt(tmp_path):
-    def generate(change):
-        model = Model(shape("qwen3moe", layers=2, experts=4, top_k=2), "Q4_K_M")
+    def generate(change, name="qwen3moe"):
+        model = Model(shape(name, layers=2, experts=8 if name == "deepseek3" else 4, top_k=2), "Q4_K_M")
         change(model)
         return run(save(model, tmp_path / "bad.gguf"), "--raw", "-p", "a", "-n", 2)
 
@@ -26,8 +26,9 @@ def edit_tensor(name, **changes):
     return change
 
 
-def test_unknown_architecture(model):
-    assert_error(run(model("gpt-oss"), "-p", "a"), 1, "gpt-oss.gguf", "'gpt-oss' is not supported", "qwen3moe")
+def test_unknown_architecture(attempt):
+    result = attempt(lambda m: m.keys.update({"general.architecture": "mamba"}))
+    assert_error(result, 1, "bad.gguf", "'mamba' is not supported", "qwen3moe")
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,8 @@ def test_nan_weights(attempt, name):
     assert_error(attempt(edit_tensor(name, mean=float("nan"))), 1, "bad.gguf", "not finite")
 
 
-def test_extreme_metadata_never_crashes(attempt):
+@pytest.mark.parametrize("name", ["qwen3moe", "gpt-oss", "deepseek3", "qwen3next", "gemma4"])
+def test_extreme_metadata_never_crashes(attempt, name):
     rng = random.Random(1)
 
     def corrupt(model):
@@ -80,8 +82,8 @@ def test_extreme_metadata_never_crashes(attempt):
         floats, ints = [0.0, 1.0, 1e-30, 1e29, -1.0, float("inf")], [0, 1, 2, 3, 512, 4096, 2**31 - 1, -1]
         model.keys[key] = rng.choice(floats if isinstance(model.keys[key], float) else ints)
 
-    for _ in range(60):
-        result = attempt(corrupt)
+    for _ in range(40):
+        result = attempt(corrupt, name)
         if result.returncode:
             assert_error(result, 1)
 

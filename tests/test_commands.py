@@ -134,7 +134,8 @@ def test_bench_reports_speeds_and_limits():
 
 
 def test_profile_parts_add_up(model):
-    result = run("bench", model(), "-p", 200, "-n", 30, "-r", 1, "--workers", 3, "--no-limits", "--profile", "--json")
+    flags = ["-p", 200, "-n", 30, "-r", 1, "--workers", 3, "--no-limits", "--profile", "--json"]
+    result = run("bench", model("qwen35moe"), *flags)
     for name, tokens in (("prefill", 200), ("decode", 30)):
         total = json.loads(result.stdout)["profile"][name]
         assert f"{name}, {tokens} tokens".encode() in result.stderr

@@ -9,8 +9,8 @@ from support import assert_error, run, run_json, run_ok
     ("args", "phrase"),
     [
         ("", "needs a model"),
-        ("serve m.gguf --port 1", "unknown command 'serve'"),
-        ("plan -m m.gguf", "unknown command 'plan'"),
+        ("server m.gguf --port 1", "unknown command 'server'"),
+        ("place -m m.gguf", "unknown command 'place'"),
         ("m.gguf n.gguf", "unexpected argument 'n.gguf'"),
         ("m.gguf --bogus", "unknown flag --bogus"),
         ("info m.gguf -t 2", "-t does not apply to info"),

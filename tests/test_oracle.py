@@ -8,7 +8,20 @@ import numpy as np
 import pytest
 
 from make_model import Model
-from models import ARCHITECTURES, FORMATS, Dense, Extras, Mixed, expand, logits, median_error, random_ids, save, shape
+from models import (
+    ARCHITECTURES,
+    FORMATS,
+    Dense,
+    Extras,
+    Mixed,
+    Weights,
+    expand,
+    logits,
+    median_error,
+    random_ids,
+    save,
+    shape,
+)
 from support import ROOT, SAMPLE, run_json
 
 TOLERANCE_F32, TOLERANCE_QUANTISED = 1e-3, 4e-2
@@ -17,7 +30,7 @@ TEXT = (ROOT / "LICENSE").read_text().lower()
 
 @pytest.fixture
 def error_of(oracle, tmp_path, record_property):
-    def compare(path, characters=120, *flags):
+    def compare(path, characters=120, *flags, ours=None):
         out = tmp_path / "results.gguf"
         text = " ".join(TEXT.split())[:characters]
         while (len(run_json("tokenize", path, "-p", text)) + 1) % 4:  # or llama-results aborts on an odd vocabulary
@@ -26,7 +39,7 @@ def error_of(oracle, tmp_path, record_property):
         subprocess.run(command, check=True, capture_output=True)
         tensors = {t.name: np.array(t.data) for t in gguf.GGUFReader(out).tensors}
         ids = tensors["tokens"].ravel().tolist()
-        error = median_error(logits(path, ids, tmp_path, *flags), tensors["logits"].reshape(len(ids), -1))
+        error = median_error(logits(ours or path, ids, tmp_path, *flags), tensors["logits"].reshape(len(ids), -1))
         record_property("error", error)
         return error
 
@@ -36,7 +49,46 @@ def error_of(oracle, tmp_path, record_property):
 @pytest.mark.parametrize(("quant", "tolerance"), [("F32", TOLERANCE_F32), ("Q4_K_M", TOLERANCE_QUANTISED)])
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_architecture(model, error_of, name, quant, tolerance):
+    quant = "MXFP4" if name == "gpt-oss" and quant != "F32" else quant
     assert error_of(model(name, quant), 400) < tolerance
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor"),
+    [
+        ("qwen2moe", "attn_v.bias"),
+        ("gpt-oss", "ffn_down_exps.bias"),
+        ("gpt-oss", "ffn_up_exps.bias"),
+        ("gpt-oss", "attn_sinks.weight"),
+        ("deepseek3", "exp_probs_b.bias"),
+        ("qwen35moe", "ssm_dt.bias"),
+    ],
+)
+def test_comparison_notices_a_dropped_tensor(model, error_of, tmp_path, name, tensor):
+    wrong = Weights(Model(shape(name), "F32"))
+    wrong.arrays |= {key: np.zeros_like(array) for key, array in wrong.arrays.items() if key.endswith(tensor)}
+    assert error_of(model(name, "F32"), ours=wrong.save(tmp_path / "wrong.gguf")) > TOLERANCE_F32
+
+
+def test_comparison_notices_the_other_rope_pairing(model, error_of, tmp_path):
+    """Dense qwen2 is llama with the other pairing."""
+    wrong = Model(shape("qwen2", arch="llama"), "F32")
+    wrong.tensors = Model(shape("qwen2"), "F32").tensors
+    assert error_of(model("qwen2", "F32"), ours=save(wrong, tmp_path / "wrong.gguf")) > TOLERANCE_QUANTISED
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"), [("gpt-oss", {"attention__sliding_window": 17}), ("deepseek3", {"expert_group_used_count": 4})]
+)
+def test_comparison_notices_a_wrong_setting(model, error_of, tmp_path, name, keys):
+    wrong = Model(shape(name), "F32")
+    wrong.set(**keys)
+    assert error_of(model(name, "F32"), ours=save(wrong, tmp_path / "wrong.gguf")) > TOLERANCE_F32
+
+
+@pytest.mark.parametrize(("name", "fields"), [("gemma4", {"experts": 0, "top_k": 0}), ("gpt-oss", {"window": 150})])
+def test_other_shape(model, error_of, name, fields):
+    assert error_of(model(name, "F32", **fields), 480) < TOLERANCE_F32
 
 
 @pytest.mark.parametrize(("variant", "name"), [(Dense, "mixtral"), (Extras, "granitemoe")])
@@ -77,7 +129,7 @@ def test_q8_0_cache(model, error_of):
 def test_pq2_0_agrees_with_its_expansion(tmp_path, record_property, hidden, ffn):
     model = Model(shape("qwen3moe", hidden=hidden, ffn=ffn), "PQ2_0")
     packed = save(model, tmp_path / "packed.gguf")
-    want = logits(expand(model, packed, tmp_path / "f32.gguf"), random_ids(60), tmp_path)
+    want = logits(expand(model, tmp_path / "f32.gguf"), random_ids(60), tmp_path)
     error = median_error(logits(packed, random_ids(60), tmp_path), want)
     record_property("error", error)
     assert error < TOLERANCE_QUANTISED
@@ -90,7 +142,7 @@ def test_activations_in_the_thousands_agree_with_f32(tmp_path, kind):
     changes = {"token_embd.weight": {"type": "F32", "mean": 30.0}, "output_norm.weight": {"mean": 3000.0}}
     model.tensors = [t._replace(**changes.get(t.name, {})) for t in model.tensors]
     packed = save(model, tmp_path / "packed.gguf")
-    want = logits(expand(model, packed, tmp_path / "f32.gguf"), random_ids(9), tmp_path)
+    want = logits(expand(model, tmp_path / "f32.gguf"), random_ids(9), tmp_path)
     assert want.std() > 1000
     assert median_error(logits(packed, random_ids(9), tmp_path), want) < TOLERANCE_QUANTISED
 

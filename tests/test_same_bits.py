@@ -3,6 +3,7 @@
 import os
 import subprocess
 from functools import cache
+from itertools import product
 
 import pytest
 
@@ -17,10 +18,13 @@ SPLITS = [
     *(f"--workers {n}" for n in (1, 2, 3, 4)),
     *(f"-t {n}" for n in (1, 2, 3, 4, 5)),
     *(f"--isa {name}" for name in ISAS),
+]
+MIXED_SPLITS = [
     "-b 1 -t 5 --workers 3",
     "-b 3 -t 3 --workers 4",
     "-b 7 -t 4 --workers 2 --isa avx2",
     "-b 150 -t 40 --workers 9",  # far more threads than row groups
+    "-b 299 -t 2 --isa scalar",
 ]
 
 
@@ -29,7 +33,10 @@ def models(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("variants")
     # Between them: every format, ragged row counts, an odd head size, and an odd number of experts.
     odd = shape("qwen3moe", layers=2, hidden=384, heads=6, head=80, ffn=160, experts=7, top_k=3, vocab=1027)
-    return {name: model(name, layers=2) for name in ARCHITECTURES} | {
+    hybrids = ("qwen3next", "qwen35moe", "qwen35")  # their fourth layer is the first with attention
+    return {name: model(name, layers=4 if name in hybrids else 2) for name in ARCHITECTURES} | {
+        "window": model("gpt-oss", layers=2, window=150),
+        "many heads": model("deepseek3", layers=2, heads=16),
         "mixed": save(Mixed(shape("qwen3moe", experts=5, top_k=2), ""), folder / "mixed.gguf"),
         "odd": save(Mixed(odd, ""), folder / "odd.gguf"),
         "dense": save(Dense(shape("mixtral", layers=2), "Q4_K_M"), folder / "dense.gguf"),
@@ -55,11 +62,15 @@ def has_isa(name):
     return b"lacks" not in run("bench", SAMPLE, "-p", 1, "-n", 0, "--no-limits", "--isa", name).stderr
 
 
-CASES = [*((name, "f16") for name in [*ARCHITECTURES, "mixed", "odd", "dense", "extras", "trained"]), ("odd", "q8_0")]
+CASES = [
+    *product(["mixed", "odd", "trained"], ["f16"], SPLITS),
+    *product(["odd"], ["q8_0"], SPLITS),
+    *product([*ARCHITECTURES, "window", "many heads", "mixed", "odd", "dense", "extras", "trained"], ["f16"], MIXED_SPLITS),
+    *product(["odd", "window", "deepseek2"], ["q8_0"], MIXED_SPLITS),
+]
 
 
-@pytest.mark.parametrize("split", SPLITS)
-@pytest.mark.parametrize(("name", "kv_type"), CASES)
+@pytest.mark.parametrize(("name", "kv_type", "split"), CASES)
 def test_logits_do_not_depend_on_the_split(models, baseline, tmp_path, name, kv_type, split):
     flags = split.split()
     if "--isa" in flags and not has_isa(flags[-1]):
@@ -95,12 +106,21 @@ def test_split_file_gives_the_same_bits(models, baseline, oracle, tmp_path):
     )
     parts = sorted(tmp_path.glob("part-*.gguf"))
     assert len(parts) > 2
-    assert logits(parts[0], IDS, tmp_path).tobytes() == baseline("olmoe", "f16")
+    for named in (parts[0], parts[-1]):
+        assert logits(named, IDS, tmp_path).tobytes() == baseline("olmoe", "f16")
 
 
-@pytest.mark.parametrize(("name", "kv_type"), [("mixed", "f16"), ("odd", "q8_0"), ("trained", "f16")])
-def test_logits_do_not_depend_on_the_cpu(models, baseline, emulated, tmp_path, name, kv_type):
-    count = 140  # into the second chunk, and the last batch takes the path for few inputs
+@pytest.mark.parametrize(
+    ("name", "kv_type", "count"),
+    [
+        ("mixed", "f16", 140),
+        ("odd", "q8_0", 140),
+        ("trained", "f16", 140),
+        *((name, "f16", 6) for name in ("gpt-oss", "deepseek3", "qwen35moe", "gemma4")),
+    ],
+)
+def test_logits_do_not_depend_on_the_cpu(models, baseline, emulated, tmp_path, name, kv_type, count):
+    """140 tokens reach the second chunk, and their last batch takes the path for few inputs."""
     flags = ["--kv-type", kv_type, "-b", 69, "--isa", emulated.isa]
     assert logits(models[name], IDS[:count], tmp_path, *flags, **emulated.options).tobytes() == baseline(
         name, kv_type, count

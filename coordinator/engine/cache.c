@@ -32,7 +32,7 @@ struct moe_sequence {
     moe_cache *cache;
     int length, capacity;
     page **pages;
-    max_align_t state[];
+    _Alignas(64) uint8_t state[];
 };
 
 moe_status moe_cache_open(size_t page_bytes, size_t state_bytes, const moe_seating *seating, moe_cache **out,
@@ -115,9 +115,11 @@ static moe_status make_room(moe_sequence *s, int pages, moe_error *err)
 
 moe_status moe_sequence_open(moe_cache *c, moe_sequence **out, moe_error *err)
 {
-    *out = calloc(1, sizeof **out + c->state_bytes);
+    size_t bytes = moe_round_up(sizeof **out + c->state_bytes, _Alignof(moe_sequence));
+    *out = aligned_alloc(_Alignof(moe_sequence), bytes);
     if (!*out)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
+    memset(*out, 0, bytes);
     (*out)->cache = c;
     return MOE_OK;
 }

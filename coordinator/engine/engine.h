@@ -42,7 +42,8 @@ const moe_settings *moe_engine_settings(const moe_engine *e);
 
 moe_cache *moe_engine_cache(const moe_engine *e);
 
-/* Appends each row to its sequence; any mix of sequences will do. A failure leaves the sequences as they were. */
+/* Appends each row to its sequence; any mix of sequences will do. A failure leaves the sequences as they were, or
+ * empty if their recurrent state had begun to change. */
 moe_status moe_engine_forward(moe_engine *e, const moe_row *rows, int n_rows, moe_error *err);
 
 /* Writes out[count][vocab] for the last pass's rows that wanted logits, from the `first` of them. All are finite. */

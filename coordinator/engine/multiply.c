@@ -29,6 +29,28 @@ typedef struct {
     int passes, n_items;
 } dispatch;
 
+/* `row` counts from the start of the range. Returns the rows done, which end with their head. */
+static int multiply_rows(const moe_engine *e, const moe_product *p, moe_row_range range, int row, int rows, int input)
+{
+    const moe_matrix *m = p->matrix;
+    int head_rows = p->head_rows ? p->head_rows : m->rows, at = range.first_row + row, head = at / head_rows;
+    moe_matmul matmul = {
+        .weights = range.weights + moe_packed_bytes(m->type, row, m->cols),
+        .rows = min(rows, head_rows - at % head_rows),
+        .cols = m->cols,
+        .inputs = p->inputs + head * p->head_inputs + input,
+        .n_inputs = min(MOE_PASS_INPUTS, p->n_inputs - input),
+        .out = p->out + input * p->out_stride + head * p->head_floats + at % head_rows,
+        .out_stride = p->out_stride,
+    };
+    if (matmul.rows < rows)
+        matmul.next = range.weights + moe_packed_bytes(m->type, row + matmul.rows, m->cols);
+    e->kernels.matmul[m->type](&matmul);
+    for (int i = 0; m->bias && i < matmul.n_inputs; i++)
+        e->kernels.vector.add_scaled(matmul.out + i * p->out_stride, 1, m->bias + at, matmul.rows);
+    return matmul.rows;
+}
+
 static void multiply_claims(void *context, int seat)
 {
     const dispatch *job = context;
@@ -38,22 +60,10 @@ static void multiply_claims(void *context, int seat)
     moe_claim c;
     while (moe_work_claim(part->items, job->n_items, &part->cursor, e->seating.domains[d].n_seats, INT_MAX, &c)) {
         const moe_product *p = &job->products[c.item / job->passes];
-        const moe_matrix *m = p->matrix;
-        moe_row_range range = moe_trunk_rows(e->trunk, d, m);
-        int input = c.item % job->passes * MOE_PASS_INPUTS, row = c.first * unit_rows(p);
-        moe_matmul matmul = {
-            .weights = range.weights + moe_packed_bytes(m->type, row, m->cols),
-            .rows = min(c.count * unit_rows(p), range.rows - row),
-            .cols = m->cols,
-            .inputs = p->inputs + input,
-            .n_inputs = min(MOE_PASS_INPUTS, p->n_inputs - input),
-            .out = p->out + input * p->out_stride + range.first_row + row,
-            .out_stride = p->out_stride,
-        };
-        e->kernels.matmul[m->type](&matmul);
-        for (int i = 0; m->bias && i < matmul.n_inputs; i++)
-            e->kernels.vector.add_scaled(matmul.out + i * p->out_stride, 1, m->bias + range.first_row + row,
-                                         matmul.rows);
+        moe_row_range range = moe_trunk_rows(e->trunk, d, p->matrix);
+        int end = min((c.first + c.count) * unit_rows(p), range.rows);
+        for (int row = c.first * unit_rows(p); row < end;)
+            row += multiply_rows(e, p, range, row, end - row, c.item % job->passes * MOE_PASS_INPUTS);
     }
 }
 

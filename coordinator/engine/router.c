@@ -1,29 +1,72 @@
+/* Chooses each token's experts. */
 #include "coordinator/engine/state.h"
 
-#include <string.h>
+#include <math.h>
 
-/* Top-k by insertion. An expert passes only those that it beats, so ties go to the lower id. */
+/* The best `size` of what was offered. An entry passes only those that it beats, so ties go to the earlier. */
+typedef struct {
+    int size, count;
+    int32_t *ids;
+    float *scores;
+} ranking;
+
+static inline void offer(ranking *r, int id, float score)
+{
+    if (r->count == r->size && !(score > r->scores[r->size - 1]))
+        return;
+    int rank = r->count < r->size ? r->count++ : r->size - 1;
+    for (; rank > 0 && score > r->scores[rank - 1]; rank--) {
+        r->scores[rank] = r->scores[rank - 1];
+        r->ids[rank] = r->ids[rank - 1];
+    }
+    r->scores[rank] = score;
+    r->ids[rank] = id;
+}
+
+static inline void offer_experts(ranking *r, const float *odds, const float *bias, int first, int count)
+{
+    for (int expert = first; expert < first + count; expert++)
+        offer(r, expert, bias ? odds[expert] + bias[expert] : odds[expert]);
+}
+
+/* A group's score is the sum of its two best. */
+static void offer_best_groups(const moe_config *c, ranking *r, const float *odds, const float *bias)
+{
+    int32_t ids[MOE_MAX_GROUPS], size = c->experts / c->groups;
+    float scores[MOE_MAX_GROUPS];
+    ranking groups = {c->groups_used, 0, ids, scores};
+    for (int group = 0; group < c->groups; group++) {
+        ranking two = {2, 0, (int32_t[2]){0}, (float[2]){0}};
+        offer_experts(&two, odds, bias, group * size, size);
+        offer(&groups, group, two.scores[0] + two.scores[1]);
+    }
+    for (int group = 0; group < c->groups; group++)
+        for (int i = 0; i < groups.count; i++)
+            if (ids[i] == group)
+                offer_experts(r, odds, bias, group * size, size);
+}
+
 void moe_choose_experts(const moe_engine *e, int layer, float *scores, int32_t *chosen, float *weights)
 {
-    (void)layer;
     const moe_config *c = &e->model->config;
-    e->kernels.vector.softmax(scores, c->experts);
-    for (int expert = 0; expert < c->experts; expert++) {
-        if (expert >= c->top_k && !(scores[expert] > weights[c->top_k - 1]))
-            continue;
-        int rank = expert < c->top_k ? expert : c->top_k - 1;
-        for (; rank > 0 && scores[expert] > weights[rank - 1]; rank--) {
-            weights[rank] = weights[rank - 1];
-            chosen[rank] = chosen[rank - 1];
-        }
-        weights[rank] = scores[expert];
-        chosen[rank] = expert;
-    }
+    const moe_layer *l = &e->model->layers[layer];
+    if (c->sigmoid_router)
+        e->kernels.vector.activate(MOE_SIGMOID_GATE, scores, NULL, c->experts, scores);
+    else
+        e->kernels.vector.softmax(scores, c->experts);
+    ranking best = {c->top_k, 0, chosen, weights};
+    if (c->groups > 1)
+        offer_best_groups(c, &best, scores, l->selection_bias);
+    else
+        offer_experts(&best, scores, l->selection_bias, 0, c->experts);
+
     float sum = 0;
     for (int rank = 0; rank < c->top_k; rank++)
-        sum += weights[rank];
-    for (int rank = 0; c->renormalise && rank < c->top_k; rank++)
-        weights[rank] /= sum < 0x1p-14F ? 0x1p-14F : sum;
+        sum += scores[chosen[rank]];
+    float divisor = c->renormalise ? fmaxf(sum, 0x1p-14F) : 1;
+    for (int rank = 0; rank < c->top_k; rank++)
+        weights[rank] = scores[chosen[rank]] / divisor * (float)c->route_scale *
+                        (l->expert_scales ? l->expert_scales[chosen[rank]] : 1);
 }
 
 static void choose(void *engine, int row, int seat)
@@ -34,29 +77,15 @@ static void choose(void *engine, int row, int seat)
     moe_choose_experts(e, e->layer, moe_row_of(e->scores, row), e->chosen + at, e->chosen_weights + at);
 }
 
-/* In rank order, whoever finished first; then the shared expert. The row's input is spent, and holds the sum. */
-static void combine(void *engine, int row, int seat)
+void moe_route(moe_engine *e, const moe_inputs *inputs)
 {
-    (void)seat;
-    const moe_engine *e = engine;
-    const moe_config *c = &e->model->config;
-    float *sum = memset(e->ffn_inputs.rows[MOE_INPUT_F32][row], 0, c->width * sizeof *sum);
-    for (int rank = 0; rank < c->top_k; rank++)
-        e->kernels.vector.add_scaled(sum, e->chosen_weights[row * c->top_k + rank], moe_pool_output(e->pool, row, rank),
-                                     c->width);
-    if (moe_current_layer(e)->dense.gate)
-        e->kernels.vector.add_scaled(sum, 1, moe_row_of(e->branch, row), c->width);
-    e->kernels.vector.add_scaled(moe_row_of(e->x, e->live[row]), (float)c->residual_scale, sum, c->width);
-}
-
-moe_status moe_routed_experts(moe_engine *e, moe_error *err)
-{
-    moe_product routing = moe_product_of(moe_current_layer(e)->router, &e->ffn_inputs, e->n_live, e->scores);
-    moe_project(e, &routing, 1, MOE_PHASE_ROUTER);
-    moe_team_for(e->team, e->n_live, MOE_ROW_GRAIN, choose, e);
+    const moe_layer *l = moe_current_layer(e);
+    moe_buffer after_scores = {e->scores.data + e->model->config.experts, e->scores.stride};
+    moe_product products[] = {
+        moe_product_of(l->router, inputs, e->n_live, e->scores),
+        moe_product_of(l->shared_gate, inputs, e->n_live, after_scores),
+    };
+    moe_project(e, products, 2, MOE_PHASE_ROUTER);
+    moe_for_live_rows(e, choose);
     moe_lap(e, MOE_PHASE_ROUTER);
-    MOE_TRY(moe_run_experts(e, err));
-    moe_team_for(e->team, e->n_live, MOE_ROW_GRAIN, combine, e);
-    moe_lap(e, MOE_PHASE_COMBINE);
-    return MOE_OK;
 }

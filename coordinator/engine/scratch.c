@@ -32,58 +32,128 @@ static int max(int a, int b)
     return a > b ? a : b;
 }
 
-size_t moe_lay_out_scratch(moe_engine *e)
+static int rows_of(const moe_matrix *m)
+{
+    return m ? m->rows : 0;
+}
+
+/* Floats in a row of each buffer, for the layer that needs most. */
+typedef struct {
+    int queries, keys, values, output_gates, unabsorbed, dense, inputs;
+} widths;
+
+static widths widest(const moe_model *m)
+{
+    const moe_config *c = &m->config;
+    widths w = {.inputs = c->width};
+    for (int i = 0; i < c->layers; i++) {
+        const moe_layer *l = &m->layers[i];
+        bool latent = c->layer[i].mixer == MOE_MIXER_LATENT;
+        w.queries = max(w.queries, latent ? max(c->heads * c->layer[i].head, l->query->cols) : l->query->rows);
+        w.keys = max(w.keys, l->key->rows);
+        w.values = max(w.values, latent ? 0 : max(l->key->rows, rows_of(l->value)));
+        w.output_gates = max(w.output_gates, rows_of(l->output_gate));
+        w.unabsorbed = max(w.unabsorbed, latent ? max(l->query->rows, l->mixer_output->cols) : 0);
+        w.dense = max(w.dense, rows_of(l->dense.gate));
+        w.inputs = max(max(w.inputs, w.dense), max(l->query->cols, l->mixer_output->cols));
+    }
+    return w;
+}
+
+/* What a layer takes of each page, or if it is recurrent of a sequence's state. */
+static size_t layer_bytes(const moe_config *c, int layer, moe_kv_type type, bool recurrent)
+{
+    if ((c->layer[layer].mixer == MOE_MIXER_DELTA) != recurrent)
+        return 0;
+    return recurrent ? moe_delta_state_bytes(&c->delta)
+                     : moe_chunk_bytes(moe_kv_shape_of(c, layer, type)) * c->layer[layer].kv_heads;
+}
+
+static size_t bytes_before(const moe_config *c, int layer, moe_kv_type type, bool recurrent)
+{
+    size_t bytes = 0;
+    for (int i = 0; i < layer; i++)
+        bytes += layer_bytes(c, i, type, recurrent);
+    return bytes;
+}
+
+static void carve_lists(moe_engine *e, carver *c)
 {
     const moe_config *m = &e->model->config;
-    carver c = {e->scratch.data, 0};
-    int batch = e->settings.batch, dense = 0;
-    for (const moe_layer *l = e->model->layers; l < e->model->layers + m->layers; l++)
-        dense = max(dense, l->dense.gate ? l->dense.gate->rows : 0);
-
-    e->kv_shape = (moe_kv_shape){e->settings.kv_type, m->head};
-    e->live = carve(&c, batch * sizeof *e->live);
-    e->live_inputs = carve(&c, batch * sizeof *e->live_inputs);
-    e->work_lists = carve(&c, e->seating.n_domains * sizeof *e->work_lists);
+    size_t batch = e->settings.batch;
+    e->offsets = carve(c, m->layers * sizeof *e->offsets);
+    for (int i = 0; e->offsets && i < m->layers; i++)
+        e->offsets[i] = bytes_before(m, i, e->settings.kv_type, m->layer[i].mixer == MOE_MIXER_DELTA);
+    e->live = carve(c, batch * sizeof *e->live);
+    e->work_lists = carve(c, e->seating.n_domains * sizeof *e->work_lists);
     for (int d = 0; d < e->seating.n_domains; d++) {
-        moe_work_item *items = carve(&c, sizeof *items * MOE_MAX_FUSED * (batch / MOE_PASS_INPUTS + 1));
+        moe_work_item *items = carve(c, sizeof *items * MOE_MAX_FUSED * (batch / MOE_PASS_INPUTS + 1));
         if (items)
             e->work_lists[d].items = items;
     }
-    e->blocks = carve(&c, batch * sizeof *e->blocks);
-    e->chosen = carve(&c, sizeof *e->chosen * batch * m->top_k);
-    e->chosen_weights = carve(&c, sizeof *e->chosen_weights * batch * m->top_k);
-    e->attention_scratch = carve_buffer(&c, e->seating.n_seats, moe_attention_scratch_floats(m));
-    e->x = carve_buffer(&c, batch, m->width);
-    e->angles = carve_buffer(&c, batch, m->rope.dims);
-    e->keys = carve_buffer(&c, batch, m->kv_heads * m->head);
-    e->values = carve_buffer(&c, batch, m->kv_heads * m->head);
-    e->queries = carve_buffer(&c, batch, m->heads * m->head);
-    e->branch = carve_buffer(&c, batch, m->width);
-    e->gate = carve_buffer(&c, batch, dense);
-    e->up = carve_buffer(&c, batch, dense);
-    e->scores = carve_buffer(&c, batch, m->experts);
+    e->blocks = carve(c, batch * sizeof *e->blocks);
+    e->runs = carve(c, batch * sizeof *e->runs);
+    e->first_runs = carve(c, batch * sizeof(moe_row_run *));
+    e->chosen = carve(c, sizeof *e->chosen * batch * m->top_k);
+    e->chosen_weights = carve(c, sizeof *e->chosen_weights * batch * m->top_k);
+}
+
+static void carve_inputs(moe_engine *e, carver *c, int width)
+{
+    const moe_config *m = &e->model->config;
+    int batch = e->settings.batch;
     for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++) {
-        e->inputs.rows[kind] = carve(&c, batch * sizeof(void *));
-        e->ffn_inputs.rows[kind] = m->experts ? carve(&c, batch * sizeof(void *)) : e->inputs.rows[kind];
+        e->inputs.rows[kind] = carve(c, batch * sizeof(void *));
+        e->selection.rows[kind] = carve(c, batch * sizeof(void *));
+        e->ffn_inputs.rows[kind] = m->experts ? carve(c, batch * sizeof(void *)) : e->inputs.rows[kind];
     }
     for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++) {
-        size_t stride = moe_input_bytes(kind, max(max(m->width, dense), m->heads * m->head)) + 64;
-        point_rows(e->inputs.rows[kind], batch, carve(&c, batch * stride), stride);
+        size_t stride = moe_input_bytes(kind, width) + 64;
+        point_rows(e->inputs.rows[kind], batch, carve(c, batch * stride), stride);
         if (e->pool) {
             uint8_t *first = moe_pool_inputs(e->pool, kind, &stride);
             point_rows(e->ffn_inputs.rows[kind], batch, first, stride);
         }
     }
+    size_t head_rows = m->latent.rank ? (size_t)m->heads * batch : 0; /* no quantised kind is larger than Q32 */
+    size_t head_bytes = moe_input_bytes(MOE_INPUT_Q32, max(m->latent.rank, m->latent.plain));
+    e->head_inputs = carve(c, head_rows * sizeof *e->head_inputs);
+    e->head_codes = carve_buffer(c, head_rows, head_bytes / sizeof(float));
+}
+
+size_t moe_lay_out_scratch(moe_engine *e)
+{
+    const moe_config *m = &e->model->config;
+    carver c = {e->scratch.data, 0};
+    int batch = e->settings.batch;
+    widths w = widest(e->model);
+    carve_lists(e, &c);
+    e->attention_scratch = carve_buffer(&c, e->seating.n_seats, moe_attention_scratch_floats(m));
+    e->x = carve_buffer(&c, batch, m->width);
+    for (int i = 0; i < MOE_MAX_ROPES; i++)
+        e->angles[i] = carve_buffer(&c, batch, m->ropes[i].dims);
+    e->keys = carve_buffer(&c, batch, w.keys);
+    e->values = carve_buffer(&c, batch, w.values);
+    e->queries = carve_buffer(&c, batch, w.queries);
+    e->output_gates = carve_buffer(&c, batch, w.output_gates);
+    e->strengths = carve_buffer(&c, batch, m->delta.value_heads);
+    e->decays = carve_buffer(&c, batch, m->delta.value_heads);
+    e->unabsorbed = carve_buffer(&c, batch, w.unabsorbed);
+    e->branch = carve_buffer(&c, batch, m->width);
+    e->gate = carve_buffer(&c, batch, w.dense);
+    e->up = carve_buffer(&c, batch, w.dense);
+    e->scores = carve_buffer(&c, batch, m->experts + 1);
+    carve_inputs(e, &c, w.inputs);
     return c.used;
 }
 
 size_t moe_page_bytes(const moe_model *m, moe_kv_type type)
 {
-    return moe_chunk_bytes((moe_kv_shape){type, m->config.head}) * m->config.kv_heads * m->config.layers;
+    size_t bytes = bytes_before(&m->config, m->config.layers, type, false);
+    return bytes ? bytes : 64; /* pages count positions even if every layer is recurrent */
 }
 
 size_t moe_state_bytes(const moe_model *m)
 {
-    (void)m;
-    return 0;
+    return bytes_before(&m->config, m->config.layers, MOE_KV_F16, true);
 }

@@ -12,7 +12,7 @@
 /* Rows that a thread claims at a time in the steps that work row by row. */
 enum { MOE_ROW_GRAIN = 8 };
 
-enum { MOE_MAX_FUSED = 3 };
+enum { MOE_MAX_FUSED = 6 };
 
 /* out[i * out_stride ...] = matrix * inputs[i] + bias */
 typedef struct {
@@ -21,6 +21,9 @@ typedef struct {
     int n_inputs;
     float *out;
     size_t out_stride;
+    /* If `head_rows` is not 0, each run of that many rows has inputs and outputs of its own, these far apart. */
+    int head_rows;
+    size_t head_inputs, head_floats;
 } moe_product;
 
 /* What one domain's threads claim in a dispatch. */
@@ -48,9 +51,15 @@ typedef struct {
 /* Queries that attend together: consecutive live rows of one sequence within one chunk. */
 typedef struct {
     int first, count;
-    int chunks;
-    size_t first_partial; /* when chunks are tasks of their own: where theirs start, in rows */
+    int first_chunk, chunks;
+    size_t first_partial; /* when chunks are tasks of their own: where theirs start, in tokens */
 } moe_query_block;
+
+/* Consecutive rows of one sequence. */
+typedef struct moe_row_run {
+    int first, count;
+    struct moe_row_run *next; /* of the same sequence */
+} moe_row_run;
 
 struct moe_engine {
     const moe_model *model;
@@ -63,29 +72,36 @@ struct moe_engine {
     moe_pool *pool; /* NULL for a dense model */
     moe_cache *cache;
     struct moe_residency *residency; /* which experts are in memory */
-    moe_kv_shape kv_shape;
 
     /* The pass under way. Rows are live until the last layer has stored their keys; then only those that want logits.
      */
     const moe_row *rows;
     int n_rows, n_live;
-    int *live; /* [live row]: its index in the batch */
+    int *live;              /* [live row]: its index in the batch */
+    moe_inputs live_inputs; /* the mixer's `inputs`, by live row */
     int layer;
 
-    moe_mapping scratch;     /* holds all that follows, down to attention_scratch */
-    moe_buffer x;            /* [row][width], the residual stream; by batch index, like angles, keys and values */
-    moe_buffer angles;       /* [row][2 * pairs], cosines then sines */
-    moe_buffer keys, values; /* [row][kv_heads * head] */
-    moe_buffer queries;      /* [live row][heads * head], and then what attention made of them */
-    moe_buffer branch;       /* [live row][width], what is about to join the residual stream */
-    moe_buffer gate, up;     /* [live row][dense width] */
-    moe_buffer scores;       /* [live row][experts] */
-    int32_t *chosen;         /* [live row][top_k] */
+    moe_mapping scratch;              /* holds all that follows, down to attention_scratch */
+    size_t *offsets;                  /* [layer]: where its memory starts, in a page or in a sequence's state */
+    moe_buffer x;                     /* [row][width], the residual stream */
+    moe_buffer angles[MOE_MAX_ROPES]; /* [row][2 * pairs], cosines then sines */
+    moe_buffer keys, values;          /* [row][kv_heads * head] */
+    moe_buffer queries;      /* [live row][heads * head], and then what attention made of them; DeltaNet goes by row */
+    moe_buffer output_gates; /* as `queries` */
+    moe_buffer strengths, decays; /* [row][DeltaNet's value heads] */
+    moe_buffer unabsorbed;        /* [live row]: latent attention's queries as projected, and then its output */
+    moe_buffer branch;            /* [live row][width], what is about to join the residual stream */
+    moe_buffer gate, up;          /* [live row][dense width] */
+    moe_buffer scores;            /* [live row][experts], then the shared expert's gate */
+    int32_t *chosen;              /* [live row][top_k] */
     float *chosen_weights;
     moe_inputs inputs;
     moe_inputs ffn_inputs;    /* in the exchange, if there are workers */
-    const void **live_inputs; /* [live row]: a selection from `inputs` */
+    moe_inputs selection;     /* room for the pointers of `live_inputs` */
+    const void **head_inputs; /* [head][live row], for latent attention */
+    moe_buffer head_codes;    /* what those point to when they are quantised */
     moe_query_block *blocks;
+    moe_row_run *runs, **first_runs;
     moe_work_list *work_lists;    /* [domain] */
     moe_buffer attention_scratch; /* [seat] */
     moe_mapping chunk_partials;   /* grows with the context */
@@ -107,19 +123,59 @@ static inline const moe_layer *moe_current_layer(const moe_engine *e)
     return &e->model->layers[e->layer];
 }
 
-/* forward.c. `kinds` has a bit for each moe_input_kind. */
+static inline const moe_layer_config *moe_layer_shape(const moe_engine *e)
+{
+    return &e->model->config.layer[e->layer];
+}
+
+static inline moe_kv_shape moe_kv_shape_of(const moe_config *c, int layer, moe_kv_type type)
+{
+    return (moe_kv_shape){type, c->layer[layer].head, c->layer[layer].mixer == MOE_MIXER_LATENT ? c->latent.rank : 0};
+}
+
+static inline void moe_for_live_rows(moe_engine *e, void (*task)(void *engine, int row, int seat))
+{
+    moe_team_for(e->team, e->n_live, MOE_ROW_GRAIN, task, e);
+}
+
+/* steps.c. `kinds` has a bit for each moe_input_kind; a NULL matrix needs none. */
 unsigned moe_kind_bit(moe_type type);
+unsigned moe_kind_for(const moe_matrix *m);
 void moe_quantise_row(const moe_engine *e, const float *values, int n, unsigned kinds, const moe_inputs *inputs,
                       int row);
+
+/* Normalises `width` values into input `row`. `room` holds the floats between, unless floats are among the kinds. */
+void moe_normalise(const moe_engine *e, const float *x, const float *weight, float *room, unsigned kinds,
+                   const moe_inputs *inputs, int row);
+
+/* Adds `branch` to a live row of the residual stream, normalising it in place first if `norm` is not NULL. */
+void moe_join(const moe_engine *e, int row, float *branch, const float *norm);
+
+/* moe_project passes over products whose matrix is NULL. */
 moe_product moe_product_of(const moe_matrix *m, const moe_inputs *inputs, int n_rows, moe_buffer out);
 void moe_project(moe_engine *e, const moe_product *products, int n_products, moe_phase phase);
+void moe_project_live(moe_engine *e, const moe_matrix *m, moe_buffer out);
 
 /* multiply.c: up to MOE_MAX_FUSED products in one dispatch. A thread reads only the rows of its own domain. */
 void moe_multiply(moe_engine *e, const moe_product *products, int n_products);
 
-/* attention.c: stores the keys and values of all rows, and turns the live rows' queries into attention's output. */
+/* attention.c, latent.c, delta.c: the mixers. Each turns `inputs` into the inputs of its output matrix. */
+moe_status moe_mix_attention(moe_engine *e, moe_error *err);
+moe_status moe_mix_latent(moe_engine *e, moe_error *err);
+moe_status moe_mix_delta(moe_engine *e, moe_error *err);
+size_t moe_delta_state_bytes(const moe_delta_config *d);
+
+/* attend.c. Rows whose keys share cache lines should be stored by one thread, in grains of this many. */
+enum { MOE_STORE_GRAIN = 32 };
+void moe_rotate(const moe_engine *e, float *head, int row);
+void moe_store_kv(const moe_engine *e, int row, int kv_head, const float *key, const float *value);
 size_t moe_attention_scratch_floats(const moe_config *c);
-moe_status moe_attention(moe_engine *e, moe_error *err);
+
+/* Replaces each head of the live rows' queries, from its start, with what it gathers from the cache. */
+moe_status moe_attend_cache(moe_engine *e, moe_error *err);
+
+/* ffn.c: adds the mixer's `branch` to the residual stream, and then the layer's second half. */
+moe_status moe_feed_forward(moe_engine *e, moe_error *err);
 
 /* scratch.c. The first returns the bytes needed, and sets the pointers once `scratch` is mapped. */
 size_t moe_lay_out_scratch(moe_engine *e);
@@ -132,7 +188,7 @@ moe_status moe_run_experts(moe_engine *e, moe_error *err);
 /* router.c: turns the output of a layer's router, which it overwrites, into top_k experts and their weights. */
 void moe_choose_experts(const moe_engine *e, int layer, float *scores, int32_t *chosen, float *weights);
 
-/* router.c: routes the live rows of ffn_inputs, runs their experts, and adds the result to the residual stream. */
-moe_status moe_routed_experts(moe_engine *e, moe_error *err);
+/* router.c: fills `chosen` and its weights for the live rows, whose router inputs are in `inputs`. */
+void moe_route(moe_engine *e, const moe_inputs *inputs);
 
 #endif

@@ -15,6 +15,8 @@
 
 enum { MAX_PARTS = UINT16_MAX };
 
+#define PART_ROLE " this part of the split model"
+
 /* Which part of how many a file is. A whole model is part 0 of 1. */
 typedef struct {
     int index;
@@ -113,13 +115,6 @@ static bool sibling_path(const char *path, split known, int index, char out[stat
            snprintf(out, PATH_MAX, "%.*s-%05d-of-%05d.gguf", stem, path, index + 1, known.count) < PATH_MAX;
 }
 
-static moe_status fail_later_part(const char *path, split place, moe_error *err)
-{
-    char first[PATH_MAX];
-    return moe_fail(err, MOE_EINPUT, "%s: is part %d of %d of a split model; open %s instead", path, place.index + 1,
-                    place.count, sibling_path(path, place, 0, first) ? first : "the first part");
-}
-
 static moe_status add_later_parts(moe_gguf *g, split first, moe_error *err)
 {
     for (int i = 1; i < first.count; i++) {
@@ -130,7 +125,7 @@ static moe_status add_later_parts(moe_gguf *g, split first, moe_error *err)
                             "-00001-of-%05d.gguf for the others to be found",
                             g->path, first.count, first.count);
         split place;
-        MOE_TRY(add_file(g, path, " this part of the split model", err));
+        MOE_TRY(add_file(g, path, PART_ROLE, err));
         MOE_TRY(read_part(g, &place, err));
         if (place.index != i || place.count != first.count)
             return moe_fail(err, MOE_EINPUT, "%s: should be part %d of %d, but its header says part %d of %d", path,
@@ -164,29 +159,45 @@ static moe_status sort_tensors(moe_gguf *g, moe_error *err)
     return MOE_OK;
 }
 
-static moe_status load(moe_gguf *g, const char *path, moe_error *err)
+/* If `path` is a later part of a split model, reads only its header, and gives the path of the first. */
+static moe_status load(moe_gguf *g, const char *path, const char *role, char first[static PATH_MAX], moe_error *err)
 {
     split place;
-    MOE_TRY(add_file(g, path, "", err));
+    *first = '\0';
+    MOE_TRY(add_file(g, path, role, err));
     MOE_TRY(read_part(g, &place, err));
-    if (place.index != 0)
-        return fail_later_part(path, place, err);
-    MOE_TRY(add_later_parts(g, place, err));
-    return sort_tensors(g, err);
+    if (place.index == 0) {
+        MOE_TRY(add_later_parts(g, place, err));
+        return sort_tensors(g, err);
+    }
+    if (!*role && sibling_path(path, place, 0, first))
+        return MOE_OK;
+    return moe_fail(
+        err, MOE_EINPUT,
+        "%s: is part %d of %d of a split model; its name must end in -%05d-of-%05d.gguf for the others to be found",
+        path, place.index + 1, place.count, place.index + 1, place.count);
 }
 
-moe_status moe_gguf_open(const char *path, moe_gguf **out, moe_error *err)
+static moe_status open_model(const char *path, const char *role, char first[static PATH_MAX], moe_gguf **out,
+                             moe_error *err)
 {
-    *out = NULL;
     moe_gguf *g = calloc(1, sizeof *g);
     if (!g)
         return out_of_memory(path, err);
-    moe_status st = load(g, path, err);
-    if (st == MOE_OK)
+    moe_status st = load(g, path, role, first, err);
+    if (st == MOE_OK && !*first)
         *out = g;
     else
         moe_gguf_close(g);
     return st;
+}
+
+moe_status moe_gguf_open(const char *path, moe_gguf **out, moe_error *err)
+{
+    char first[PATH_MAX], none[PATH_MAX];
+    *out = NULL;
+    MOE_TRY(open_model(path, "", first, out, err));
+    return *out ? MOE_OK : open_model(first, PART_ROLE, none, out, err);
 }
 
 void moe_gguf_close(moe_gguf *g)

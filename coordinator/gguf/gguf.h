@@ -61,7 +61,7 @@ typedef struct {
     struct moe_arena *arena;
 } moe_gguf;
 
-/* Opens `path` and, if it is the first part of a split model, all other parts. Reads no weights. */
+/* Opens `path` and, if it is any part of a split model, all other parts. Reads no weights. */
 moe_status moe_gguf_open(const char *path, moe_gguf **out, moe_error *err);
 
 /* Accepts NULL. Ends the life of every pointer that came from `g`. */

@@ -1,3 +1,3 @@
-file(GLOB architectures CONFIGURE_DEPENDS arch/*.c)
-add_library(moe_model STATIC config.c model.c rope.c ${architectures})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+add_library(moe_model STATIC ${sources})
 target_link_libraries(moe_model PUBLIC moe_gguf)

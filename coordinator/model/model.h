@@ -5,9 +5,16 @@
 #include "coordinator/model/rope.h"
 #include "shm/source.h"
 
-/* A matrix of the trunk. */
+/* Some rows of a tensor: from `first`, runs of `run` rows that start `stride` apart. */
+typedef struct {
+    int first, run, stride;
+} moe_view;
+
+/* A matrix of the trunk. Files fuse matrices in many ways, so several may share a tensor. */
 typedef struct {
     const moe_tensor *tensor;
+    moe_view view;
+    bool transposed; /* each run of the view is */
     moe_type type;
     int rows, cols;
     int index;         /* in moe_model.matrices */
@@ -15,21 +22,44 @@ typedef struct {
     const float *bias; /* [rows], or NULL */
 } moe_matrix;
 
+/* Throughout, what a layer lacks is NULL. */
 typedef struct {
     const moe_matrix *gate, *up, *down;
 } moe_ffn;
 
-/* What a layer lacks is NULL. */
 typedef struct {
-    const float *attention_norm, *query_norm, *key_norm, *ffn_norm;
-    const moe_matrix *query, *key, *value, *attention_output;
-    const moe_matrix *router;
+    const moe_matrix *query_down; /* then the query is made from its output */
+    const float *query_norm, *norm;
+    const moe_matrix *absorb, *expand; /* each head's rows follow those of the head before */
+} moe_latent_weights;
+
+typedef struct {
+    const moe_matrix *strength, *decay; /* a row for each value head */
+    const float *taps;                  /* [query, key and value heads][tap][dimension] */
+    const float *decay_bias, *decay_rate, *norm;
+} moe_delta_weights;
+
+typedef struct {
+    /* The mixer. In latent attention `key` makes the latent too. */
+    const float *mixer_norm, *query_norm, *key_norm, *sinks, *mixer_post_norm;
+    const moe_matrix *query, *key, *value, *output_gate, *mixer_output;
+    moe_latent_weights latent;
+    moe_delta_weights delta;
+
+    const float *ffn_norm, *ffn_post_norm;
     moe_ffn dense; /* the whole FFN of a dense layer, or the shared expert beside routed ones */
+    const moe_matrix *router, *shared_gate;
+    const float *selection_bias, *expert_scales; /* [expert] */
+    const float *down_biases;                    /* [expert][width] */
+
+    /* Where the dense FFN and the experts are branches of their own. */
+    const float *router_norm, *experts_norm, *dense_post_norm, *experts_post_norm;
+    const float *output_scale; /* one value, for the whole residual stream */
 } moe_layer;
 
 typedef struct {
     moe_config config;
-    moe_rope rope;
+    moe_rope ropes[MOE_MAX_ROPES];
     int vocab;
     const moe_tensor *embedding;
     moe_layer *layers;
@@ -43,7 +73,7 @@ typedef struct {
 
     moe_matrix *matrices; /* every matrix of the trunk */
     int n_matrices;
-    float **vectors; /* by tensor; owns what the float pointers above point to */
+    struct moe_arena *arena; /* owns every array above */
 } moe_model;
 
 /* Borrows `g`. A tensor that is missing, misshapen or without a role is an error. */

@@ -11,6 +11,14 @@ typedef struct {
     double magnitude;
 } moe_rope;
 
+#define MOE_YARN_MULTIPLIER 0.1
+
+/* By how much YaRN lengthens queries and keys; 1 without it. */
+double moe_yarn_gain(const moe_rope_config *c, double multiplier);
+
+/* Turns linear scaling into YaRN, with the usual gain. */
+void moe_rope_use_yarn(moe_rope_config *c);
+
 /* `divisors` is the tensor rope_freqs, or NULL. */
 void moe_rope_init(const moe_rope_config *c, const float *divisors, moe_rope *r);
 

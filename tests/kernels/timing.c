@@ -103,9 +103,9 @@ static void time_attention(const moe_kernels *k, moe_kv_type type, int rows, uin
 {
     enum { HEAD = 128, MAX_ROWS = 64 };
     static float x[MAX_ROWS * MOE_QUERY_STRIDE], partials[MAX_ROWS * 2 * HEAD];
-    moe_kv_shape shape = {type, HEAD};
+    moe_kv_shape shape = {type, HEAD, 0};
     size_t bytes = moe_chunk_bytes(shape), chunks = MEMORY_BYTES / bytes / rows;
-    int lengths[MAX_ROWS];
+    int starts[MAX_ROWS] = {0}, lengths[MAX_ROWS];
     random_floats(x, MAX_ROWS * MOE_QUERY_STRIDE, 1);
     for (int at = 0; at < MOE_CHUNK; at++) {
         k->attention.store(shape, memory, at, x + at, x + HEAD + at);
@@ -117,8 +117,8 @@ static void time_attention(const moe_kernels *k, moe_kv_type type, int rows, uin
     for (int round = 0; round < ROUNDS; round++) {
         uint64_t start = moe_now_ns();
         for (size_t c = 0; c < chunks; c++)
-            k->attention.attend(
-                &(moe_attend){shape, memory + c * bytes, memory + (c + 1) * bytes, x, lengths, rows, partials, c > 0});
+            k->attention.attend(&(moe_attend){shape, memory + c * bytes, memory + (c + 1) * bytes, x, starts, lengths,
+                                              rows, partials, c > 0, NULL});
         seconds[round] = moe_seconds_since(start) / chunks;
     }
     printf("attention, %s, %d queries: %.0f GMAC/s, %.1f GB/s\n", type == MOE_KV_F16 ? "f16" : "q8_0", rows,

@@ -31,7 +31,21 @@ void check_functions(void)
     expect(rounds, "halves do not round to nearest even");
 }
 
-typedef enum { NORM, SWIGLU, ADD_SCALED, SOFTMAX, ROTATE_HALVES, ROTATE_ADJACENT, OPERATIONS } operation;
+/* The activations come first, in the order of moe_activation. */
+typedef enum {
+    SWIGLU,
+    CLAMPED_SWIGLU,
+    GEGLU,
+    SIGMOID_GATE,
+    NORM,
+    SCALE,
+    SOFT_CAP,
+    ADD_SCALED,
+    SOFTMAX,
+    ROTATE_HALVES,
+    ROTATE_ADJACENT,
+    OPERATIONS
+} operation;
 
 static void apply(moe_isa isa, operation op, float *x, const float *y, int n)
 {
@@ -39,8 +53,12 @@ static void apply(moe_isa isa, operation op, float *x, const float *y, int n)
     moe_kernels_init(&k, isa);
     if (op == NORM)
         k.vector.rms_norm(x, y, 1e-6F, n, x);
-    else if (op == SWIGLU)
-        k.vector.activate(MOE_SWIGLU, x, y, n, x);
+    else if (op <= SIGMOID_GATE)
+        k.vector.activate((moe_activation)op, x, y, n, x);
+    else if (op == SCALE)
+        k.vector.scale(0.3F, x, n, x);
+    else if (op == SOFT_CAP)
+        k.vector.soft_cap(x, n, 30);
     else if (op == ADD_SCALED)
         k.vector.add_scaled(x, 0.3F, y, n);
     else if (op == SOFTMAX)
@@ -58,6 +76,16 @@ static double exact(operation op, const float *x, const float *y, int n, int i)
         return x[i] / sqrt(sum / n + 1e-6) * y[i];
     if (op == SWIGLU)
         return x[i] / (1 + exp((double)-x[i])) * y[i];
+    if (op == CLAMPED_SWIGLU)
+        return fminf(x[i], 7) / (1 + exp(-1.702 * fminf(x[i], 7))) * (y[i] + 1.0);
+    if (op == GEGLU)
+        return x[i] * (1 + tanh(sqrt(2 / M_PI) * (x[i] + 0.044715 * pow(x[i], 3)))) / 2 * y[i];
+    if (op == SIGMOID_GATE)
+        return y[i] / (1 + exp((double)-x[i]));
+    if (op == SCALE)
+        return 0.3 * x[i];
+    if (op == SOFT_CAP)
+        return 30 * tanh(x[i] / 30.0);
     if (op == ADD_SCALED)
         return x[i] + 0.3 * y[i];
     if (op == SOFTMAX)

@@ -1,10 +1,10 @@
 /* Mixtral, and dense Llama and Mistral models. */
-#include "coordinator/model/config.h"
+#include "coordinator/model/keys.h"
 
 moe_status moe_arch_llama(moe_config *c, moe_error *err)
 {
     (void)err;
-    c->rope.adjacent = true;
+    c->ropes[0].adjacent = true;
     c->renormalise = true;
     return MOE_OK;
 }

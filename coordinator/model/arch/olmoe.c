@@ -1,5 +1,5 @@
 /* OLMoE. */
-#include "coordinator/model/config.h"
+#include "coordinator/model/keys.h"
 
 moe_status moe_arch_olmoe(moe_config *c, moe_error *err)
 {

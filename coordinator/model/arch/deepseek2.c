@@ -1,0 +1,50 @@
+/* DeepSeek V2, V3 and R1, Kimi K2 and GLM-4.7-Flash: latent attention, and routing by groups. */
+#include "coordinator/model/keys.h"
+#include "coordinator/model/rope.h"
+#include "kernels/pack.h"
+
+#include <math.h>
+
+static bool is_glm_flash(const moe_config *c)
+{
+    const moe_tensor *embedding = moe_gguf_tensor(c->gguf, "token_embd.weight");
+    return (c->layers == 47 || c->layers == 48) && embedding && embedding->dims[1] == 154880;
+}
+
+/* Older files lack the keys that end in _mla, and give those sizes under the plain ones. */
+static moe_status read_sizes(moe_config *c, moe_error *err)
+{
+    moe_latent_config *m = &c->latent;
+    int rotated = c->ropes[0].dims, query = c->layer[0].head;
+    MOE_TRY(moe_key_int(c, "attention.kv_lora_rank", 1, MOE_MAX_HEAD - rotated, &m->rank, err));
+    MOE_TRY(moe_key_int(c, "attention.value_length", 1, MOE_MAX_HEAD, &m->value, err));
+    MOE_TRY(moe_key_int(c, "attention.value_length_mla", 1, MOE_MAX_HEAD, &m->value, err));
+    MOE_TRY(moe_key_int(c, "attention.key_length_mla", rotated + 1, MOE_MAX_HEAD, &query, err));
+    m->plain = query - rotated;
+    if (m->rank % 32 || m->value % MOE_GROUP_ROWS)
+        return moe_fail(err, MOE_EINPUT,
+                        "%s: a latent of %d must be a multiple of 32, and a value head of %d one of %d", c->gguf->path,
+                        m->rank, m->value, MOE_GROUP_ROWS);
+    for (int i = 0; i < c->layers; i++)
+        c->layer[i] = (moe_layer_config){.mixer = MOE_MIXER_LATENT, .kv_heads = 1, .head = m->rank + rotated};
+    return MOE_OK;
+}
+
+moe_status moe_arch_deepseek2(moe_config *c, moe_error *err)
+{
+    MOE_TRY(read_sizes(c, err));
+    moe_rope_config *r = c->ropes;
+    r->adjacent = true;
+
+    /* With a multiplier of its own, YaRN's gain moves from the rotated part to the whole score. */
+    double multiplier = 0, gain = moe_yarn_gain(r, MOE_YARN_MULTIPLIER);
+    MOE_TRY(moe_key_scale(c, "rope.scaling.yarn_log_multiplier", &multiplier, err));
+    if (multiplier > 0) {
+        r->magnitude /= gain;
+        gain = moe_yarn_gain(r, multiplier);
+    }
+    c->attention_scale = gain * gain / sqrt(c->latent.plain + r->dims);
+
+    c->sigmoid_router = is_glm_flash(c);
+    return moe_keys_routing(c, err);
+}

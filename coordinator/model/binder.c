@@ -1,0 +1,126 @@
+#include "coordinator/model/binder.h"
+
+#include "coordinator/gguf/arena.h"
+#include "kernels/pack.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MAX_DIMENSION = 1 << 24 };
+
+typedef struct {
+    char text[96];
+} tensor_name;
+
+static tensor_name joined(const char *role, const char *suffix)
+{
+    tensor_name name;
+    snprintf(name.text, sizeof name.text, "%s.%s", role, suffix);
+    return name;
+}
+
+static tensor_name in_layer(const moe_binder *b, const char *name)
+{
+    tensor_name full;
+    if (b->layer == MOE_NO_LAYER)
+        snprintf(full.text, sizeof full.text, "%s", name);
+    else
+        snprintf(full.text, sizeof full.text, "blk.%d.%.64s", b->layer, name);
+    return full;
+}
+
+void *moe_bind_array(moe_binder *b, size_t count, size_t size)
+{
+    if (b->status != MOE_OK)
+        return NULL;
+    void *array = moe_arena_alloc(&b->model->arena, count * size);
+    if (!array)
+        b->status = moe_fail(b->err, MOE_ENOMEM, "out of memory");
+    return array;
+}
+
+bool moe_bind_has(const moe_binder *b, const char *name)
+{
+    return moe_gguf_tensor(b->config->gguf, in_layer(b, name).text) != NULL;
+}
+
+const moe_tensor *moe_bind_tensor(moe_binder *b, const char *name, moe_need need, int cols, int rows, int count)
+{
+    const moe_gguf *g = b->config->gguf;
+    if (b->status != MOE_OK)
+        return NULL;
+    const moe_tensor *t = moe_gguf_tensor(g, in_layer(b, name).text);
+    if (!t) {
+        if (need == MOE_REQUIRED)
+            b->status = moe_fail(b->err, MOE_EINPUT, "%s: the tensor %s is missing", g->path, in_layer(b, name).text);
+        return NULL;
+    }
+    const int wanted[MOE_GGUF_MAX_DIMS] = {cols, rows, count, 1};
+    for (int d = 0; d < MOE_GGUF_MAX_DIMS; d++) {
+        bool any = wanted[d] == MOE_ANY_SIZE;
+        if (any ? t->dims[d] > MAX_DIMENSION : t->dims[d] != wanted[d]) {
+            b->status = moe_fail(b->err, MOE_EINPUT, "%s: %s: dimension %d is %" PRId64 ", but must be %s%d", g->path,
+                                 t->name, d, t->dims[d], any ? "at most " : "", any ? MAX_DIMENSION : wanted[d]);
+            return NULL;
+        }
+    }
+    b->used[t - g->tensors] = true;
+    return t;
+}
+
+float *moe_bind_floats(moe_binder *b, const char *name, moe_need need, int cols, int rows)
+{
+    const moe_tensor *t = moe_bind_tensor(b, name, need, cols, rows, 1);
+    float *values = t ? moe_bind_array(b, t->dims[0] * t->dims[1], sizeof *values) : NULL;
+    if (!values)
+        return NULL;
+    uint8_t *stored = malloc(t->bytes);
+    b->status = stored ? moe_model_read_rows(b->model, t, 0, (int)t->dims[1], stored, b->err)
+                       : moe_fail(b->err, MOE_ENOMEM, "out of memory");
+    for (int64_t row = 0; b->status == MOE_OK && row < t->dims[1]; row++)
+        moe_dequantise(t->type, stored + row * (t->bytes / t->dims[1]), (int)t->dims[0], values + row * t->dims[0]);
+    free(stored);
+    return b->status == MOE_OK ? values : NULL;
+}
+
+float *moe_bind_norm(moe_binder *b, const char *role, int n)
+{
+    return moe_bind_floats(b, joined(role, "weight").text, MOE_REQUIRED, n, 1);
+}
+
+moe_matrix *moe_bind_rows(moe_binder *b, const moe_tensor *t, moe_view view, int rows)
+{
+    if (!t)
+        return NULL;
+    int index = b->model->n_matrices++;
+    assert(index <= MOE_LAYER_MATRICES * b->config->layers);
+    b->model->matrices[index] = (moe_matrix){.tensor = t,
+                                             .view = view,
+                                             .type = t->type,
+                                             .rows = rows,
+                                             .cols = (int)t->dims[0],
+                                             .index = index,
+                                             .bytes = moe_type_row_bytes(t->type, t->dims[0]) * rows};
+    return &b->model->matrices[index];
+}
+
+const moe_matrix *moe_bind_view(moe_binder *b, const char *role, int cols, int all_rows, moe_view view, int rows)
+{
+    const moe_tensor *t = moe_bind_tensor(b, joined(role, "weight").text, MOE_REQUIRED, cols, all_rows, 1);
+    moe_matrix *m = moe_bind_rows(b, t, view, rows);
+    float *bias = moe_bind_floats(b, joined(role, "bias").text, MOE_OPTIONAL, all_rows, 1);
+    for (int row = 0; bias && row < rows; row++)
+        bias[row] = bias[moe_view_row(view, row)];
+    if (m)
+        m->bias = bias;
+    return m;
+}
+
+const moe_matrix *moe_bind_matrix(moe_binder *b, const char *role, moe_need need, int cols, int rows)
+{
+    const moe_tensor *t = moe_bind_tensor(b, joined(role, "weight").text, need, cols, rows, 1);
+    rows = t ? (int)t->dims[1] : 0;
+    return t ? moe_bind_view(b, role, cols, rows, (moe_view){0, rows, rows}, rows) : NULL;
+}

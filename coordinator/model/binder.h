@@ -1,0 +1,49 @@
+/* Looks tensors up by role. After the first failure every look-up gives NULL, so callers need no checks of their own.
+ */
+#ifndef MOE_MODEL_BINDER_H
+#define MOE_MODEL_BINDER_H
+
+#include "coordinator/model/model.h"
+
+enum { MOE_ANY_SIZE = 0, MOE_NO_LAYER = -1, MOE_LAYER_MATRICES = 12 };
+
+typedef enum { MOE_OPTIONAL, MOE_REQUIRED } moe_need;
+
+typedef struct {
+    moe_model *model;
+    const moe_config *config;
+    bool *used; /* [tensor] */
+    int layer;
+    moe_status status;
+    moe_error *err;
+} moe_binder;
+
+/* Zeros that the model owns. */
+void *moe_bind_array(moe_binder *b, size_t count, size_t size);
+
+/* A `name` is whole but for the layer's prefix. A `role` lacks ".weight" and ".bias" too. */
+bool moe_bind_has(const moe_binder *b, const char *name);
+const moe_tensor *moe_bind_tensor(moe_binder *b, const char *name, moe_need need, int cols, int rows, int count);
+float *moe_bind_floats(moe_binder *b, const char *name, moe_need need, int cols, int rows);
+float *moe_bind_norm(moe_binder *b, const char *role, int n);
+
+/* A whole tensor, with its bias if it has one. */
+const moe_matrix *moe_bind_matrix(moe_binder *b, const char *role, moe_need need, int cols, int rows);
+
+/* Likewise `rows` rows of a tensor that has `all_rows`. */
+const moe_matrix *moe_bind_view(moe_binder *b, const char *role, int cols, int all_rows, moe_view view, int rows);
+
+/* Lists a view of `t`, which may be NULL, among the trunk's matrices. */
+moe_matrix *moe_bind_rows(moe_binder *b, const moe_tensor *t, moe_view view, int rows);
+
+/* The two halves of the layer `b->layer`. */
+void moe_bind_mixer(moe_binder *b, moe_layer *l);
+void moe_bind_ffn(moe_binder *b, moe_layer *l);
+
+/* The row of the tensor that is row `row` of a view. */
+static inline int moe_view_row(moe_view view, int row)
+{
+    return view.first + row / view.run * view.stride + row % view.run;
+}
+
+#endif
