@@ -110,8 +110,7 @@ static moe_status generate(moe_run *r, generation *g, moe_error *err)
     uint64_t start = moe_now_ns();
     MOE_TRY(moe_run_feed(r, g->prompt.ids, g->prompt.count, g->prompt.count - 1, NULL, NULL, err));
     g->prefill_s = moe_seconds_since(start);
-    for (size_t i = 0; i < g->prompt.count; i++)
-        moe_sampler_accept(g->sampler, g->prompt.ids[i]);
+    moe_sampler_accept_prompt(g->sampler, g->prompt.ids, g->prompt.count);
 
     moe_engine_record(r->engine, &r->decode);
     start = moe_now_ns();

@@ -295,6 +295,20 @@ const char *moe_vocab_piece(const moe_vocab *v, int32_t id, size_t *length)
     return exists ? v->pieces + v->piece_starts[id] : "";
 }
 
+const char *moe_vocab_label(const moe_vocab *v, int32_t id, size_t *length)
+{
+    const char *piece = moe_vocab_piece(v, id, length);
+    if (*length || id < 0 || id >= v->size)
+        return piece;
+    *length = v->spellings[id].length;
+    return v->spellings[id].bytes;
+}
+
+int32_t moe_vocab_lookup(const moe_vocab *v, const char *spelling, size_t length)
+{
+    return moe_table_get(&v->ids, spelling, length);
+}
+
 size_t moe_vocab_max_piece(const moe_vocab *v)
 {
     return v->max_piece;

@@ -37,6 +37,12 @@ bool moe_vocab_is_end(const moe_vocab *v, int32_t id);
  * NUL-terminated and may hold part of a character, so pass them through a moe_utf8_stream. */
 const char *moe_vocab_piece(const moe_vocab *v, int32_t id, size_t *length);
 
+/* The same, except that a control token gives its spelling. */
+const char *moe_vocab_label(const moe_vocab *v, int32_t id, size_t *length);
+
+/* The token with exactly this spelling, or MOE_NO_TOKEN. */
+int32_t moe_vocab_lookup(const moe_vocab *v, const char *spelling, size_t length);
+
 /* The length in bytes of the longest piece. */
 size_t moe_vocab_max_piece(const moe_vocab *v);
 

@@ -3,7 +3,8 @@
  *
  * Joined, the deltas are the same however the text is cut into tokens. Text that may still become a marker or a stop
  * string is held back until that is known. A call that goes wrong before its name is complete comes out as content;
- * one that goes wrong later keeps its text in its arguments.
+ * one that goes wrong later keeps its text in its arguments. White space before the content, and around reasoning and
+ * calls, is dropped.
  */
 #ifndef MOE_TEXT_REPLY_REPLY_H
 #define MOE_TEXT_REPLY_REPLY_H
@@ -27,7 +28,7 @@ typedef struct {
     const int32_t *prompt;          /* its end tells whether the reasoning is open already */
     size_t n_prompt;
     const json_t *tools;      /* OpenAI's array. Without tools, calls are not looked for. */
-    bool content_is_json;     /* a response format holds, so markers inside content that starts as JSON are text */
+    bool content_is_json;     /* a response format holds, so markers inside the content are text */
     const char *const *stops; /* end the reply where they appear in its content; empty ones are ignored */
     size_t n_stops;
 } moe_reply_setup;

@@ -1,0 +1,217 @@
+/* Replies of every family, cut into tokens in two ways. A summary reads REASONING|CONTENT|NAME ARGUMENTS|... */
+#include "coordinator/text/bytes.h"
+#include "tests/unit/replies.h"
+
+static moe_vocab *vocab;
+static json_t *tools;
+
+typedef struct {
+    const char *family, *text, *summary, *prompt, *stop;
+    bool no_tools, is_json;
+} example;
+
+static void gather(moe_deltas deltas, moe_bytes parts[3])
+{
+    for (const moe_delta *d = deltas.items; d && d < deltas.items + deltas.count; d++) {
+        json_t *valid = json_stringn(d->text, d->length);
+        assert_true(valid && d->length && !d->text[d->length]);
+        json_decref(valid);
+        moe_bytes *part = &parts[d->kind == MOE_DELTA_REASONING ? 0 : d->kind == MOE_DELTA_CONTENT ? 1 : 2];
+        moe_bytes_printf(part, d->kind == MOE_DELTA_CALL ? "|%s " : "%s", d->text);
+    }
+}
+
+static const char *field(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static void summarise(const example *e, bool into_pieces, moe_bytes *streamed)
+{
+    int32_t prompt[MAX_TOKENS], ids[MAX_TOKENS];
+    moe_reply_setup setup = {vocab,
+                             e->family ? moe_reply_family_of(e->family) : NULL,
+                             prompt,
+                             cut(e->prompt ? e->prompt : "", into_pieces, prompt),
+                             e->no_tools ? NULL : tools,
+                             e->is_json,
+                             &e->stop,
+                             e->stop != NULL};
+    moe_reply *r;
+    moe_error err;
+    moe_deltas deltas;
+    moe_bytes parts[3] = {0}, whole = {0};
+    assert_int_equal(moe_reply_open(&setup, &r, &err), MOE_OK);
+    for (size_t i = 0, n = cut(e->text, into_pieces, ids); i <= n; i++) {
+        assert_int_equal(i < n ? moe_reply_push(r, ids[i], &deltas, &err) : moe_reply_finish(r, &deltas, &err), MOE_OK);
+        gather(deltas, parts);
+    }
+    moe_bytes_printf(streamed, "%s|%s%s", moe_bytes_text(parts), moe_bytes_text(parts + 1), moe_bytes_text(parts + 2));
+
+    json_t *message = moe_reply_message(r), *call;
+    moe_bytes_printf(&whole, "%s|%s", field(message, "reasoning_content"), field(message, "content"));
+    for (size_t i = 0; (call = json_object_get(json_array_get(json_object_get(message, "tool_calls"), i), "function"));
+         i++)
+        moe_bytes_printf(&whole, "|%s %s", field(call, "name"), field(call, "arguments"));
+    assert_string_equal(whole.data, streamed->data);
+    json_decref(message);
+    moe_bytes_free(&whole);
+    for (int i = 0; i < 3; i++)
+        moe_bytes_free(&parts[i]);
+    moe_reply_close(r);
+}
+
+static void check(example e)
+{
+    for (int into_pieces = 0; into_pieces < 2; into_pieces++) {
+        moe_bytes summary = {0};
+        summarise(&e, into_pieces, &summary);
+        assert_string_equal(summary.data, e.summary);
+        moe_bytes_free(&summary);
+    }
+}
+
+#define CHECK(family_, text_, ...) check((example){.family = (family_), .text = (text_), .summary = __VA_ARGS__})
+#define ARGUMENTS "{\"s\": \"a\\n\\\"é\\\"\", \"n\": 3}"
+#define TWO_CALLS "|f " ARGUMENTS "|g {}"
+
+static const example calls[] = {
+    {HERMES,
+     "<think>\nhm\n</think>\n\nSo\n<tool_call>\n{\"name\": \"f\", \"arguments\": " ARGUMENTS "}\n</tool_call>\n"
+     "<tool_call>\n{\"name\": \"g\"}\n</tool_call>",
+     .summary = "hm|So" TWO_CALLS},
+    {QWEN_CODER,
+     "<tool_call>\n<function=f>\n<parameter=s>\na\n\"é\"\n</parameter>\n<parameter=n>\n3\n</parameter>\n"
+     "</function>\n</tool_call>\n<tool_call>\n<function=g>\n</function>\n</tool_call>",
+     .summary = "|" TWO_CALLS},
+    {GLM,
+     "\n<think></think>\n<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>a\n\"é\"</arg_value>\n<arg_key>n</arg_key>"
+     "<arg_value>3</arg_value>\n</tool_call>\n<tool_call>g</tool_call>",
+     .summary = "|" TWO_CALLS},
+    {MINIMAX,
+     "<minimax:tool_call>\n<invoke name=\"f\">\n<parameter name=\"s\">a\n\"é\"</parameter>\n<parameter name=\"n\">3"
+     "</parameter>\n</invoke>\n<invoke name=\"g\">\n</invoke>\n</minimax:tool_call>",
+     .summary = "|" TWO_CALLS},
+    {DEEPSEEK,
+     "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>" ARGUMENTS "<｜tool▁call▁end｜><｜tool▁call▁begin｜>g"
+     "<｜tool▁sep｜><｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+     .summary = "|" TWO_CALLS},
+    {DEEPSEEK_R1,
+     "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n" ARGUMENTS
+     "\n```<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+     .summary = "||f " ARGUMENTS},
+    {KIMI,
+     "<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>" ARGUMENTS
+     "<|tool_call_end|><|tool_call_begin|>functions.g:1<|tool_call_argument_begin|>{}<|tool_call_end|>"
+     "<|tool_calls_section_end|>",
+     .summary = "|" TWO_CALLS},
+    {HARMONY,
+     "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>commentary to=functions.f "
+     "<|constrain|>json<|message|>" ARGUMENTS,
+     .summary = "hm||f " ARGUMENTS},
+    {HARMONY, " to=functions.g<|channel|>commentary json<|message|>{}", .summary = "||g {}"},
+    {GRANITE, "<|tool_call|>[{\"arguments\": " ARGUMENTS ", \"name\": \"f\"},{\"name\": \"g\", \"arguments\": \"{}\"}]",
+     .summary = "|" TWO_CALLS},
+    {MISTRAL, "[TOOL_CALLS][{\"name\": \"f\", \"arguments\": " ARGUMENTS ", \"id\": 12}]", .summary = "||f " ARGUMENTS},
+    {SMOLLM, "<tool_call>[{\"name\": \"g\", \"arguments\": null}]</tool_call>", .summary = "||g {}"},
+    {GEMMA,
+     "<|channel>thought\nhm\n<channel|><|tool_call>call:f{n:[1,{a:true}],s:<|\"|>a:\"}<|\"|>}<tool_call|><|tool_"
+     "response>x",
+     .summary = "hm||f {\"n\":[1,{\"a\":true}],\"s\":\"a:\\\"}\"}"},
+};
+enum { N_CALLS = sizeof calls / sizeof *calls };
+
+MOE_TEST(every_family_gives_its_calls)
+{
+    for (int i = 0; i < N_CALLS; i++)
+        check(calls[i]);
+}
+
+MOE_TEST(reasoning_is_split_off)
+{
+    CHECK("", " <think> a\n\nb </think>\n\nc <think>d\n", "a\n\nb|c <think>d\n");
+    CHECK("", "a</think>b", "a|b", .prompt = "x<think>\n");
+    CHECK("", "a</think>b", "|a</think>b", .prompt = "<think></think>");
+    CHECK("", "<think>cut </thi", "cut </thi|");
+    CHECK(GRANITE, "<think>a</think><response>b</response>", "a|b");
+    CHECK(HARMONY, "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>b", "a|b");
+    CHECK(HARMONY, "no header", "|no header");
+    CHECK(NULL, " <think>a</think> ", "| <think>a</think> ");
+}
+
+MOE_TEST(schemas_decide_which_bare_values_are_strings)
+{
+    CHECK(QWEN_CODER,
+          "<function=f><parameter=s>\n\n3 \n</parameter><parameter=n>True</parameter><parameter=u>4</parameter>"
+          "<parameter=u>None</parameter><parameter=x>a b</parameter></function>",
+          "||f {\"s\": \"\\n3 \", \"n\": true, \"u\": \"4\", \"u\": null, \"x\": \"a b\"}");
+}
+
+MOE_TEST(broken_calls_lose_no_text)
+{
+    CHECK(HERMES, "a <tool_call> is a tag", "|a <tool_call> is a tag");
+    CHECK(HERMES, "<tool_call>{\"nam", "|<tool_call>{\"nam");
+    CHECK(HERMES, "<tool_call>{\"a\": 1}</tool_call>", "|<tool_call>{\"a\": 1}</tool_call>");
+    CHECK(HERMES, "<tool_call>{\"name\": \"f\", \"arguments\": {\"a\": [1</tool_call>x", "|x|f {\"a\": [1");
+    CHECK(GLM, "<tool_call>two words</tool_call>", "|<tool_call>two words</tool_call>");
+    CHECK(HERMES, "<tool_call>{\"name\": \"g\"}", "|<tool_call>{\"name\": \"g\"}", .no_tools = true);
+}
+
+MOE_TEST(markers_inside_json_are_text)
+{
+    CHECK(HERMES, "<tool_call>{\"name\":\"f\",\"arguments\":{\"s\":\"</tool_call>\"}}", "||f {\"s\":\"</tool_call>\"}");
+    CHECK(HERMES, "[\"<tool_call>{\"]", "|[\"<tool_call>{\"]", .is_json = true);
+}
+
+MOE_TEST(stop_strings_cut_the_content_only)
+{
+    CHECK(NULL, "hello world", "|hel", .stop = "lo wo");
+    CHECK(NULL, "hello w", "|hello w", .stop = "lo wo");
+    CHECK(NULL, "aaab", "|a", .stop = "aab");
+    CHECK(HERMES, "<think>a\nb</think>\n\nc\nd", "a\nb|c", .stop = "\n");
+}
+
+MOE_TEST(broken_characters_are_replaced)
+{
+    CHECK(NULL, "é\xff!\xe2\x82", "|é\xef\xbf\xbd!\xef\xbf\xbd");
+}
+
+/* Each reply with each run of three bytes cut out, and cut short there. */
+MOE_TEST(damaged_replies_do_not_depend_on_the_tokens)
+{
+    for (int i = 0; i < N_CALLS; i++) {
+        for (size_t at = 0, n = strlen(calls[i].text); at + 3 < n; at++) {
+            for (int keep_rest = 0; keep_rest < 2; keep_rest++) {
+                char text[MAX_TOKENS];
+                snprintf(text, sizeof text, "%.*s%s", (int)at, calls[i].text, keep_rest ? calls[i].text + at + 3 : "");
+                moe_bytes summary = {0};
+                summarise(&(example){.family = calls[i].family, .text = text}, false, &summary);
+                CHECK(calls[i].family, text, summary.data);
+                moe_bytes_free(&summary);
+            }
+        }
+    }
+}
+
+int main(void)
+{
+    vocab = open_test_vocab();
+    tools =
+        parse("[{'type': 'function', 'function': {'name': 'f', 'parameters': {'properties': {'s': {'type': 'string'},"
+              "'n': {'type': 'integer'}, 'u': {'anyOf': [{'type': 'string'}, {'type': 'null'}]}}}}}]");
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_family_gives_its_calls),
+        cmocka_unit_test(reasoning_is_split_off),
+        cmocka_unit_test(schemas_decide_which_bare_values_are_strings),
+        cmocka_unit_test(broken_calls_lose_no_text),
+        cmocka_unit_test(markers_inside_json_are_text),
+        cmocka_unit_test(stop_strings_cut_the_content_only),
+        cmocka_unit_test(broken_characters_are_replaced),
+        cmocka_unit_test(damaged_replies_do_not_depend_on_the_tokens),
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    json_decref(tools);
+    moe_vocab_close(vocab);
+    return failures;
+}
