@@ -28,13 +28,6 @@ bool moe_work_claim(const moe_work_item *items, int n_items, moe_work_cursor *cu
     return true;
 }
 
-int moe_row_cut(int rows, double fraction, int shares)
-{
-    int unit = rows >= 512 * shares ? 64 : 16;
-    int cut = (int)(fraction * rows / unit + 0.5) * unit;
-    return fraction > 1 - 1e-9 || cut > rows ? rows : cut;
-}
-
 static int cut_at(int rows, double fraction, double rounding)
 {
     enum { GROUP_ROWS = 16 };

@@ -29,9 +29,6 @@ void moe_work_prepare(moe_work_item *items, int n_items);
 bool moe_work_claim(const moe_work_item *items, int n_items, moe_work_cursor *cursor, int threads, int max_units,
                     moe_claim *out);
 
-/* The first row of the share that starts at `fraction` of `rows`. All shares start on a packed group or a strip. */
-int moe_row_cut(int rows, double fraction, int shares);
-
 typedef struct {
     int first, count;
 } moe_row_share;

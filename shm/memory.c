@@ -57,15 +57,28 @@ void moe_unmap(moe_mapping *m)
     *m = (moe_mapping){0};
 }
 
-int moe_bind(const moe_mapping *m, int node)
+static int set_policy(const moe_mapping *m, int policy, const moe_domain *domains, int n_domains)
 {
     enum { WORD_BITS = sizeof(unsigned long) * CHAR_BIT };
     unsigned long mask[MAX_NODES / WORD_BITS] = {0};
-    if (node < 0 || node >= MAX_NODES)
-        return 0;
-    mask[node / WORD_BITS] = 1UL << node % WORD_BITS;
-    /* Preferred, not strict: a full node spills to its neighbour instead of waking the OOM killer. */
-    return mbind(m->data, m->bytes, MPOL_PREFERRED, mask, MAX_NODES + 1, 0) ? errno : 0;
+    for (const moe_domain *d = domains; d < domains + n_domains; d++) {
+        if (d->node < 0 || d->node >= MAX_NODES)
+            return 0;
+        mask[d->node / WORD_BITS] |= 1UL << d->node % WORD_BITS;
+    }
+    return mbind(m->data, m->bytes, policy, mask, MAX_NODES + 1, 0) ? errno : 0;
+}
+
+/* Preferred, not strict: a full node spills to its neighbour instead of waking the OOM killer. */
+int moe_bind(const moe_mapping *m, int node)
+{
+    return set_policy(m, MPOL_PREFERRED, &(moe_domain){.node = node}, 1);
+}
+
+void moe_interleave(const moe_mapping *m, const moe_seating *seating)
+{
+    if (seating->n_domains > 1)
+        set_policy(m, MPOL_INTERLEAVE, seating->domains, seating->n_domains);
 }
 
 void moe_commit_huge(const moe_mapping *m, size_t offset, size_t bytes)

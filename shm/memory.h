@@ -2,12 +2,12 @@
 #ifndef MOE_SHM_MEMORY_H
 #define MOE_SHM_MEMORY_H
 
-#include "shm/error.h"
+#include "shm/topology.h"
 
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MOE_ANY_NODE = -1 };
+enum { MOE_ANY_NODE = -1, MOE_PAGE_BYTES = 64 << 10 /* a multiple of any kernel's small page */ };
 
 typedef struct {
     uint8_t *data; /* aligned to a huge page */
@@ -30,6 +30,9 @@ void moe_unmap(moe_mapping *m);
 
 /* Binds pages not yet touched to a NUMA node. Returns 0 or an errno; after a failure the first touch decides. */
 int moe_bind(const moe_mapping *m, int node);
+
+/* Spreads pages not yet touched over the nodes in use: for memory that all of them read and write. */
+void moe_interleave(const moe_mapping *m, const moe_seating *seating);
 
 /* Commits the huge pages that overlap this range of a segment, keeping their contents. Only an optimisation. */
 void moe_commit_huge(const moe_mapping *m, size_t offset, size_t bytes);

@@ -1,14 +1,12 @@
 /*
  * The exchange: the segment through which the coordinator and its workers talk. Both are the same program, so the
  * layout needs no version. Each field says who writes it. Nobody unlinks anything: all segments are memfds.
- *
- * Each seat has a chain of holders: the coordinator's thread, then a thread of each worker on that seat. One of them
- * has the seat's baton and the rest sleep. For a step, the baton travels to the end of the chain, with each worker
- * computing gate and up as it passes. The last holder waits at the barrier, and on the way back each computes down.
+ * baton.h has the order in which they take turns.
  */
 #ifndef MOE_SHM_PROTOCOL_H
 #define MOE_SHM_PROTOCOL_H
 
+#include "shm/claim.h"
 #include "shm/event.h"
 #include "shm/source.h"
 #include "shm/topology.h"
@@ -20,23 +18,30 @@
 
 enum { MOE_MAX_WORKERS = 64, MOE_MAX_HOLDERS = 2 * MOE_MAX_SEATS + MOE_MAX_WORKERS, MOE_NO_HOLDER = -1 };
 enum { MOE_MAX_EXPERTS = 4096, MOE_EXCHANGE_INPUT_KINDS = 4 };
+enum { MOE_PULSE_MS = 250 };
 enum { MOE_STEP_GATE_UP, MOE_STEP_ACTIVATION, MOE_STEP_REQUANTISE, MOE_STEP_DOWN, MOE_STEP_PHASES };
 
 typedef struct {
     moe_event baton;
-    int32_t cpu, before, after;                     /* coordinator */
+    int32_t seat, cpu, before, after;               /* coordinator */
     _Alignas(64) uint64_t step_ns[MOE_STEP_PHASES]; /* the holder, in each step */
+    uint64_t barrier_ns, step_bytes;                /* likewise: its wait, and the weights that it read */
 } moe_holder;
 
 /* A worker's shard holds, of every expert, the output rows between two fractions. */
 typedef struct {
-    double from, to; /* coordinator, as are the next five */
-    int32_t node;
+    double from, to;      /* coordinator, as are the next six */
+    int32_t node, domain; /* `domain` is that of its first seat */
     int32_t first_holder, n_holders;
-    int32_t link_fd; /* a socket: the worker sends a byte once loaded, and each side sees the other's end as EOF */
+    int32_t link_fd; /* a socket: the worker sends a byte when it parks, and each side sees the other's end as EOF */
     int32_t shard_fd;
     uint64_t shard_offset;
-    moe_error error; /* worker, before it exits */
+
+    moe_error error;               /* worker, before it exits for a cause that a new start would not cure */
+    _Atomic uint64_t loaded_bytes; /* worker, from 0 at each start */
+    _Atomic uint32_t pulse;        /* worker, every MOE_PULSE_MS however busy it is */
+    moe_tally arrived, parked;     /* its holders */
+    moe_event released;            /* the last holder of all to reach the barrier */
 } moe_worker_plan;
 
 /* The slots `first` to `first + count` are the tokens that were routed to `expert`. */
@@ -50,7 +55,7 @@ typedef struct {
     char model_path[256];
     int32_t isa, crowded;
     int32_t n_files, n_layers, n_experts, max_tokens, max_slots;
-    int32_t n_workers, n_worker_holders;
+    int32_t n_workers, n_seats, n_holders;
     moe_worker_plan workers[MOE_MAX_WORKERS];
 
     /* Offsets of the arrays that follow, and the strides of their rows. */
@@ -59,15 +64,16 @@ typedef struct {
     uint64_t places_at;      /* moe_place[n_layers][n_experts][MOE_EXPERT_MATRICES]; coordinator */
     uint64_t slot_tokens_at; /* int32_t[max_slots]; coordinator, in each step */
     uint64_t inputs_at[MOE_EXCHANGE_INPUT_KINDS], input_stride_bytes[MOE_EXCHANGE_INPUT_KINDS]; /* by token; likewise */
+    uint64_t copies_at, copy_bytes;     /* with several domains, the inputs again for each; coordinator, if `copied` */
     uint64_t hidden_at, hidden_stride;  /* floats by slot; each worker its rows, before the barrier */
     uint64_t outputs_at, output_stride; /* floats by slot; each worker its rows, after the barrier */
 
-    _Atomic uint64_t loaded_bytes;         /* workers */
-    _Alignas(64) _Atomic uint32_t aborted; /* coordinator */
-    moe_event barrier;                     /* each worker holder posts once in each step */
+    _Alignas(64) _Atomic uint32_t aborted; /* coordinator; also set until the first resume */
+    moe_event resumed;                     /* coordinator */
+    moe_tally arrived;                     /* the last holder of each worker to reach the barrier */
 
     /* Coordinator, in each step. */
-    int32_t layer, n_buckets;
+    int32_t layer, n_buckets, copied;
     moe_bucket buckets[MOE_MAX_EXPERTS];
 
     moe_holder holders[MOE_MAX_HOLDERS]; /* the coordinator's first, by seat */
@@ -76,6 +82,25 @@ typedef struct {
 static inline void *moe_exchange_at(moe_exchange *x, uint64_t offset)
 {
     return (uint8_t *)x + offset;
+}
+
+/* The copy of the inputs in a domain's memory is this far from the first. */
+static inline uint64_t moe_exchange_copy_offset(const moe_exchange *x, int domain)
+{
+    return x->copies_at + domain * x->copy_bytes - x->inputs_at[0];
+}
+
+/* A token's input in the current step, from the memory nearest to a worker. */
+static inline const void *moe_exchange_input(moe_exchange *x, const moe_worker_plan *plan, int kind, int token)
+{
+    uint64_t at = x->inputs_at[kind] + token * x->input_stride_bytes[kind];
+    return moe_exchange_at(x, x->copied ? at + moe_exchange_copy_offset(x, plan->domain) : at);
+}
+
+/* A worker's share of the `rows` of one matrix of a layer's experts. Gate and up are cut alike. */
+static inline moe_row_share moe_worker_rows(const moe_worker_plan *plan, int layer, int matrix, int rows)
+{
+    return moe_share_rows(rows, plan->from, plan->to, matrix == MOE_DOWN ? -1 - layer : layer);
 }
 
 #endif

@@ -85,16 +85,6 @@ def test_nothing_outlives_the_coordinator(start, send, number, until_text):
     assert segments == (set(os.listdir("/dev/shm")), Path("/proc/sysvipc/shm").read_text())
 
 
-@pytest.mark.parametrize("until_text", [False, True], ids=["loading", "generating"])
-@pytest.mark.parametrize("victim", [0, 2])
-def test_dying_worker_is_one_clear_line(start, victim, until_text):
-    process, workers = start(until_text)
-    os.kill(workers[victim], signal.SIGKILL)
-    _, errors = process.communicate(timeout=30)
-    assert_error(subprocess.CompletedProcess([], process.returncode, b"", errors), 1, "worker", "signal 9")
-    assert not members(process.pid)
-
-
 def test_file_cut_short_while_in_use(start, model, write):
     copy = write(model().read_bytes())
     process, _ = start(path=copy)
@@ -105,7 +95,7 @@ def test_file_cut_short_while_in_use(start, model, write):
 
 def test_worker_that_cannot_start():
     assert_error(run(*QUICK, env=os.environ | {"MOERUN_WORKER_PREFIX": "/nonexistent"}), 1, "cannot start worker 0")
-    assert_error(run(*QUICK, env=os.environ | {"MOERUN_WORKER_PREFIX": "false"}), 1, "worker 0 ended early")
+    assert_error(run(*QUICK, env=os.environ | {"MOERUN_WORKER_PREFIX": "false"}), 1, "ended early", "in a row")
 
 
 def test_worker_flag_from_a_user_is_a_bad_flag():

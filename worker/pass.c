@@ -1,5 +1,6 @@
 #include "worker/pass.h"
 
+#include "kernels/pack.h"
 #include "shm/clock.h"
 
 #include <limits.h>
@@ -81,6 +82,12 @@ static moe_matmul job_for(const moe_pass *p, int matrix, moe_claim c, int n_inpu
     };
 }
 
+static void multiply(moe_pass *p, moe_type type, const moe_matmul *job)
+{
+    p->team->kernels.matmul[type](job);
+    p->holder->step_bytes += moe_packed_bytes(type, job->rows, job->cols);
+}
+
 static void multiply_tokens(moe_pass *p, int matrix, int first_slot, const moe_matmul *job)
 {
     moe_exchange *x = p->team->shard.exchange;
@@ -88,8 +95,8 @@ static void multiply_tokens(moe_pass *p, int matrix, int first_slot, const moe_m
     moe_type type = matrix_of(p, matrix)->type;
     moe_input_kind kind = moe_input_kind_of(type);
     for (int i = 0; i < job->n_inputs; i++)
-        p->inputs[i] = moe_exchange_at(x, x->inputs_at[kind] + tokens[i] * x->input_stride_bytes[kind]);
-    p->team->kernels.matmul[type](job);
+        p->inputs[i] = moe_exchange_input(x, p->team->shard.plan, kind, tokens[i]);
+    multiply(p, type, job);
 }
 
 static void add_bias(const moe_pass *p, int matrix, moe_claim c, const moe_matmul *job)
@@ -129,6 +136,7 @@ moe_status moe_pass_gate_up(moe_pass *p, moe_error *err)
     moe_exchange *x = p->team->shard.exchange;
     p->lap_ns = moe_now_ns();
     memset(p->holder->step_ns, 0, sizeof p->holder->step_ns);
+    p->holder->step_bytes = 0;
     if (!is_valid_step(x))
         return moe_fail(err, MOE_ESYSTEM, "received a malformed step");
     atomic_store(&p->team->down_cursor.next, 0);
@@ -176,7 +184,13 @@ void moe_pass_down(moe_pass *p)
         job.out = (float *)moe_exchange_at(x, x->outputs_at) + b.first * x->output_stride + m->first_row +
                   c.first * MOE_STRIP_ROWS;
         job.out_stride = x->output_stride;
-        p->team->kernels.matmul[m->type](&job);
+        multiply(p, m->type, &job);
         lap(p, MOE_STEP_DOWN);
     }
+}
+
+void moe_pass_rewind(moe_pass_team *team)
+{
+    atomic_store(&team->gate_up_cursor.next, 0);
+    atomic_store(&team->down_cursor.next, 0);
 }

@@ -32,4 +32,7 @@ moe_status moe_pass_gate_up(moe_pass *p, moe_error *err);
 /* After the barrier: writes this worker's rows of the outputs. */
 void moe_pass_down(moe_pass *p);
 
+/* Forgets an abandoned step. No thread of the worker is in one. */
+void moe_pass_rewind(moe_pass_team *team);
+
 #endif

@@ -30,9 +30,9 @@ static moe_status read_bias(moe_shard *s, int layer, int matrix, moe_error *err)
     return MOE_OK;
 }
 
-moe_status moe_shard_open(moe_exchange *x, const moe_worker_plan *plan, moe_shard *s, moe_error *err)
+moe_status moe_shard_open(moe_exchange *x, moe_worker_plan *plan, moe_shard *s, moe_error *err)
 {
-    *s = (moe_shard){.exchange = x};
+    *s = (moe_shard){.exchange = x, .plan = plan};
     s->layers = calloc(x->n_layers, sizeof *s->layers);
     s->load_items = calloc(x->n_layers, sizeof *s->load_items);
     if (!s->layers || !s->load_items)
@@ -44,10 +44,10 @@ moe_status moe_shard_open(moe_exchange *x, const moe_worker_plan *plan, moe_shar
             const moe_expert_source *source = &source_of(s, l)->matrices[m];
             if (source->type < 0 || source->type >= MOE_TYPE_COUNT || source->rows < 0 || source->cols < 0)
                 return moe_fail(err, MOE_ESYSTEM, "layer %d of the plan is malformed", l);
-            int first = moe_row_cut(source->rows, plan->from, x->n_workers);
-            int rows = moe_row_cut(source->rows, plan->to, x->n_workers) - first;
-            layer->matrices[m] = (moe_shard_matrix){source->type, first, rows, source->cols, layer->expert_bytes, NULL};
-            layer->expert_bytes += moe_round_up(moe_packed_bytes(source->type, rows, source->cols), 64);
+            moe_row_share rows = moe_worker_rows(plan, l, m, source->rows);
+            layer->matrices[m] =
+                (moe_shard_matrix){source->type, rows.first, rows.count, source->cols, layer->expert_bytes, NULL};
+            layer->expert_bytes += moe_round_up(moe_packed_bytes(source->type, rows.count, source->cols), 64);
         }
         layer->activation = source_of(s, l)->activation;
         for (int m = 0; source_of(s, l)->has_biases && m < MOE_DOWN; m++)
@@ -57,10 +57,13 @@ moe_status moe_shard_open(moe_exchange *x, const moe_worker_plan *plan, moe_shar
         s->load_items[l] = (moe_work_item){.units = x->n_experts, .unit_cost = (int64_t)layer->expert_bytes + 1};
     }
     moe_work_prepare(s->load_items, x->n_layers);
+    size_t flags_at = bytes;
+    bytes += (size_t)x->n_layers * x->n_experts;
     if (ftruncate(plan->shard_fd, (off_t)(plan->shard_offset + bytes)))
         return moe_fail(err, MOE_ESYSTEM, "cannot size its shard to %zu bytes: %s", bytes, strerror(errno));
     MOE_TRY(moe_map(plan->shard_fd, plan->shard_offset, bytes, &s->memory, err));
     moe_bind(&s->memory, plan->node); /* the coordinator meets the same refusal, and warns */
+    s->packed = (_Atomic uint8_t *)s->memory.data + flags_at;
     return MOE_OK;
 }
 
@@ -79,21 +82,24 @@ static int rows_per_read(const moe_shard_matrix *m)
 static moe_status load_expert(moe_shard *s, int layer, int expert, void *buffer, moe_error *err)
 {
     const moe_shard_layer *l = &s->layers[layer];
-    moe_commit_huge(&s->memory, l->offset + expert * l->expert_bytes, l->expert_bytes);
+    _Atomic uint8_t *packed = &s->packed[layer * s->exchange->n_experts + expert];
+    if (!*packed)
+        moe_commit_huge(&s->memory, l->offset + expert * l->expert_bytes, l->expert_bytes);
     for (int i = 0; i < MOE_EXPERT_MATRICES; i++) {
         const moe_shard_matrix *m = &l->matrices[i];
         const moe_place *source = (const moe_place *)moe_exchange_at(s->exchange, s->exchange->places_at) +
                                   ((size_t)layer * s->exchange->n_experts + expert) * MOE_EXPERT_MATRICES + i;
         size_t row_bytes = moe_type_row_bytes(m->type, m->cols);
         uint64_t start = source->offset + m->first_row * row_bytes;
-        for (int row = 0, step = rows_per_read(m); row < m->rows; row += step) {
+        for (int row = 0, step = rows_per_read(m); !*packed && row < m->rows; row += step) {
             int rows = m->rows - row < step ? m->rows - row : step;
             MOE_TRY(moe_read_at(source->fd, s->exchange->model_path, start + row * row_bytes, rows * row_bytes, buffer,
                                 err));
             moe_pack(m->type, buffer, rows, m->cols, moe_shard_weights(s, layer, expert, i, row));
         }
-        atomic_fetch_add(&s->exchange->loaded_bytes, m->rows * row_bytes);
+        atomic_fetch_add(&s->plan->loaded_bytes, m->rows * row_bytes);
     }
+    *packed = 1;
     return MOE_OK;
 }
 

@@ -23,6 +23,8 @@ typedef struct {
 
 typedef struct {
     moe_exchange *exchange;
+    moe_worker_plan *plan;
+    _Atomic uint8_t *packed; /* [layer][expert], after the weights, so that a new start goes on where the last ended */
     moe_shard_layer *layers;
     moe_work_item *load_items; /* one for each layer; a unit is an expert */
     moe_work_cursor load_cursor;
@@ -30,7 +32,7 @@ typedef struct {
 } moe_shard;
 
 /* Sizes, maps and binds the shard. It lives as long as the process. */
-moe_status moe_shard_open(moe_exchange *x, const moe_worker_plan *plan, moe_shard *s, moe_error *err);
+moe_status moe_shard_open(moe_exchange *x, moe_worker_plan *plan, moe_shard *s, moe_error *err);
 
 /* Reads and packs experts until none is left. Each of the worker's `threads` calls it. */
 moe_status moe_shard_load(moe_shard *s, int threads, moe_error *err);

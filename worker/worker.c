@@ -1,11 +1,11 @@
-/* A worker process: one thread for each of its seats, and a main thread that waits for the coordinator's end. */
+/* A worker process: one thread for each of its seats, and a main thread that shows that it lives. */
 #include "worker/worker.h"
 
+#include "shm/baton.h"
 #include "worker/pass.h"
 
-#include <errno.h>
+#include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -14,7 +14,6 @@
 
 static struct {
     moe_pass_team team;
-    atomic_int threads_loaded;
     moe_exchange *exchange;
     moe_worker_plan *plan;
     moe_topology *topology;
@@ -31,36 +30,38 @@ static void exit_unless_ok(moe_status st, const moe_error *err)
     _exit(1);
 }
 
-static void await(moe_event *e, uint32_t epoch, bool spin)
+static void report_parked(void *team)
 {
-    if (!moe_event_await(e, epoch, spin, &self.exchange->aborted))
+    moe_pass_rewind(team);
+    if (write(self.plan->link_fd, "", 1) != 1)
         _exit(0);
 }
 
-static void *serve(void *argument)
+static bool take_step(moe_turn *turn, moe_pass *pass)
 {
-    moe_exchange *x = self.exchange;
-    moe_holder *me = argument;
+    moe_error err;
+    if (!moe_turn_begin(turn))
+        return false;
+    exit_unless_ok(moe_pass_gate_up(pass, &err), &err);
+    if (!moe_turn_meet(turn))
+        return false;
+    moe_pass_down(pass);
+    moe_turn_end(turn);
+    return true;
+}
+
+static void *serve(void *holder)
+{
+    moe_turn turn = {.exchange = self.exchange, .plan = self.plan, .holder = holder};
     moe_error err;
     moe_pass pass;
-    moe_topology_pin(self.topology, me->cpu);
-    exit_unless_ok(moe_pass_open(&self.team, me, &pass, &err), &err);
+    moe_topology_pin(self.topology, turn.holder->cpu);
+    exit_unless_ok(moe_pass_open(&self.team, turn.holder, &pass, &err), &err);
     exit_unless_ok(moe_shard_load(&self.team.shard, self.team.threads, &err), &err);
-    if (atomic_fetch_add(&self.threads_loaded, 1) + 1 == self.team.threads && write(self.plan->link_fd, "", 1) != 1)
-        _exit(0);
-
-    for (uint32_t step = 1, batons = 0;; step++) {
-        await(&me->baton, ++batons, false);
-        exit_unless_ok(moe_pass_gate_up(&pass, &err), &err);
-        moe_event_post(&x->barrier);
-        if (me->after == MOE_NO_HOLDER) {
-            await(&x->barrier, step * (uint32_t)x->n_worker_holders, !x->crowded);
-        } else {
-            moe_event_post(&x->holders[me->after].baton);
-            await(&me->baton, ++batons, false);
-        }
-        moe_pass_down(&pass);
-        moe_event_post(&x->holders[me->before].baton);
+    for (;;) {
+        moe_turn_park(&turn, report_parked, &self.team);
+        while (take_step(&turn, &pass))
+            continue;
     }
     return NULL;
 }
@@ -99,12 +100,10 @@ void moe_worker_main(char **argv)
     self.plan = &self.exchange->workers[index];
 
     prctl(PR_SET_NAME, "moerun-worker");
-    signal(SIGINT, SIG_IGN); /* Ctrl-C reaches the whole group, and is the coordinator's to handle */
     exit_unless_ok(start(&err), &err);
 
     /* However the coordinator ends, even by SIGKILL, the kernel closes its end of the link. */
-    char byte;
-    while (read(self.plan->link_fd, &byte, 1) < 0 && errno == EINTR)
-        continue;
+    while (poll(&(struct pollfd){.fd = self.plan->link_fd, .events = POLLIN}, 1, MOE_PULSE_MS) <= 0)
+        atomic_fetch_add(&self.plan->pulse, 1);
     _exit(0);
 }

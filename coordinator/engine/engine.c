@@ -48,6 +48,7 @@ static moe_status start_workers(moe_engine *e, moe_error *err)
         .workers = e->settings.workers,
         .isa = e->settings.isa,
         .seating = &e->seating,
+        .on_warning = e->settings.on_warning,
     };
     MOE_TRY(check_fit(e, moe_pool_exchange_bytes(&pool), err));
     return moe_pool_open(&pool, &e->pool, err);
@@ -157,6 +158,16 @@ moe_cache *moe_engine_cache(const moe_engine *e)
 void moe_engine_record(moe_engine *e, moe_profile *profile)
 {
     e->profile = profile ? profile : &e->unrecorded;
+}
+
+uint64_t moe_engine_restarts(const moe_engine *e)
+{
+    return e->pool ? moe_pool_restarts(e->pool) : 0;
+}
+
+bool moe_engine_broken(const moe_engine *e)
+{
+    return e->pool && moe_pool_broken(e->pool);
 }
 
 uint64_t moe_engine_peak_bytes(const moe_engine *e)

@@ -55,6 +55,10 @@ void moe_engine_record(moe_engine *e, moe_profile *profile);
 /* Coordinator and workers together, shared pages counted once. */
 uint64_t moe_engine_peak_bytes(const moe_engine *e);
 
+/* Thread-safe: how often a worker was replaced, and whether one kept dying, so that every pass now fails. */
+uint64_t moe_engine_restarts(const moe_engine *e);
+bool moe_engine_broken(const moe_engine *e);
+
 /* Measures what the engine's cores can do with the CPU's best instructions. It raises the peak of memory. */
 moe_status moe_engine_measure_limits(moe_engine *e, moe_limits *out, moe_error *err);
 

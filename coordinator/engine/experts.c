@@ -3,18 +3,26 @@
 
 _Static_assert(MOE_PHASE_DOWN - MOE_PHASE_GATE_UP == MOE_STEP_DOWN, "the workers' phases stand in the same order");
 
+static unsigned input_kinds(const moe_engine *e)
+{
+    const moe_expert_source *m = e->model->experts[e->layer].matrices;
+    return moe_kind_bit(m[MOE_GATE].type) | moe_kind_bit(m[MOE_UP].type);
+}
+
 static void quantise(void *engine, int row, int seat)
 {
     (void)seat;
     const moe_engine *e = engine;
-    const moe_expert_source *m = e->model->experts[e->layer].matrices;
-    unsigned kinds = moe_kind_bit(m[MOE_GATE].type) | moe_kind_bit(m[MOE_UP].type);
-    moe_quantise_row(e, e->ffn_inputs.rows[MOE_INPUT_F32][row], e->model->config.width, kinds, &e->ffn_inputs, row);
+    moe_quantise_row(e, e->ffn_inputs.rows[MOE_INPUT_F32][row], e->model->config.width, input_kinds(e), &e->ffn_inputs,
+                     row);
 }
 
-static void lend(void *pool, int seat)
+static void copy_input(void *engine, int domain, int row)
 {
-    moe_pool_lend(pool, seat);
+    const moe_engine *e = engine;
+    for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++)
+        if (input_kinds(e) >> kind & 1)
+            moe_pool_copy_input(e->pool, domain, kind, row);
 }
 
 static void count_work(moe_engine *e, int matrix, int n_buckets, moe_phase phase)
@@ -24,11 +32,29 @@ static void count_work(moe_engine *e, int matrix, int n_buckets, moe_phase phase
     e->profile->macs[phase] += (uint64_t)m->rows * m->cols * e->n_live * e->model->config.top_k;
 }
 
-static moe_status await_workers(moe_engine *e, int n_buckets, moe_error *err)
+/* A worker that spans several domains has its pages on all of them, so none of its reads counts as local. */
+static void record_worker(moe_engine *e, int w, uint64_t *step_ns)
+{
+    const moe_exchange *x = moe_pool_exchange(e->pool);
+    const moe_worker_plan *plan = &x->workers[w];
+    const moe_holder *first = &x->holders[plan->first_holder], *last = first + plan->n_holders - 1;
+    int home = e->seating.seats[last->seat].domain == plan->domain ? plan->domain : -1;
+    for (const moe_holder *h = first; h <= last; h++) {
+        for (int phase = 0; phase < MOE_STEP_PHASES; phase++) {
+            step_ns[phase] += h->step_ns[phase] / x->n_seats;
+            e->profile->worker_ns[w] += h->step_ns[phase] / plan->n_holders;
+        }
+        e->profile->barrier_ns[w] += h->barrier_ns / plan->n_holders;
+        moe_count_read(e->profile, &e->seating, h->seat, MOE_READ_WEIGHTS, home, h->step_bytes);
+    }
+}
+
+/* This reads a cache line of every thread, so it is left out unless a profile is wanted. */
+static void record_step(moe_engine *e, int n_buckets)
 {
     uint64_t step_ns[MOE_STEP_PHASES] = {0};
-    moe_team_run(e->team, lend, e->pool);
-    MOE_TRY(moe_pool_finish(e->pool, step_ns, e->profile->worker_ns, err));
+    for (int w = 0; e->profile != &e->unrecorded && w < e->settings.workers; w++)
+        record_worker(e, w, step_ns);
     for (int phase = 0; phase < MOE_STEP_PHASES; phase++) {
         e->profile->ns[MOE_PHASE_GATE_UP + phase] += step_ns[phase];
         e->lap_ns += step_ns[phase];
@@ -37,14 +63,16 @@ static moe_status await_workers(moe_engine *e, int n_buckets, moe_error *err)
     count_work(e, MOE_GATE, n_buckets, MOE_PHASE_GATE_UP);
     count_work(e, MOE_UP, n_buckets, MOE_PHASE_GATE_UP);
     count_work(e, MOE_DOWN, n_buckets, MOE_PHASE_DOWN);
-    return MOE_OK;
 }
 
 moe_status moe_run_experts(moe_engine *e, moe_error *err)
 {
     moe_team_for(e->team, e->n_live, MOE_ROW_GRAIN, quantise, e);
+    bool copied = moe_team_copy_rows(e->team, e->n_live, copy_input, e);
     moe_lap(e, MOE_PHASE_QUANTISE);
-    int n_buckets = moe_pool_submit(e->pool, e->layer, e->chosen, e->n_live);
+    int n_buckets = moe_pool_submit(e->pool, e->layer, e->chosen, e->n_live, copied, moe_team_crew(e->team));
     moe_lap(e, MOE_PHASE_BUCKET);
-    return await_workers(e, n_buckets, err);
+    MOE_TRY(moe_pool_run(e->pool, moe_team_crew(e->team), err));
+    record_step(e, n_buckets);
+    return MOE_OK;
 }

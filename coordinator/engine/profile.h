@@ -38,8 +38,8 @@ typedef struct {
     uint64_t ns[MOE_PHASE_COUNT];
     uint64_t bytes[MOE_PHASE_COUNT]; /* of weights and KV cache, each counted once in a pass */
     uint64_t macs[MOE_PHASE_COUNT];
-    uint64_t worker_ns[MOE_MAX_WORKERS];
-    moe_reads reads[MOE_MAX_SEATS]; /* the report adds them up by domain */
+    uint64_t worker_ns[MOE_MAX_WORKERS], barrier_ns[MOE_MAX_WORKERS]; /* averaged over each worker's threads */
+    moe_reads reads[MOE_MAX_SEATS];                                   /* the report adds them up by domain */
 } moe_profile;
 
 /* Counts bytes that `seat` reads from the memory of domain `home`. Each seat may call it for itself at any time. */

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MIN_COPIED_ROWS = 16 };
+
 /* What the threads of one domain contend for. Only one of them touches another node's line in a dispatch. */
 typedef struct {
     moe_event started;
@@ -173,4 +175,28 @@ void moe_team_for_domains(moe_team *t, const int *counts, void (*task)(void *con
     for (int d = 0; d < t->seating->n_domains; d++)
         assign(&t->squads[d], 0, counts[d]);
     moe_team_run(t, run_domain_loop, &(domain_loop){t, task, context});
+}
+
+typedef struct {
+    const moe_seating *seating;
+    int rows;
+    void (*copy)(void *, int, int);
+    void *context;
+} copying;
+
+static void copy_slice(void *context, int seat)
+{
+    const copying *c = context;
+    int d = c->seating->seats[seat].domain;
+    const moe_domain *domain = &c->seating->domains[d];
+    for (int row = seat - domain->first_seat; row < c->rows; row += domain->n_seats)
+        c->copy(c->context, d, row);
+}
+
+bool moe_team_copy_rows(moe_team *t, int rows, void (*copy)(void *context, int domain, int row), void *context)
+{
+    if (t->seating->n_domains == 1 || rows < MIN_COPIED_ROWS)
+        return false;
+    moe_team_run(t, copy_slice, &(copying){t->seating, rows, copy, context});
+    return true;
 }

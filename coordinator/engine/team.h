@@ -22,6 +22,12 @@ void moe_team_for(moe_team *t, int n, int grain, void (*task)(void *context, int
 void moe_team_for_domains(moe_team *t, const int *counts, void (*task)(void *context, int domain, int index, int seat),
                           void *context);
 
+/*
+ * Has each domain `copy` rows into its own memory, so that they cross between nodes once however often they are read.
+ * Does nothing and returns false on one domain, and for so few rows that they stay in the caches anyway.
+ */
+bool moe_team_copy_rows(moe_team *t, int rows, void (*copy)(void *context, int domain, int row), void *context);
+
 /* The team, for modules that cannot include this header. */
 moe_crew moe_team_crew(moe_team *t);
 

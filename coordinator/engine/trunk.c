@@ -32,13 +32,11 @@ static moe_status open_part(moe_trunk *t, int d, moe_error *err)
     part->ranges = calloc(t->model->n_matrices, sizeof *part->ranges);
     if (!part->ranges)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    double from = (double)s->domains[d].first_seat / s->n_seats;
-    double to = (double)(s->domains[d].first_seat + s->domains[d].n_seats) / s->n_seats;
     size_t bytes = 0;
     for (const moe_matrix *m = t->model->matrices; m < t->model->matrices + t->model->n_matrices; m++) {
-        int first = moe_row_cut(m->rows, from, s->n_domains), rows = moe_row_cut(m->rows, to, s->n_domains) - first;
-        part->ranges[m->index] = (row_range){first, rows, bytes};
-        bytes += moe_round_up(moe_packed_bytes(m->type, rows, m->cols), 64);
+        moe_row_share share = moe_share_rows(m->rows, s->domains[d].from, s->domains[d].to, m->index);
+        part->ranges[m->index] = (row_range){share.first, share.count, bytes};
+        bytes += moe_round_up(moe_packed_bytes(m->type, share.count, m->cols), 64);
     }
     return moe_map(-1, 0, bytes, &part->memory, err);
 }
@@ -108,13 +106,14 @@ static void load_slice(void *context, int seat)
     const domain_part *part = &l->trunk->parts[d];
     row_range range = part->ranges[m->index];
     double rank = seat - domain->first_seat;
-    int end = moe_row_cut(range.rows, (rank + 1) / domain->n_seats, domain->n_seats);
+    moe_row_share slice = moe_share_rows(range.rows, rank / domain->n_seats, (rank + 1) / domain->n_seats, 0);
+    int end = slice.first + slice.count;
     int step = MOE_GROUP_ROWS * (int)(1 + READ_BYTES / moe_packed_bytes(m->type, 1, m->cols));
 
     moe_error err;
     void *buffer = malloc(moe_packed_bytes(m->type, step, m->cols));
     moe_status st = buffer ? MOE_OK : moe_fail(&err, MOE_ENOMEM, "out of memory"), none = MOE_OK;
-    for (int row = moe_row_cut(range.rows, rank / domain->n_seats, domain->n_seats); row < end && !st; row += step) {
+    for (int row = slice.first; row < end && !st; row += step) {
         st = moe_model_read_matrix(l->trunk->model, m, range.first_row + row, min(step, end - row), buffer, &err);
         if (st == MOE_OK)
             moe_pack(m->type, buffer, min(step, end - row), m->cols, weights_at(part, m, row));

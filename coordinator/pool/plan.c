@@ -25,8 +25,8 @@ void moe_plan_workers(const moe_seating *seating, moe_exchange *x)
 {
     int last[MOE_MAX_SEATS] = {0}, sharers[MOE_MAX_SEATS] = {0}, next = seating->n_seats;
     for (int seat = 0; seat < seating->n_seats; seat++) {
-        x->holders[seat] =
-            (moe_holder){.cpu = seating->seats[seat].cpu, .before = MOE_NO_HOLDER, .after = MOE_NO_HOLDER};
+        x->holders[seat] = (moe_holder){
+            .seat = seat, .cpu = seating->seats[seat].cpu, .before = MOE_NO_HOLDER, .after = MOE_NO_HOLDER};
         last[seat] = seat;
     }
     for (int w = 0; w < x->n_workers; w++) {
@@ -34,17 +34,19 @@ void moe_plan_workers(const moe_seating *seating, moe_exchange *x)
         int domain = seating->seats[seats.first].domain;
         bool on_one_node = seating->seats[seats.first + seats.count - 1].domain == domain;
         x->workers[w].node = on_one_node ? seating->domains[domain].node : MOE_ANY_NODE;
+        x->workers[w].domain = domain;
         x->workers[w].first_holder = next;
         x->workers[w].n_holders = seats.count;
         for (int seat = seats.first; seat < seats.first + seats.count; seat++, next++) {
-            x->holders[next] =
-                (moe_holder){.cpu = seating->seats[seat].cpu, .before = last[seat], .after = MOE_NO_HOLDER};
+            x->holders[next] = (moe_holder){
+                .seat = seat, .cpu = seating->seats[seat].cpu, .before = last[seat], .after = MOE_NO_HOLDER};
             x->holders[last[seat]].after = next;
             last[seat] = next;
             sharers[seat]++;
         }
     }
-    x->n_worker_holders = next - seating->n_seats;
+    x->n_seats = seating->n_seats;
+    x->n_holders = next;
 
     /* Every seat gets the same share of the rows. */
     double share = 0;

@@ -16,6 +16,7 @@ typedef struct {
     int workers;
     moe_isa isa;
     const moe_seating *seating;
+    void (*on_warning)(const char *message); /* may be NULL; called on another thread */
 } moe_pool_config;
 
 typedef struct moe_pool moe_pool;
@@ -38,20 +39,30 @@ uint64_t moe_pool_loaded_bytes(const moe_pool *p);
 /* Where the caller puts the input of token 0 in this kind; token t is t * `*stride_bytes` further. */
 uint8_t *moe_pool_inputs(const moe_pool *p, moe_input_kind kind, size_t *stride_bytes);
 
+/* With several domains: copies a token's input into the memory of one. Thread-safe. */
+void moe_pool_copy_input(moe_pool *p, int domain, moe_input_kind kind, int token);
+
 /*
- * A step has three parts. Submit sorts the choices, experts[token * top_k + rank], into buckets, and returns how many.
- * The thread on each seat then lends its core until that seat's work is done. Once all are back, finish reports.
+ * Sorts the choices, experts[token * top_k + rank], into buckets, and returns how many. A choice of -1 is skipped.
+ * `copied` says that every domain has a copy of every input.
  */
-int moe_pool_submit(moe_pool *p, int layer, const int32_t *experts, int n_tokens);
-void moe_pool_lend(moe_pool *p, int seat);
+int moe_pool_submit(moe_pool *p, int layer, const int32_t *experts, int n_tokens, bool copied, moe_crew crew);
 
-/* Adds the step's time, averaged over the seats, to phase_ns[MOE_STEP_PHASES], and each worker's to worker_ns[]. */
-moe_status moe_pool_finish(moe_pool *p, uint64_t *phase_ns, uint64_t *worker_ns, moe_error *err);
+/* Lends the crew's cores to the workers for the step submitted. If a worker fails, the step is done again. */
+moe_status moe_pool_run(moe_pool *p, moe_crew crew, moe_error *err);
 
-/* The unweighted output of the expert that `token` chose at `rank`. Valid until the next submit; thread-safe. */
+/* For the workers' plans, and what their holders measured in the last step. */
+const moe_exchange *moe_pool_exchange(const moe_pool *p);
+
+/* The unweighted output of the expert that `token` chose at `rank`, if not -1. Lasts until the next submit;
+ * thread-safe. */
 const float *moe_pool_output(const moe_pool *p, int token, int rank);
 
 /* Of all workers; see moe_peak_memory. */
 uint64_t moe_pool_peak_bytes(const moe_pool *p);
+
+/* Thread-safe: how often a worker was replaced, and whether one kept dying, so that every step now fails. */
+uint64_t moe_pool_restarts(const moe_pool *p);
+bool moe_pool_broken(const moe_pool *p);
 
 #endif

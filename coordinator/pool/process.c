@@ -1,7 +1,5 @@
 #include "coordinator/pool/process.h"
 
-#include "shm/memory.h"
-
 #include <errno.h>
 #include <limits.h>
 #include <signal.h>
@@ -28,6 +26,23 @@ static int pass_descriptors(posix_spawn_file_actions_t *actions, moe_exchange *x
     return cause;
 }
 
+/* Ctrl-C reaches the whole group, and is the coordinator's to handle, so a worker is born with it blocked. */
+static int spawn_masked(pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions, char **argv)
+{
+    posix_spawnattr_t attributes;
+    int cause = posix_spawnattr_init(&attributes);
+    if (cause)
+        return cause;
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGINT);
+    posix_spawnattr_setsigmask(&attributes, &blocked);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    cause = posix_spawnp(pid, file, actions, &attributes, argv, environ);
+    posix_spawnattr_destroy(&attributes);
+    return cause;
+}
+
 static int spawn(moe_exchange *x, int exchange_fd, int index, pid_t *pid)
 {
     static const char self[] = "/proc/self/exe";
@@ -51,20 +66,20 @@ static int spawn(moe_exchange *x, int exchange_fd, int index, pid_t *pid)
         return cause;
     cause = pass_descriptors(&actions, x, exchange_fd, index);
     if (!cause)
-        cause = posix_spawnp(pid, file, &actions, NULL, argv, environ);
+        cause = spawn_masked(pid, file, &actions, argv);
     posix_spawn_file_actions_destroy(&actions);
     return cause;
 }
 
 moe_status moe_process_start(moe_exchange *x, int exchange_fd, int index, moe_process *p, moe_error *err)
 {
-    MOE_TRY(moe_segment_create("moerun-shard", 0, &p->shard_fd, err));
+    atomic_store(&x->workers[index].loaded_bytes, 0);
+    atomic_store(&x->workers[index].parked.arrived, 0);
     int link[2];
     int cause = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link) ? errno : 0;
     if (!cause) {
         p->link_fd = link[0];
         x->workers[index].link_fd = link[1];
-        x->workers[index].shard_fd = p->shard_fd;
         cause = spawn(x, exchange_fd, index, &p->pid);
         close(link[1]);
     }
@@ -74,35 +89,26 @@ moe_status moe_process_start(moe_exchange *x, int exchange_fd, int index, moe_pr
     return moe_fail(err, MOE_ESYSTEM, "cannot start worker %d: %s", index, strerror(cause));
 }
 
-static int reap(moe_process *p)
+int moe_process_end(moe_process *p)
 {
     int status = 0;
+    if (p->pid)
+        kill(p->pid, SIGKILL); /* one that is exiting already keeps its own status */
     while (p->pid && waitpid(p->pid, &status, 0) < 0 && errno == EINTR)
         continue;
-    p->pid = 0;
+    if (p->link_fd >= 0)
+        close(p->link_fd);
+    *p = (moe_process){0, -1};
     return status;
 }
 
-moe_status moe_process_explain(const moe_exchange *x, int index, moe_process *p, moe_error *err)
+bool moe_process_is_queued(const moe_process *p)
 {
-    int status = reap(p);
-    const moe_error *own = &x->workers[index].error;
-    if (own->message[0])
-        return moe_fail(err, MOE_ESYSTEM, "worker %d: %.*s", index, (int)sizeof own->message, own->message);
-    if (WIFSIGNALED(status))
-        return moe_fail(err, MOE_ESYSTEM, "worker %d was ended by signal %d (%s)%s", index, WTERMSIG(status),
-                        strsignal(WTERMSIG(status)), WTERMSIG(status) == SIGKILL ? "; is memory short?" : "");
-    return moe_fail(err, MOE_ESYSTEM, "worker %d ended early, with exit code %d", index, WEXITSTATUS(status));
-}
-
-void moe_process_close(moe_process *p)
-{
-    if (p->pid)
-        kill(p->pid, SIGKILL);
-    reap(p);
-    if (p->link_fd >= 0)
-        close(p->link_fd);
-    if (p->shard_fd >= 0)
-        close(p->shard_fd);
-    *p = (moe_process){0, -1, -1};
+    char path[32], line[128] = "";
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)p->pid);
+    FILE *file = fopen(path, "re");
+    const char *name_end = file && fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
+    if (file)
+        fclose(file);
+    return name_end && (strncmp(name_end, ") R", 3) == 0 || strncmp(name_end, ") D", 3) == 0);
 }

@@ -48,11 +48,11 @@ MOE_TEST(workers_cover_every_seat_and_row_once)
                     assert_int_equal(x.holders[x.holders[h].after].cpu, seating.seats[s].cpu);
                 }
             }
-            assert_int_equal(holders, x.n_worker_holders);
+            assert_int_equal(holders, x.n_holders - threads);
             for (const moe_worker_plan *w = x.workers; w < x.workers + x.n_workers; w++) {
-                assert_int_equal(moe_row_cut(1027, w->from, x.n_workers), row);
+                assert_int_equal(moe_worker_rows(w, 0, MOE_GATE, 1027).first, row);
                 assert_true(row % 16 == 0 || row == 1027);
-                row = moe_row_cut(1027, w->to, x.n_workers);
+                row += moe_worker_rows(w, 0, MOE_GATE, 1027).count;
                 int first_cpu = x.holders[w->first_holder].cpu,
                     last_cpu = x.holders[w->first_holder + w->n_holders - 1].cpu;
                 assert_true(x.n_workers < seating.n_domains || first_cpu / 3 == last_cpu / 3);
