@@ -63,6 +63,8 @@ const moe_flag moe_flags[] = {
      .help = "a Jinja template to use in place of the model's"},
     {{"--draft", "--draft-max"}, "N", ANSWERING, NUMBER(INT, draft, 0, 64),
      .help = "most tokens to guess ahead from the prompt (0 is off)"},
+    {{"--ids"}, NULL, TEMPLATE, FIELD(SWITCH, ids),
+     .help = "print the prompt's token ids in place of its text"},
     {{"--raw"}, NULL, GENERATE, FIELD(SWITCH, raw),
      .help = "use no chat template"},
     {{"-n", "--n-predict", "--predict"}, "N", GENERATE, NUMBER(INT, n_predict, -1, INT_MAX),

@@ -126,3 +126,22 @@ moe_status moe_read_prompt(const moe_options *o, moe_text *out, moe_error *err)
         return moe_fail(err, MOE_EUSAGE, "no prompt: give -p TEXT or -f FILE, or pipe the text in");
     return moe_read_text(o->file ? o->file : "-", out, err);
 }
+
+moe_status moe_read_chat(const moe_options *o, const moe_gguf *g, const moe_vocab *vocab, moe_chat **out,
+                         moe_error *err)
+{
+    *out = NULL;
+    if (!o->template_file)
+        return moe_chat_open(g, vocab, NULL, NULL, out, err);
+    moe_text text;
+    MOE_TRY(moe_read_text(o->template_file, &text, err));
+    const char *name = moe_input_name(o->template_file);
+    moe_status st;
+    if (text.length == 0 || strlen(text.bytes) < text.length)
+        st = moe_fail(err, MOE_EINPUT, "%s: %s, so it is no chat template", name,
+                      text.length ? "holds a NUL byte" : "is empty");
+    else
+        st = moe_chat_open(g, vocab, text.bytes, name, out, err);
+    free(text.bytes);
+    return st;
+}

@@ -3,7 +3,7 @@
 #define MOE_CLI_INPUT_H
 
 #include "coordinator/cli/options.h"
-#include "coordinator/text/tokens.h"
+#include "coordinator/text/chat.h"
 
 /* A NUL follows the last byte, but the bytes may hold NULs too. The caller frees `bytes`, which is NULL on failure. */
 typedef struct {
@@ -20,6 +20,10 @@ moe_status moe_read_prompt(const moe_options *o, moe_text *out, moe_error *err);
 /* Appends at least one id below `n_vocab`, from ids between white space or from a JSON array. The caller frees `out`,
  * after a failure too. */
 moe_status moe_read_tokens(const char *path, int32_t n_vocab, moe_tokens *out, moe_error *err);
+
+/* Opens the template of --chat-template-file, or else the model's. */
+moe_status moe_read_chat(const moe_options *o, const moe_gguf *g, const moe_vocab *vocab, moe_chat **out,
+                         moe_error *err);
 
 /* What messages call the input at `path`. */
 const char *moe_input_name(const char *path);

@@ -85,6 +85,9 @@ typedef struct {
     /* perplexity */
     int chunks; /* 0 means all */
 
+    /* template */
+    bool ids;
+
     /* generate and tokenize */
     bool special;
 } moe_options;

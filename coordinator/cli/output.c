@@ -3,6 +3,7 @@
 #include "coordinator/text/utf8.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,14 @@ moe_status moe_output_json(json_t *value, moe_error *err)
     puts(text);
     free(text);
     return moe_output_flush(err);
+}
+
+void moe_output_tokens(const moe_tokens *tokens)
+{
+    putchar('[');
+    for (size_t i = 0; i < tokens->count; i++)
+        printf("%s%" PRId32, i ? ", " : "", tokens->ids[i]);
+    puts("]");
 }
 
 json_t *moe_json_text(const char *bytes, size_t length)

@@ -2,7 +2,7 @@
 #ifndef MOE_CLI_OUTPUT_H
 #define MOE_CLI_OUTPUT_H
 
-#include "shm/error.h"
+#include "coordinator/text/tokens.h"
 
 #include <jansson.h>
 
@@ -11,6 +11,9 @@ moe_status moe_output_flush(moe_error *err);
 
 /* Prints `value` on one line and releases it. NULL, which jansson gives when memory runs out, is an error. */
 moe_status moe_output_json(json_t *value, moe_error *err);
+
+/* Prints a JSON array on one line. */
+void moe_output_tokens(const moe_tokens *tokens);
 
 /* A JSON string from any bytes, with U+FFFD where they are not UTF-8. NULL if memory runs out. */
 json_t *moe_json_text(const char *bytes, size_t length);

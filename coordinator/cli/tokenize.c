@@ -1,18 +1,9 @@
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/input.h"
+#include "coordinator/cli/output.h"
 #include "coordinator/text/vocab.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-static void print_ids(const moe_tokens *tokens)
-{
-    putchar('[');
-    for (size_t i = 0; i < tokens->count; i++)
-        printf("%s%" PRId32, i ? ", " : "", tokens->ids[i]);
-    puts("]");
-}
 
 moe_status moe_cmd_tokenize(const moe_options *o, moe_error *err)
 {
@@ -29,7 +20,7 @@ moe_status moe_cmd_tokenize(const moe_options *o, moe_error *err)
     if (st == MOE_OK)
         st = moe_tokenize(vocab, text.bytes, text.length, o->special ? MOE_TOKENIZE_SPECIAL : 0, &tokens, err);
     if (st == MOE_OK)
-        print_ids(&tokens);
+        moe_output_tokens(&tokens);
 
     moe_tokens_free(&tokens);
     free(text.bytes);

@@ -74,7 +74,7 @@ static moe_status index_merges(moe_vocab *v, const moe_gguf_value *list, char *s
     return MOE_OK;
 }
 
-static moe_status load_merges(moe_vocab *v, moe_error *err)
+moe_status moe_bpe_load_merges(moe_vocab *v, moe_error *err)
 {
     const moe_gguf_value *list = NULL;
     MOE_TRY(moe_gguf_array(v->gguf, "tokenizer.ggml.merges", MOE_GGUF_STRING, &list, err));
@@ -97,6 +97,10 @@ static moe_status load(moe_vocab *v, moe_error *err)
 {
     const char *name = "default";
     MOE_TRY(moe_gguf_string(v->gguf, "tokenizer.ggml.pre", &name, err));
+    const char *architecture = "";
+    MOE_TRY(moe_gguf_string(v->gguf, "general.architecture", &architecture, err));
+    if (strcmp(architecture, "gptoss") == 0 && strcmp(name, "default") == 0)
+        name = "gpt-4o"; /* Ollama keeps the pattern in its code, not in the file. */
     const moe_patterns *patterns = moe_patterns_find(name);
     if (!patterns)
         return moe_fail(err, MOE_EINPUT, "%s: pre-tokenizer '%.64s' (tokenizer.ggml.pre) is not supported",
@@ -107,17 +111,18 @@ static moe_status load(moe_vocab *v, moe_error *err)
     v->bpe.whole_words = patterns->whole_words;
     for (int byte = 0; byte < 256; byte++)
         v->byte_tokens[byte] = find_word(v, &(char){(char)byte}, 1);
-    MOE_TRY(load_merges(v, err));
+    MOE_TRY(moe_bpe_load_merges(v, err));
     return moe_pretokenizer_open(patterns, &v->bpe.pretokenizer, err);
 }
 
-static int32_t join_by_rank(const void *context, const moe_symbol *left, const moe_symbol *right, float *cost)
+int32_t moe_bpe_join(const void *context, const moe_symbol *left, const moe_symbol *right, float *cost)
 {
     const moe_vocab *v = context;
     int32_t pair[2] = {left->id, right->id};
     int32_t rank = moe_table_get(&v->bpe.ranks, pair, sizeof pair);
     *cost = (float)rank;
-    return rank >= 0 ? v->bpe.merges[rank].result : MOE_NO_TOKEN;
+    int32_t id = rank >= 0 ? v->bpe.merges[rank].result : MOE_NO_TOKEN;
+    return id >= 0 && v->types[id] != MOE_TOKEN_CONTROL ? id : MOE_NO_TOKEN;
 }
 
 static moe_status encode_word(void *context, const char *word, size_t length)
@@ -132,7 +137,7 @@ static moe_status encode_word(void *context, const char *word, size_t length)
     int32_t n_symbols = (int32_t)length;
     for (int32_t i = 0; i < n_symbols; i++)
         e->merger.symbols[i] = (moe_symbol){.start = i, .length = 1, .id = v->byte_tokens[(unsigned char)word[i]]};
-    moe_merge(&e->merger, n_symbols, join_by_rank, v);
+    moe_merge(&e->merger, n_symbols, moe_bpe_join, v);
     return moe_encoder_emit(e, word, n_symbols);
 }
 

@@ -22,6 +22,7 @@ typedef enum {
 typedef struct {
     moe_gguf_text spelling;
     int32_t id;
+    bool is_reserved; /* the text of a chat request may not spell it */
 } moe_special;
 
 /* The state of one call of moe_tokenize. */
@@ -45,7 +46,7 @@ typedef struct {
     size_t (*decode)(moe_gguf_text spelling, char *out);
 } moe_scheme;
 
-extern const moe_scheme moe_scheme_spm, moe_scheme_bpe;
+extern const moe_scheme moe_scheme_spm, moe_scheme_bpe, moe_scheme_gemma4;
 
 struct moe_vocab {
     const moe_gguf *gguf;
@@ -57,6 +58,7 @@ struct moe_vocab {
     int32_t byte_tokens[256];       /* MOE_NO_TOKEN where there is none */
     int32_t bos, eos, unknown;
     bool adds_bos;
+    bool needs_bos; /* whatever the file says: early Gemma 4 files wrongly say no */
     moe_tokens end_tokens;
     moe_special *specials; /* longest first */
     size_t n_specials;
@@ -88,5 +90,17 @@ int moe_byte_from_spelling(moe_gguf_text spelling);
 
 /* Appends the symbols that moe_merge left in `e->merger`. One without a token goes byte by byte. */
 moe_status moe_encoder_emit(moe_encoder *e, const char *text, int32_t n_symbols);
+
+/* What Gemma 4 borrows from the other two schemes. */
+
+moe_status moe_bpe_load_merges(moe_vocab *v, moe_error *err);
+moe_merge_rule moe_bpe_join; /* its context is the vocabulary */
+
+/* Sets `byte_tokens` from the spellings <0xNN>. */
+void moe_spm_find_byte_tokens(moe_vocab *v);
+
+/* Replaces spaces with their mark, starts from characters, and merges them by `rule`, or by score if that is NULL. */
+moe_status moe_spm_encode(moe_encoder *e, const char *text, size_t length, moe_merge_rule *rule);
+size_t moe_spm_decode(moe_gguf_text spelling, char *out);
 
 #endif

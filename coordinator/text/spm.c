@@ -15,22 +15,27 @@ typedef struct {
     const char *text;
 } marked_text;
 
+void moe_spm_find_byte_tokens(moe_vocab *v)
+{
+    for (int byte = 0; byte < 256; byte++)
+        v->byte_tokens[byte] = MOE_NO_TOKEN;
+    for (int32_t id = 0; id < v->size; id++) {
+        int byte = moe_byte_from_spelling(v->spellings[id]);
+        if (byte >= 0)
+            v->byte_tokens[byte] = id;
+    }
+}
+
 static moe_status load(moe_vocab *v, moe_error *err)
 {
     const moe_gguf_value *scores = NULL;
     MOE_TRY(moe_vocab_column(v, "tokenizer.ggml.scores", MOE_GGUF_FLOAT, &scores, err));
     v->spm.scores = scores ? scores->floats : NULL;
-
-    for (int byte = 0; byte < 256; byte++)
-        v->byte_tokens[byte] = MOE_NO_TOKEN;
-    for (int32_t id = 0; id < v->size; id++) {
-        if (scores && isnan(scores->floats[id]))
+    for (int32_t id = 0; scores && id < v->size; id++)
+        if (isnan(scores->floats[id]))
             return moe_fail(err, MOE_EINPUT, "%s: the score of token %" PRId32 " is not a number", v->gguf->path, id);
-        int byte = moe_byte_from_spelling(v->spellings[id]);
-        if (byte >= 0)
-            v->byte_tokens[byte] = id;
-    }
 
+    moe_spm_find_byte_tokens(v);
     v->unknown = 0;
     v->bos = 1;
     v->eos = 2;
@@ -45,10 +50,10 @@ static int32_t join_by_score(const void *context, const moe_symbol *left, const 
     const double *scores = m->vocab->spm.scores;
     int32_t id = moe_table_get(&m->vocab->ids, m->text + left->start, left->length + right->length);
     *cost = id >= 0 && scores ? (float)-scores[id] : 0;
-    return id;
+    return id >= 0 && m->vocab->types[id] != MOE_TOKEN_CONTROL ? id : MOE_NO_TOKEN;
 }
 
-static moe_status encode_marked(moe_encoder *e, const char *text, int32_t length)
+static moe_status encode_marked(moe_encoder *e, const char *text, int32_t length, moe_merge_rule *rule)
 {
     MOE_TRY(moe_merger_reserve(&e->merger, length, e->err));
     int32_t n_symbols = 0;
@@ -60,11 +65,14 @@ static moe_status encode_marked(moe_encoder *e, const char *text, int32_t length
         e->merger.symbols[n_symbols++] =
             (moe_symbol){.start = at, .length = step, .id = moe_table_get(&e->vocab->ids, text + at, step)};
     }
-    moe_merge(&e->merger, n_symbols, join_by_score, &(marked_text){e->vocab, text});
+    if (rule)
+        moe_merge(&e->merger, n_symbols, rule, e->vocab);
+    else
+        moe_merge(&e->merger, n_symbols, join_by_score, &(marked_text){e->vocab, text});
     return moe_encoder_emit(e, text, n_symbols);
 }
 
-static moe_status encode(moe_encoder *e, const char *text, size_t length)
+moe_status moe_spm_encode(moe_encoder *e, const char *text, size_t length, moe_merge_rule *rule)
 {
     size_t room = (length + 1) * sizeof space_mark;
     char *marked = malloc(room), *end = marked;
@@ -78,12 +86,17 @@ static moe_status encode(moe_encoder *e, const char *text, size_t length)
         else
             *end++ = text[i];
     }
-    moe_status st = encode_marked(e, marked, (int32_t)(end - marked));
+    moe_status st = encode_marked(e, marked, (int32_t)(end - marked), rule);
     free(marked);
     return st;
 }
 
-static size_t decode(moe_gguf_text spelling, char *out)
+static moe_status encode(moe_encoder *e, const char *text, size_t length)
+{
+    return moe_spm_encode(e, text, length, NULL);
+}
+
+size_t moe_spm_decode(moe_gguf_text spelling, char *out)
 {
     size_t length = 0;
     for (size_t at = 0; at < spelling.length;) {
@@ -94,4 +107,4 @@ static size_t decode(moe_gguf_text spelling, char *out)
     return length;
 }
 
-const moe_scheme moe_scheme_spm = {"llama", load, encode, decode};
+const moe_scheme moe_scheme_spm = {"llama", load, encode, moe_spm_decode};

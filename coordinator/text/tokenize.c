@@ -19,6 +19,8 @@ typedef struct {
     span *items;
     uint32_t count;
     uint32_t capacity;
+    const char *text;         /* the whole of it */
+    const bool *from_request; /* for each of its bytes, or NULL */
 } span_list;
 
 static bool append(span_list *list, span s)
@@ -35,12 +37,24 @@ static bool append(span_list *list, span s)
     return true;
 }
 
+static const char *find_special(const span_list *list, span s, const moe_special *special)
+{
+    size_t length = special->spelling.length;
+    for (const char *from = s.text;;) {
+        const char *match = memmem(from, s.length - (from - s.text), special->spelling.bytes, length);
+        if (!match || !special->is_reserved || !list->from_request ||
+            !memchr(list->from_request + (match - list->text), true, length))
+            return match;
+        from = match + 1;
+    }
+}
+
 /* What follows a match becomes a new span at the end of the array, where the same loop reaches it. */
 static bool cut_out(span_list *list, const moe_special *special)
 {
     for (uint32_t i = 0; i < list->count; i++) {
         span s = list->items[i];
-        const char *match = memmem(s.text, s.length, special->spelling.bytes, special->spelling.length);
+        const char *match = find_special(list, s, special);
         if (!match)
             continue;
         size_t before = match - s.text, used = before + special->spelling.length;
@@ -103,16 +117,28 @@ moe_status moe_encoder_emit(moe_encoder *e, const char *text, int32_t n_symbols)
     return MOE_OK;
 }
 
-moe_status moe_tokenize(const moe_vocab *v, const char *text, size_t length, unsigned flags, moe_tokens *out,
-                        moe_error *err)
+static moe_status tokenize(const moe_vocab *v, const char *text, const bool *from_request, size_t length,
+                           unsigned flags, moe_tokens *out, moe_error *err)
 {
     if (length > MAX_TEXT_BYTES)
         return moe_fail(err, MOE_EINPUT, "the text is larger than %d MiB; split it", MAX_TEXT_BYTES >> 20);
-    span_list list = {0};
+    span_list list = {.text = text, .from_request = from_request};
     moe_encoder e = {.vocab = v, .out = out, .err = err};
     moe_status st = find_spans(v, text, length, flags, &list) ? encode_spans(&e, list.items, flags)
                                                               : moe_vocab_out_of_memory(v, err);
     moe_merger_free(&e.merger);
     free(list.items);
     return st;
+}
+
+moe_status moe_tokenize(const moe_vocab *v, const char *text, size_t length, unsigned flags, moe_tokens *out,
+                        moe_error *err)
+{
+    return tokenize(v, text, NULL, length, flags, out, err);
+}
+
+moe_status moe_tokenize_prompt(const moe_vocab *v, const char *text, const bool *from_request, size_t length,
+                               moe_tokens *out, moe_error *err)
+{
+    return tokenize(v, text, from_request, length, MOE_TOKENIZE_BOS | MOE_TOKENIZE_SPECIAL, out, err);
 }

@@ -8,7 +8,7 @@
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
-static const moe_scheme *const schemes[] = {&moe_scheme_spm, &moe_scheme_bpe};
+static const moe_scheme *const schemes[] = {&moe_scheme_spm, &moe_scheme_bpe, &moe_scheme_gemma4};
 
 /* Besides EOS, generation ends at the tokens that these keys name, and at those spelled as below. */
 static const char *const end_keys[] = {
@@ -16,9 +16,10 @@ static const char *const end_keys[] = {
     "tokenizer.ggml.fim_rep_token_id", "tokenizer.ggml.fim_sep_token_id",
 };
 static const char *const end_spellings[] = {
-    "<|im_end|>",  "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>",   "</s>",
-    "[EOS]",       "[EOT]",         "<|return|>",      "<|call|>",   "<|end|>",      "[e~[",
-    "<|fim_pad|>", "<fim_pad>",     "<|repo_name|>",   "<reponame>", "<|file_sep|>", "<｜end▁of▁sentence｜>",
+    "<|im_end|>",  "<|endoftext|>", "<|end_of_text|>",  "<|eot_id|>", "<|eom_id|>",   "</s>",
+    "[EOS]",       "[EOT]",         "<|return|>",       "<|call|>",   "<|end|>",      "[e~[",
+    "<|fim_pad|>", "<fim_pad>",     "<|repo_name|>",    "<reponame>", "<|file_sep|>", "<｜end▁of▁sentence｜>",
+    "<eos>",       "<turn|>",       "<|tool_response>",
 };
 
 /* gpt-oss structures a reply with these. They are printed, and end nothing. */
@@ -64,8 +65,8 @@ static moe_status choose_scheme(moe_vocab *v, moe_error *err)
         if (strcmp(name, v->scheme->name) == 0)
             return MOE_OK;
     }
-    return moe_fail(err, MOE_EINPUT, "%s: tokenizer '%.64s' is not supported, only 'llama' and 'gpt2'", v->gguf->path,
-                    name);
+    return moe_fail(err, MOE_EINPUT, "%s: tokenizer '%.64s' is not supported, only 'llama', 'gpt2' and 'gemma4'",
+                    v->gguf->path, name);
 }
 
 static moe_status load_spellings(moe_vocab *v, moe_error *err)
@@ -123,7 +124,7 @@ static moe_status load_named_tokens(moe_vocab *v, moe_error *err)
     MOE_TRY(load_id(v, "tokenizer.ggml.eos_token_id", &v->eos, err));
     MOE_TRY(load_id(v, "tokenizer.ggml.unknown_token_id", &v->unknown, err));
     MOE_TRY(moe_gguf_bool(v->gguf, "tokenizer.ggml.add_bos_token", &v->adds_bos, err));
-    v->adds_bos = v->adds_bos && v->bos != MOE_NO_TOKEN;
+    v->adds_bos = (v->adds_bos || v->needs_bos) && v->bos != MOE_NO_TOKEN;
     return MOE_OK;
 }
 
@@ -140,7 +141,8 @@ static moe_status load_end_tokens(moe_vocab *v, moe_error *err)
         if (id != MOE_NO_TOKEN)
             v->types[id] = MOE_TOKEN_USER_DEFINED;
     }
-    int32_t exempt = is_harmony ? find(v, "<|end|>") : MOE_NO_TOKEN;
+    /* To Gemma 4, "</s>" is a tag of HTML. */
+    int32_t exempt = is_harmony ? find(v, "<|end|>") : v->scheme == &moe_scheme_gemma4 ? find(v, "</s>") : MOE_NO_TOKEN;
 
     MOE_TRY(add_end_token(v, v->eos, err));
     for (size_t i = 0; i < COUNT(end_keys); i++) {
@@ -167,6 +169,13 @@ static int compare_specials(const void *a, const void *b)
     return x->id - y->id;
 }
 
+/* Files make some markers of turns and channels user-defined, so that they print. Those have a bar by a bracket. */
+static bool has_marker_shape(moe_gguf_text spelling)
+{
+    return strncmp(spelling.bytes, "<|", 2) == 0 || strncmp(spelling.bytes, "<｜", strlen("<｜")) == 0 ||
+           (spelling.length > 2 && strcmp(spelling.bytes + spelling.length - 2, "|>") == 0);
+}
+
 static moe_status list_specials(moe_vocab *v, moe_error *err)
 {
     v->specials = malloc(v->size * sizeof *v->specials);
@@ -176,7 +185,8 @@ static moe_status list_specials(moe_vocab *v, moe_error *err)
         moe_token_type type = v->types[id];
         bool is_special = type == MOE_TOKEN_CONTROL || type == MOE_TOKEN_USER_DEFINED || type == MOE_TOKEN_UNKNOWN;
         if (is_special && v->spellings[id].length > 0)
-            v->specials[v->n_specials++] = (moe_special){v->spellings[id], id};
+            v->specials[v->n_specials++] = (moe_special){
+                v->spellings[id], id, type != MOE_TOKEN_USER_DEFINED || has_marker_shape(v->spellings[id])};
     }
     qsort(v->specials, v->n_specials, sizeof *v->specials, compare_specials);
     return MOE_OK;
@@ -270,6 +280,11 @@ int32_t moe_vocab_bos(const moe_vocab *v)
     return v->bos;
 }
 
+int32_t moe_vocab_eos(const moe_vocab *v)
+{
+    return v->eos;
+}
+
 bool moe_vocab_adds_bos(const moe_vocab *v)
 {
     return v->adds_bos;
@@ -307,6 +322,13 @@ const char *moe_vocab_label(const moe_vocab *v, int32_t id, size_t *length)
 int32_t moe_vocab_lookup(const moe_vocab *v, const char *spelling, size_t length)
 {
     return moe_table_get(&v->ids, spelling, length);
+}
+
+const char *moe_vocab_spelling(const moe_vocab *v, int32_t id, size_t *length)
+{
+    bool exists = id >= 0 && id < v->size;
+    *length = exists ? v->spellings[id].length : 0;
+    return exists ? v->spellings[id].bytes : "";
 }
 
 size_t moe_vocab_max_piece(const moe_vocab *v)

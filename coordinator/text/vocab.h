@@ -26,6 +26,9 @@ int32_t moe_vocab_size(const moe_vocab *v);
 /* The BOS token, or MOE_NO_TOKEN. A model may have one and not want it added. */
 int32_t moe_vocab_bos(const moe_vocab *v);
 
+/* The EOS token, or MOE_NO_TOKEN. */
+int32_t moe_vocab_eos(const moe_vocab *v);
+
 bool moe_vocab_adds_bos(const moe_vocab *v);
 
 /* The tokens that end generation. */
@@ -43,11 +46,19 @@ const char *moe_vocab_label(const moe_vocab *v, int32_t id, size_t *length);
 /* The token with exactly this spelling, or MOE_NO_TOKEN. */
 int32_t moe_vocab_lookup(const moe_vocab *v, const char *spelling, size_t length);
 
+/* How the file spells a token, control tokens included; empty for an id outside the vocabulary. A NUL follows. */
+const char *moe_vocab_spelling(const moe_vocab *v, int32_t id, size_t *length);
+
 /* The length in bytes of the longest piece. */
 size_t moe_vocab_max_piece(const moe_vocab *v);
 
 /* Appends the tokens of `text`, which may hold any bytes, to `out`. The caller frees `out`, after a failure too. */
 moe_status moe_tokenize(const moe_vocab *v, const char *text, size_t length, unsigned flags, moe_tokens *out,
                         moe_error *err);
+
+/* Likewise for a rendered chat, with BOS and control tokens. A control token or a marker of turns is not recognised if
+ * any of its bytes is `from_request`. */
+moe_status moe_tokenize_prompt(const moe_vocab *v, const char *text, const bool *from_request, size_t length,
+                               moe_tokens *out, moe_error *err);
 
 #endif

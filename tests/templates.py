@@ -1,0 +1,90 @@
+"""jinja2 as transformers sets it up, and the conversations that templates are compared on."""
+
+import json
+from datetime import datetime
+
+import jinja2.ext
+import jinja2.sandbox
+
+
+class Generation(jinja2.ext.Extension):
+    tags = {"generation"}
+
+    def parse(self, parser):
+        next(parser.stream)
+        return jinja2.nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
+
+
+def refuse(message):
+    raise jinja2.TemplateError(message)
+
+
+def tojson(value, ensure_ascii=False, indent=None, separators=None, sort_keys=False):
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+ENVIRONMENT = jinja2.sandbox.ImmutableSandboxedEnvironment(
+    trim_blocks=True, lstrip_blocks=True, extensions=[Generation, jinja2.ext.loopcontrols]
+)
+ENVIRONMENT.filters["tojson"] = tojson
+ENVIRONMENT.globals |= {"raise_exception": refuse, "strftime_now": lambda format: datetime.now().strftime(format)}
+
+
+def variables(request):
+    """What a template sees of a request, with the vocabulary of make_model.py."""
+    defaults = {"bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": True, "tools": None, "documents": None}
+    return defaults | request.get("chat_template_kwargs", {}) | request
+
+
+def message(role, content, **more):
+    return {"role": role, "content": content} | more
+
+
+def call(id, name, **arguments):
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def tool(name, description, **properties):
+    parameters = {"type": "object", "properties": properties, "required": list(properties)[:1]}
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
+TOOLS = [
+    tool(
+        "weather",
+        "The <weather> at \"a place\" & it's ünïcode",
+        city={"type": "string", "description": "Its name"},
+        unit={"type": "string", "description": "Scale", "enum": ["°C", "°F"], "default": "°C"},
+        days={"type": "array", "description": "Offsets", "items": {"type": "integer"}},
+    ),
+    tool(
+        "move",
+        "Moves\nthings",
+        to={"type": "object", "description": "Where", "properties": {"x": {"type": "number", "minimum": 0.5}}},
+        fast={"type": "boolean", "description": "Hurry", "nullable": True},
+    ),
+]
+SYSTEM, QUESTION = message("system", " Be brief. "), message("user", "Why is 天 blue? 🦙\n")
+CALLS = [call("call00001", "weather", city="Zürich\n\"old\"", days=[1, 2]), call("call00002", "move", to={"x": 1e-7}, fast=True)]
+RESULTS = [message("tool", '{"t": 3}', tool_call_id=c["id"], name=c["function"]["name"]) for c in CALLS]
+THOUGHT = message("assistant", "Scattering.", reasoning_content="\nLight…\n", thinking="Light…")
+TAGGED = message("assistant", "<think>\nLight…\n</think>\n\nScattering.")
+
+CONVERSATIONS = {
+    "plain": {"messages": [QUESTION]},
+    "turns": {"messages": [SYSTEM, QUESTION, message("assistant", " Air.\n"), message("user", "And Mars?")]},
+    "finished": {"messages": [QUESTION, message("assistant", "Air.")], "add_generation_prompt": False},
+    "late system": {"messages": [QUESTION, message("assistant", "Air."), SYSTEM, QUESTION]},
+    "tools": {"messages": [SYSTEM, QUESTION], "tools": TOOLS},
+    "call": {"messages": [QUESTION, message("assistant", "", tool_calls=CALLS[:1]), RESULTS[0]], "tools": TOOLS},
+    "calls": {
+        "messages": [SYSTEM, QUESTION, message("assistant", "Wait.", tool_calls=CALLS), *RESULTS, THOUGHT, QUESTION],
+        "tools": TOOLS,
+    },
+    "reasoning": {
+        "messages": [QUESTION, THOUGHT, QUESTION, TAGGED, QUESTION],
+        "reasoning_effort": "high",
+        "chat_template_kwargs": {"enable_thinking": True, "thinking": True},
+    },
+    "no reasoning": {"messages": [QUESTION, TAGGED, QUESTION], "chat_template_kwargs": {"enable_thinking": False}},
+}
