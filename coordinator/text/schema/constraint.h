@@ -22,10 +22,13 @@ typedef struct {
 typedef struct moe_constraint moe_constraint;
 
 /* Checks the request and `setup->tools`. Leaves NULL in `*out` if there is nothing to enforce. MOE_EINPUT is the
- * client's mistake, and its message names the field or the schema keyword. Set `content_is_json` in the parser's setup
- * if `*out` is not NULL, and give the parser no tools if the choice is "none". */
-moe_status moe_constraint_open(const moe_reply_setup *setup, const moe_constraint_request *request,
-                               moe_constraint **out, moe_error *err);
+ * client's mistake, and its message names the field or the schema keyword. Makes `setup` fit for the parser: it sets
+ * `content_is_json`, and takes the tools away if the choice is "none". */
+moe_status moe_constraint_open(moe_reply_setup *setup, const moe_constraint_request *request, moe_constraint **out,
+                               moe_error *err);
+
+/* A constraint for another reply to the same request. `original` must outlive it; NULL gives NULL. */
+moe_status moe_constraint_share(const moe_constraint *original, moe_constraint **out, moe_error *err);
 
 /* Accepts NULL. */
 void moe_constraint_close(moe_constraint *c);

@@ -1,0 +1,210 @@
+/* What constraints let through. tests/test_server_formats.py checks sampled replies with an independent validator. */
+#include "coordinator/text/schema/constraint.h"
+#include "tests/unit/replies.h"
+
+#include <stdlib.h>
+
+static moe_vocab *vocab;
+static moe_error err;
+
+static moe_status open_schema(const char *schema, moe_constraint **out)
+{
+    moe_reply_setup setup = {.vocab = vocab, .family = moe_reply_family_of(NULL)};
+    json_t *format = json_pack("{ss s{so}}", "type", "json_schema", "json_schema", "schema", parse(schema));
+    moe_status st = moe_constraint_open(&setup, &(moe_constraint_request){.response_format = format}, out, &err);
+    json_decref(format);
+    return st;
+}
+
+static bool passes(const moe_constraint *original, const char *text)
+{
+    int32_t ids[MAX_TOKENS];
+    moe_constraint *c;
+    assert_int_equal(moe_constraint_share(original, &c, &err), MOE_OK);
+    bool allowed = true;
+    for (size_t i = 0, n = cut(text, true, ids); allowed && i < n; i++)
+        if ((allowed = moe_constraint_allows(c, ids[i])))
+            moe_constraint_accept(c, ids[i]);
+    allowed = allowed && moe_constraint_allows(c, END_TOKEN);
+    moe_constraint_close(c);
+    return allowed;
+}
+
+/* Texts that start with ! must not pass. */
+static void check_all(moe_constraint *c, const char *const *texts)
+{
+    for (; *texts; texts++)
+        if (passes(c, *texts + (**texts == '!')) == (**texts == '!'))
+            fail_msg("wrong about %s", *texts);
+    moe_constraint_close(c);
+}
+
+static void check(const char *schema, const char *const *texts)
+{
+    moe_constraint *c;
+    if (open_schema(schema, &c) != MOE_OK)
+        fail_msg("%s", err.message);
+    check_all(c, texts);
+}
+
+#define CHECK(schema, ...) check(schema, (const char *[]){__VA_ARGS__, NULL})
+
+MOE_TEST(values_follow_their_schema)
+{
+    CHECK("true", "[1, {\"a\": null}, -0.5e3]", "\"\\ud83d\\ude00é\"", "!\"\\ud83d\"", "!\"\xff\"", "![1,]", "!01",
+          "!");
+    CHECK("{'type': 'object', 'properties': {'a': {'type': 'boolean'}, 'b': {'enum': [0.1, 'x']}, 'c': {'const': "
+          "[{'k': 1}]}},"
+          "'required': ['b']}",
+          "{\"b\":0.1}", "{\n  \"a\": true,\n  \"b\": \"x\",\n  \"c\": [{\"k\": 1}]\n}", "!{}", "!{\"a\":true}",
+          "!{\"b\":\"x\",\"d\":1}", "!{,\"b\":\"x\"}");
+    CHECK("{'type': 'array', 'prefixItems': [{'type': 'null'}], 'items': {'type': 'integer'}, 'minItems': 2, "
+          "'maxItems': 3}",
+          "[null,1]", "[null,1,2]", "![null]", "![null,1,2,3]", "![1,1]", "![null,1.5]");
+    CHECK("{'type': 'string', 'minLength': 1, 'maxLength': 2}", "\"é\\n\"", "!\"\"", "!\"abc\"");
+    CHECK("{'type': 'string', 'pattern': '^(a|b\\\\d{2})+[^x]?$'}", "\"ab12\\\"\"", "\"aé\"", "!\"b1\"", "!\"ax\"");
+    CHECK("{'type': 'string', 'format': 'date'}", "\"2024-02-29\"", "!\"2100-02-29\"", "!\"2024-04-31\"");
+    CHECK("{'anyOf': [{'type': 'null'}, {'type': 'array', 'items': {'$ref': '#'}}]}", "[[null],[[]]]", "![[1]]");
+    CHECK("{'oneOf': [{'type': 'integer'}, {'type': 'string'}]}", "1", "\"\"", "!null");
+    CHECK("{'type': 'null'}", "<think>[</think>\n\nnull", "!<think>null", "!null<think></think>");
+}
+
+MOE_TEST(numbers_stay_within_bounds)
+{
+    static const double bounds[][2] = {{-12, 7}, {0, 0}, {-1.25, -0.5}, {0.07, 10.1}, {9, 11}};
+    for (size_t i = 0; i < 2 * sizeof bounds / sizeof *bounds; i++) {
+        char schema[128], text[16];
+        double low = bounds[i / 2][0], high = bounds[i / 2][1];
+        bool whole = i % 2, exclusive = low < high;
+        snprintf(schema, sizeof schema, "{'type': '%s', '%s': %g, 'maximum': %g}", whole ? "integer" : "number",
+                 exclusive ? "exclusiveMinimum" : "minimum", low, high);
+        moe_constraint *c;
+        assert_int_equal(open_schema(schema, &c), MOE_OK);
+        for (int n = -1300; n <= 1300; n += abs(n) < 130 ? 1 : 5) {
+            double x = n / 100.0;
+            snprintf(text, sizeof text, "%g", x);
+            assert_int_equal(passes(c, text),
+                             (x > low || (x == low && !exclusive)) && x <= high && (!whole || n % 100 == 0));
+        }
+        moe_constraint_close(c);
+    }
+}
+
+MOE_TEST(what_cannot_be_enforced_is_refused)
+{
+    static const char *const cases[][2] = {
+        {"{'type': 'array', 'uniqueItems': true}", "'uniqueItems' is not supported"},
+        {"{'properties': {'a': {'not': {}}}}", "'not' is not supported"},
+        {"{'enum': [1], 'minimum': 2}", "beside"},
+        {"{'oneOf': [{'type': 'number'}, {'type': 'integer'}]}", "'oneOf'"},
+        {"{'anyOf': [{'type': 'array', 'items': {'$ref': '#/$defs/b'}}, {'$ref': '#/$defs/b'}], '$defs': {'b': "
+         "{'$ref': '#'}}}",
+         "itself"},
+        {"{'$ref': 'other.json'}", "names no part"},
+        {"{'type': 'object', 'properties': {'a': {'$ref': '#'}}, 'required': ['a']}", "no value satisfies"},
+        {"{'type': 'integer', 'minimum': 0.2, 'maximum': 0.8}", "no value satisfies"},
+        {"{'type': 'string', 'minLength': 99999999999}", "too large"},
+        {"{'type': 'string', 'pattern': '(?=a)'}", "kind of group"},
+        {"{'type': 'string', 'pattern': '[a'}", "class"},
+        {"{'type': 'string', 'format': 'colour'}", "'colour'"},
+        {"{'type': 'text'}", "'type'"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        moe_constraint *c;
+        assert_int_equal(open_schema(cases[i][0], &c), MOE_EINPUT);
+        if (!strstr(err.message, cases[i][1]))
+            fail_msg("%s", err.message);
+    }
+}
+
+static const char TOOLS[] =
+    "[{'type': 'function', 'function': {'name': 'g'}}, {'type': 'function', 'function': {'name': 'f', 'strict': true,"
+    "'parameters': {'type': 'object', 'required': ['s', 'e', 'n', 'o'], 'properties': {'s': {'type': 'string'},"
+    "'e': {'enum': ['1', 'b']}, 'n': {'type': 'integer', 'minimum': 5, 'maximum': 6},"
+    "'o': {'type': 'array', 'minItems': 1, 'maxItems': 1, 'items': {'type': 'string', 'maxLength': 3}}}}}}]";
+
+/* Random tokens, with a liking for the long pieces and for the end of whatever is open. */
+static json_t *ramble(moe_constraint *c, const moe_reply_setup *setup, unsigned *seed)
+{
+    static const char *const closers[] = {"</parameter>", "</arg_value>", "<|\"|>", "</think>", "<|end|>", "\""};
+    moe_reply *r;
+    moe_deltas deltas;
+    int32_t ids[MAX_TOKENS];
+    assert_int_equal(moe_reply_open(setup, &r, &err), MOE_OK);
+    while (!moe_constraint_allows(c, END_TOKEN) || rand_r(seed) % 64) {
+        ids[0] = rand_r(seed) % N_TOKENS;
+        size_t n = rand_r(seed) % 16 ? 1 : cut(closers[rand_r(seed) % 6], true, ids);
+        for (size_t i = 0; i < n && ids[i] != END_TOKEN && moe_constraint_allows(c, ids[i]); i++) {
+            moe_constraint_accept(c, ids[i]);
+            assert_int_equal(moe_reply_push(r, ids[i], &deltas, &err), MOE_OK);
+        }
+    }
+    assert_int_equal(moe_reply_finish(r, &deltas, &err), MOE_OK);
+    json_t *message = moe_reply_message(r);
+    moe_reply_close(r);
+    return message;
+}
+
+static void check_call(const json_t *function)
+{
+    const char *name, *text, *s, *e, *item;
+    size_t length;
+    int n;
+    assert_int_equal(json_unpack((json_t *)function, "{ss ss}", "name", &name, "arguments", &text), 0);
+    json_t *arguments = json_loads(text, JSON_ALLOW_NUL, NULL);
+    if (strcmp(name, "g") == 0)
+        assert_string_equal(text, "{}");
+    else if (strcmp(name, "f") != 0 ||
+             json_unpack(arguments, "{ss% ss si s[s%!]!}", "s", &s, &length, "e", &e, "n", &n, "o", &item, &length) ||
+             !strchr("1b", *e) || n < 5 || n > 6)
+        fail_msg("%s %s", name, text);
+    json_decref(arguments);
+}
+
+MOE_TEST(required_calls_parse_in_every_family)
+{
+    static const char *const families[] = {HERMES, QWEN_CODER, GLM,     MINIMAX, DEEPSEEK, DEEPSEEK_R1,
+                                           KIMI,   HARMONY,    GRANITE, MISTRAL, SMOLLM,   GEMMA};
+    json_t *tools = parse(TOOLS), *choice = json_string("required");
+    for (unsigned i = 0, seed = 1; i < 20 * sizeof families / sizeof *families; i++) {
+        moe_reply_setup setup = {.vocab = vocab, .family = moe_reply_family_of(families[i / 20]), .tools = tools};
+        moe_constraint *c;
+        assert_int_equal(moe_constraint_open(&setup, &(moe_constraint_request){NULL, choice, i % 2}, &c, &err), MOE_OK);
+        json_t *message = ramble(c, &setup, &seed), *calls = json_object_get(message, "tool_calls");
+        if (!json_is_null(json_object_get(message, "content")) || (i % 2 && json_array_size(calls) != 1))
+            fail_msg("%s: %s", families[i / 20], json_dumps(message, 0));
+        for (size_t k = 0; k < json_array_size(calls); k++)
+            check_call(json_object_get(json_array_get(calls, k), "function"));
+        json_decref(message);
+        moe_constraint_close(c);
+    }
+    json_decref(choice);
+    json_decref(tools);
+}
+
+MOE_TEST(strict_tools_bind_only_once_a_call_begins)
+{
+    json_t *tools = parse(TOOLS);
+    moe_reply_setup setup = {.vocab = vocab, .family = moe_reply_family_of(HERMES), .tools = tools};
+    moe_constraint *c;
+    assert_int_equal(moe_constraint_open(&setup, &(moe_constraint_request){0}, &c, &err), MOE_OK);
+    check_all(
+        c, (const char *[]){"any <tool_ text", "So <<tool_call>\n{\"name\": \"g\", \"arguments\": {}}\n</tool_call>",
+                            "!<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call>", "!a<tool_call>", NULL});
+    json_decref(tools);
+}
+
+int main(void)
+{
+    vocab = open_test_vocab();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(values_follow_their_schema),
+        cmocka_unit_test(numbers_stay_within_bounds),
+        cmocka_unit_test(what_cannot_be_enforced_is_refused),
+        cmocka_unit_test(required_calls_parse_in_every_family),
+        cmocka_unit_test(strict_tools_bind_only_once_a_call_begins),
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    moe_vocab_close(vocab);
+    return failures;
+}
