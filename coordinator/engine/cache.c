@@ -22,7 +22,7 @@ typedef struct slab {
 } slab;
 
 struct moe_cache {
-    size_t page_bytes, state_bytes;
+    size_t page_bytes, state_bytes, used_bytes;
     const moe_seating *seating;
     slab *slabs;
     page *free_pages[MOE_MAX_DOMAINS];
@@ -66,9 +66,15 @@ size_t moe_cache_state_bytes(const moe_cache *c)
     return c->state_bytes;
 }
 
+size_t moe_cache_used_bytes(const moe_cache *c)
+{
+    return c->used_bytes;
+}
+
 static void release(moe_cache *c, page *p)
 {
     if (--p->users == 0) {
+        c->used_bytes -= c->page_bytes;
         p->next_free = c->free_pages[p->domain];
         c->free_pages[p->domain] = p;
     }
@@ -93,6 +99,7 @@ static moe_status acquire(moe_cache *c, int chunk, page **out, moe_error *err)
     *out = c->free_pages[domain];
     c->free_pages[domain] = (*out)->next_free;
     (*out)->users = 1;
+    c->used_bytes += c->page_bytes;
     return MOE_OK;
 }
 
@@ -121,6 +128,7 @@ moe_status moe_sequence_open(moe_cache *c, moe_sequence **out, moe_error *err)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     memset(*out, 0, bytes);
     (*out)->cache = c;
+    c->used_bytes += c->state_bytes;
     return MOE_OK;
 }
 
@@ -129,6 +137,7 @@ void moe_sequence_close(moe_sequence *s)
     if (!s)
         return;
     moe_sequence_truncate(s, 0);
+    s->cache->used_bytes -= s->cache->state_bytes;
     free(s->pages);
     free(s);
 }

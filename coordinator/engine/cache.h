@@ -26,6 +26,9 @@ void moe_cache_close(moe_cache *c);
 size_t moe_cache_page_bytes(const moe_cache *c);
 size_t moe_cache_state_bytes(const moe_cache *c);
 
+/* Of the pages and states that sequences hold now. */
+size_t moe_cache_used_bytes(const moe_cache *c);
+
 /* An empty sequence, with a state of zeros. */
 moe_status moe_sequence_open(moe_cache *c, moe_sequence **out, moe_error *err);
 

@@ -16,13 +16,13 @@
 #include <stdatomic.h>
 
 typedef struct {
-    int vocab;           /* logits in a row */
-    int context;         /* most tokens of a job, prompt and reply together */
-    int parallel;        /* most jobs that run at once */
-    int max_queue;       /* most jobs that wait for a slot */
-    int draft;           /* most tokens to guess ahead: 0 is off, and -1 the default */
-    int stream_rows;     /* most prompt tokens in a pass that a reply waits for; 0 is the engine's batch */
-    int64_t cache_bytes; /* for the prefixes of jobs that are over: 0 keeps none, and -1 is the default */
+    int vocab;                     /* logits in a row */
+    int context;                   /* most tokens of a job, prompt and reply together */
+    int parallel;                  /* most jobs that run at once */
+    int max_queue;                 /* most jobs that wait for a slot */
+    int draft;                     /* most tokens to guess ahead: 0 is off, and -1 the default */
+    int stream_rows;               /* most prompt tokens in a pass that a reply waits for; 0 is the engine's batch */
+    int64_t cache_bytes;           /* for the prefixes of jobs that are over: 0 keeps none, and -1 is the default */
     moe_profile *prefill, *decode; /* borrowed; passes with a part of a prompt go to the first */
 } moe_scheduler_settings;
 
@@ -65,7 +65,7 @@ typedef struct {
     int running, waiting, prefixes;
     uint64_t kv_bytes; /* in use, by jobs and by kept prefixes */
     uint64_t ended[MOE_JOB_FAILED + 1];
-    uint64_t prompt_tokens, cached_tokens, reply_tokens, drafted, accepted, passes, preemptions;
+    uint64_t prompt_tokens, cached_tokens, reply_tokens, drafted, accepted, passes, preemptions, restarts;
     uint64_t phase_ns[2][MOE_PHASE_COUNT]; /* prefill, then decode */
 } moe_scheduler_stats;
 
@@ -89,7 +89,7 @@ bool moe_scheduler_wait(moe_scheduler *s);
 void moe_scheduler_drain(moe_scheduler *s);
 
 /* Runs one pass. A job that lacks memory waits for others to end, or fails alone. An error means that the engine is
- * lost; the jobs that were running have then failed with it. */
+ * lost; the jobs that were running have then failed with it, and later steps fail the rest. */
 moe_status moe_scheduler_step(moe_scheduler *s, moe_error *err);
 
 /* As of the last pass, except for `waiting`, which is current. */
