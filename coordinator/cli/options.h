@@ -53,12 +53,14 @@ typedef struct {
     /* serve and batch */
     int parallel;
     const char *input;
+    const char *alias;
+    int64_t prefix_cache; /* bytes */
+    bool no_prefix_cache;
 
     /* serve */
     const char *host; /* 127.0.0.1 by default */
     int port;         /* 8080 by default; 0 takes a free one */
     const char *api_key;
-    const char *alias;
     int max_queue; /* -1 by default */
     int timeout_s;
 

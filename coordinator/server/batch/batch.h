@@ -1,0 +1,25 @@
+/* Runs a file in OpenAI's batch format. Results are written as they come, and a later run goes on from them. */
+#ifndef MOE_SERVER_BATCH_BATCH_H
+#define MOE_SERVER_BATCH_BATCH_H
+
+#include "coordinator/server/api/service.h"
+
+typedef struct {
+    size_t total, done, failed; /* lines that are not blank; the last two include those of earlier runs */
+    size_t resumed;             /* done before this run */
+} moe_batch_progress;
+
+typedef struct moe_batch moe_batch;
+
+/* Borrows the input, whose lines end with LF, and the path. */
+moe_status moe_batch_open(const char *input, size_t length, const char *output_path, moe_batch **out, moe_error *err);
+
+/* Accepts NULL. Close the scheduler first. */
+void moe_batch_close(moe_batch *b);
+
+moe_batch_progress moe_batch_read_progress(const moe_batch *b);
+
+/* Submits lines until `n_jobs` run or wait, runs a pass, and writes what has finished. Repeat it until all are done. */
+moe_status moe_batch_step(moe_batch *b, const moe_service *service, int n_jobs, moe_error *err);
+
+#endif

@@ -1,0 +1,130 @@
+#include "coordinator/server/batch/journal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+static const char RECORD_START[] = "{\"id\":\"batch_req_";
+
+void moe_journal_begin_record(const moe_batch_line *line, moe_bytes *out)
+{
+    moe_bytes_printf(out, "%s%zu_%016" PRIx64 "\"", RECORD_START, line->number, XXH3_64bits(line->text, line->length));
+}
+
+static int compare_number(const void *number, const void *line)
+{
+    size_t a = *(const size_t *)number, b = ((const moe_batch_line *)line)->number;
+    return (a > b) - (a < b);
+}
+
+/* The input line whose result `text` is, or NULL. */
+static moe_batch_line *line_of(const char *text, moe_batch_line *lines, size_t n_lines)
+{
+    if (!n_lines || strncmp(text, RECORD_START, sizeof RECORD_START - 1) != 0)
+        return NULL;
+    size_t number = strtoull(text + sizeof RECORD_START - 1, NULL, 10);
+    moe_batch_line *line = bsearch(&number, lines, n_lines, sizeof *lines, compare_number);
+    moe_bytes start = {0};
+    if (line)
+        moe_journal_begin_record(line, &start);
+    bool matches = start.length && strncmp(text, start.data, start.length) == 0;
+    moe_bytes_free(&start);
+    return matches ? line : NULL;
+}
+
+static bool use_record(moe_journal *j, const char *text, size_t length, moe_batch_line *lines, size_t n_lines)
+{
+    moe_batch_line *line = line_of(text, lines, n_lines);
+    json_t *record = line && !line->is_done ? json_loadb(text, length, JSON_ALLOW_NUL, NULL) : NULL;
+    if (!record)
+        return false;
+    const json_t *response = moe_wire_field(record, "response"), *id = json_object_get(record, "custom_id");
+    line->is_done = true;
+    line->has_failed = json_integer_value(json_object_get(response, "status_code")) != 200;
+    if (response)
+        json_object_setn_new(j->custom_ids, json_string_value(id), json_string_length(id), json_true());
+    json_decref(record);
+    return true;
+}
+
+static moe_status read_records(moe_journal *j, FILE *file, moe_batch_line *lines, size_t n_lines, moe_error *err)
+{
+    char *text = NULL;
+    size_t capacity = 0, count = 0;
+    off_t whole = 0;
+    ssize_t length;
+    while ((length = getline(&text, &capacity, file)) > 0 && text[length - 1] == '\n' &&
+           use_record(j, text, length, lines, n_lines)) {
+        whole += length;
+        count++;
+    }
+    bool is_cut = length > 0 && text[length - 1] != '\n' &&
+                  memcmp(text, RECORD_START, MIN((size_t)length, sizeof RECORD_START - 1)) == 0;
+    free(text);
+    if (length < 0 && !feof(file))
+        return moe_fail(err, MOE_ESYSTEM, "%s: cannot read: %s", j->path, strerror(errno));
+    if (length > 0 && !is_cut)
+        return moe_fail(err, MOE_EINPUT,
+                        "%s: line %zu is no result of this input; remove the file or choose another -o", j->path,
+                        count + 1);
+    if (is_cut && ftruncate(j->fd, whole) != 0)
+        return moe_fail(err, MOE_ESYSTEM, "%s: cannot remove its unfinished line: %s", j->path, strerror(errno));
+    return MOE_OK;
+}
+
+moe_status moe_journal_open(moe_journal *j, const char *path, moe_batch_line *lines, size_t n_lines, moe_error *err)
+{
+    bool is_standard = strcmp(path, "-") == 0;
+    j->path = is_standard ? "standard output" : path;
+    j->custom_ids = json_object();
+    j->fd = is_standard ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+                        : open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    struct stat info;
+    if (j->fd < 0 || fstat(j->fd, &info) != 0)
+        return moe_fail(err, MOE_ESYSTEM, "%s: cannot write: %s", j->path, strerror(errno));
+    if (is_standard || !S_ISREG(info.st_mode))
+        return MOE_OK;
+    if (flock(j->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        return moe_fail(err, MOE_ESYSTEM, "%s: another batch is writing it", path);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return moe_fail(err, MOE_ESYSTEM, "%s: cannot read: %s", path, strerror(errno));
+    moe_status st = read_records(j, file, lines, n_lines, err);
+    fclose(file);
+    return st;
+}
+
+moe_status moe_journal_append(moe_journal *j, const moe_bytes *records, moe_error *err)
+{
+    if (records->failed)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    for (size_t at = 0; at < records->length;) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(j->fd, records->data + at, records->length - at));
+        if (written < 0)
+            return moe_fail(err, MOE_ESYSTEM, "%s: cannot write: %s; the same command resumes", j->path,
+                            strerror(errno));
+        at += written;
+    }
+    return MOE_OK;
+}
+
+moe_status moe_journal_sync(moe_journal *j, moe_error *err)
+{
+    if (fdatasync(j->fd) != 0 && errno != EINVAL && errno != EROFS)
+        return moe_fail(err, MOE_ESYSTEM, "%s: cannot write: %s", j->path, strerror(errno));
+    return MOE_OK;
+}
+
+void moe_journal_close(moe_journal *j)
+{
+    if (j->fd >= 0)
+        close(j->fd);
+    json_decref(j->custom_ids);
+}

@@ -1,0 +1,201 @@
+/* A connection's way from request to request, on the loop's thread. */
+#include "coordinator/server/http/state.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { MAX_INPUT_BYTES = 64 << 10, LINGER_S = 2 };
+
+static void set_deadline(moe_http_call *c, int seconds)
+{
+    evtimer_add(c->deadline, &((struct timeval){seconds, 0}));
+}
+
+static void destroy(moe_http_call *c)
+{
+    moe_http *h = c->http;
+    moe_http_release_body(c);
+    moe_http_request_free(&c->request);
+    if (c->deadline)
+        event_free(c->deadline);
+    if (c->wake)
+        event_free(c->wake);
+    if (c->outbox)
+        evbuffer_free(c->outbox);
+    pthread_mutex_destroy(&c->lock);
+    LIST_REMOVE(c, link);
+    free(c);
+    if (--h->stats.connections == 0 && h->stopping)
+        event_base_loopbreak(h->base);
+}
+
+void moe_connection_drop(moe_http_call *c)
+{
+    if (c->socket) {
+        c->http->stats.dropped += c->stage == MOE_CALL_ANSWERING || c->stage == MOE_CALL_FLUSHING;
+        bufferevent_free(c->socket);
+        c->socket = NULL;
+    }
+    c->abandoned = true;
+    if (c->stage != MOE_CALL_ANSWERING)
+        destroy(c);
+}
+
+static void hand_over(moe_http_call *c)
+{
+    c->stage = MOE_CALL_ANSWERING;
+    evtimer_del(c->deadline);
+}
+
+static void refuse_and_close(moe_http_call *c, int status, const char *message)
+{
+    c->request.closes = true;
+    hand_over(c);
+    moe_http_refuse(c, status, message);
+}
+
+/* Returns whether to read on. */
+static bool use_head(moe_http_call *c)
+{
+    static const char go_ahead[] = "HTTP/1.1 100 Continue\r\n\r\n";
+    const moe_http_settings *s = &c->http->settings;
+    if (c->is_surplus) {
+        refuse_and_close(c, 503, "too many connections; try again later");
+        return false;
+    }
+    if (!s->screen(s->context, c, &c->request)) {
+        hand_over(c);
+        return false;
+    }
+    if (c->request.expects_continue && moe_http_body_pending(&c->request))
+        bufferevent_write(c->socket, go_ahead, sizeof go_ahead - 1);
+    return true;
+}
+
+static void read_request(moe_http_call *c, struct evbuffer *input)
+{
+    moe_http *h = c->http;
+    if (!c->has_begun)
+        set_deadline(c, h->settings.timeout_s);
+    c->has_begun = true;
+    moe_http_progress progress = moe_http_read(&c->request, input);
+    if (progress == MOE_HTTP_HEAD) {
+        if (!use_head(c))
+            return;
+        progress = moe_http_read(&c->request, input);
+    }
+    h->held_bytes += c->request.body.length - c->held_bytes;
+    c->held_bytes = c->request.body.length;
+    if (progress == MOE_HTTP_MALFORMED) {
+        refuse_and_close(c, c->request.status, c->request.cause);
+    } else if (c->held_bytes && h->held_bytes > MOE_MAX_HELD_BYTES) {
+        refuse_and_close(c, 503, "too many large requests at once; try again later");
+    } else if (progress == MOE_HTTP_COMPLETE) {
+        hand_over(c);
+        h->settings.handle(h->settings.context, c, &c->request);
+    }
+}
+
+/* Reading goes on during an answer, though only to learn of the client's leaving. */
+static void on_read(struct bufferevent *socket, void *context)
+{
+    moe_http_call *c = context;
+    struct evbuffer *input = bufferevent_get_input(socket);
+    if (c->stage == MOE_CALL_LINGERING)
+        evbuffer_drain(input, evbuffer_get_length(input));
+    else if (c->stage == MOE_CALL_READING && evbuffer_get_length(input))
+        read_request(c, input);
+    if (evbuffer_get_length(input) >= MAX_INPUT_BYTES)
+        bufferevent_disable(socket, EV_READ);
+}
+
+static void on_written(struct bufferevent *socket, void *context)
+{
+    moe_http_call *c = context;
+    if (c->stage != MOE_CALL_FLUSHING)
+        return;
+    moe_http_release_body(c);
+    moe_http_request_free(&c->request);
+    c->stage = c->closes ? MOE_CALL_LINGERING : MOE_CALL_READING;
+    if (c->http->stopping) {
+        moe_connection_drop(c);
+        return;
+    }
+    if (c->closes)
+        shutdown(bufferevent_getfd(socket), SHUT_WR);
+    set_deadline(c, c->closes ? LINGER_S : c->http->settings.timeout_s);
+    c->has_begun = c->ended = c->closes = false;
+    c->status = 0;
+    bufferevent_enable(socket, EV_READ);
+    on_read(socket, c);
+}
+
+static void on_trouble(struct bufferevent *socket, short what, void *context)
+{
+    (void)socket, (void)what;
+    moe_connection_drop(context);
+}
+
+static void on_deadline(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    moe_http_call *c = context;
+    if (c->stage == MOE_CALL_READING && c->has_begun)
+        refuse_and_close(c, 408, "the request took too long to arrive");
+    else
+        moe_connection_drop(c);
+}
+
+/* Takes what the answer has put in the outbox. */
+static void on_wake(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    moe_http_call *c = context;
+    if (c->stage != MOE_CALL_ANSWERING)
+        return;
+    struct evbuffer *output = c->socket ? bufferevent_get_output(c->socket) : NULL;
+    pthread_mutex_lock(&c->lock);
+    bool ended = c->ended;
+    bool delivers = output && !c->broken && evbuffer_get_length(output) <= MOE_MAX_UNREAD_BYTES &&
+                    evbuffer_add_buffer(output, c->outbox) == 0;
+    evbuffer_drain(c->outbox, evbuffer_get_length(c->outbox));
+    pthread_mutex_unlock(&c->lock);
+    if (ended) {
+        c->stage = MOE_CALL_FLUSHING;
+        c->http->stats.responses[c->status / 100] += delivers;
+    }
+    if (!delivers)
+        moe_connection_drop(c);
+    else if (ended && !evbuffer_get_length(output))
+        on_written(c->socket, c);
+}
+
+void moe_connection_open(moe_http *h, int fd)
+{
+    moe_http_call *c = calloc(1, sizeof *c);
+    if (!c) {
+        close(fd);
+        return;
+    }
+    c->http = h;
+    c->is_surplus = ++h->stats.connections > MOE_MAX_CONNECTIONS;
+    LIST_INSERT_HEAD(&h->calls, c, link);
+    pthread_mutex_init(&c->lock, NULL);
+    c->socket = bufferevent_socket_new(h->base, fd, BEV_OPT_CLOSE_ON_FREE);
+    c->deadline = evtimer_new(h->base, on_deadline, c);
+    c->wake = event_new(h->base, -1, 0, on_wake, c);
+    c->outbox = evbuffer_new();
+    if (!c->socket)
+        close(fd);
+    if (!c->socket || !c->deadline || !c->wake || !c->outbox) {
+        moe_connection_drop(c);
+        return;
+    }
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    bufferevent_setcb(c->socket, on_read, on_written, on_trouble, c);
+    bufferevent_set_timeouts(c->socket, NULL, &(struct timeval){h->settings.timeout_s, 0});
+    bufferevent_enable(c->socket, EV_READ);
+    set_deadline(c, c->is_surplus ? LINGER_S : h->settings.timeout_s);
+}

@@ -1,0 +1,56 @@
+/* The inside of the HTTP server, for the files of this folder. */
+#ifndef MOE_SERVER_HTTP_STATE_H
+#define MOE_SERVER_HTTP_STATE_H
+
+#include "coordinator/server/http/http.h"
+
+#include <event2/bufferevent.h>
+#include <event2/listener.h>
+#include <pthread.h>
+#include <sys/queue.h>
+
+typedef enum {
+    MOE_CALL_READING,
+    MOE_CALL_ANSWERING, /* the request is with the handler, which may use the connection until it says `ended` */
+    MOE_CALL_FLUSHING,
+    MOE_CALL_LINGERING, /* closing with unread input would reset the socket, and could take the answer with it */
+} moe_call_stage;
+
+/* A connection, and the call that it carries at present. */
+struct moe_http_call {
+    moe_http *http;
+    struct bufferevent *socket; /* NULL once the client is gone */
+    struct event *deadline, *wake;
+    moe_call_stage stage;
+    bool has_begun;  /* a byte of the request has come */
+    bool is_surplus; /* it came after the limit on connections */
+    size_t held_bytes;
+    moe_http_request request;
+    atomic_bool abandoned;
+    LIST_ENTRY(moe_http_call) link;
+
+    pthread_mutex_t lock; /* guards what follows, by which the answer reaches the loop's thread */
+    struct evbuffer *outbox;
+    int status; /* 0 until the head is written */
+    bool ended, closes, broken;
+};
+
+struct moe_http {
+    moe_http_settings settings;
+    struct event_base *base;
+    struct evconnlistener *listener;
+    struct event *resume; /* accepting, after a pause */
+    int port;
+    LIST_HEAD(, moe_http_call) calls;
+    moe_http_stats stats;
+    atomic_size_t held_bytes;
+    atomic_bool stopping;
+};
+
+/* connection.c: takes `fd`. */
+void moe_connection_open(moe_http *h, int fd);
+
+/* connection.c: closes the socket. `c` is freed too, unless the handler still has it. */
+void moe_connection_drop(moe_http_call *c);
+
+#endif

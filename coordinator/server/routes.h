@@ -1,0 +1,24 @@
+/* What each path answers. Private to this folder. */
+#ifndef MOE_SERVER_ROUTES_H
+#define MOE_SERVER_ROUTES_H
+
+#include "coordinator/server/api/service.h"
+#include "coordinator/server/http/http.h"
+
+typedef struct {
+    _Atomic(const moe_service *) service; /* NULL while the model loads */
+    const char *api_key;
+    const moe_http *http;
+    long started;
+} moe_routes;
+
+/* The `screen` of moe_http_settings. It answers all but the requests whose body is needed. */
+bool moe_routes_screen(const moe_routes *routes, moe_http_call *call, const moe_http_request *request);
+
+/* Answers one of those, now or through the scheduler. This may take long, and any thread may do it. */
+void moe_routes_handle(const moe_routes *routes, moe_http_call *call, const moe_http_request *request);
+
+/* metrics.c: Prometheus's text format. */
+void moe_write_metrics(const moe_scheduler_stats *engine, const moe_http_stats *http, moe_bytes *out);
+
+#endif

@@ -1,0 +1,172 @@
+/* The server's two threads, and how they stop. */
+#include "coordinator/server/server.h"
+
+#include "coordinator/server/routes.h"
+
+#include <event2/thread.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ON_TERM, ON_INT, ON_REQUEST, ON_TIMEOUT, N_STOPS, QUEUE_SIZE = 2 * MOE_MAX_CONNECTIONS };
+
+typedef struct {
+    moe_http_call *call;
+    const moe_http_request *request;
+} pending;
+
+struct moe_server {
+    moe_routes routes;
+    int timeout_s;
+    struct event_base *base;
+    struct event *stops[N_STOPS];
+    moe_http *http;
+    pthread_t threads[2];
+    int n_threads;
+
+    pthread_mutex_t lock; /* guards what follows */
+    pthread_cond_t wake;
+    pending queue[QUEUE_SIZE]; /* a ring; each connection has at most one entry */
+    size_t n_added, n_taken;
+    bool loop_ended;
+};
+
+static bool screen(void *context, moe_http_call *call, const moe_http_request *request)
+{
+    const moe_server *s = context;
+    return moe_routes_screen(&s->routes, call, request);
+}
+
+static void enqueue(void *context, moe_http_call *call, const moe_http_request *request)
+{
+    moe_server *s = context;
+    pthread_mutex_lock(&s->lock);
+    s->queue[s->n_added++ % QUEUE_SIZE] = (pending){call, request};
+    pthread_cond_signal(&s->wake);
+    pthread_mutex_unlock(&s->lock);
+}
+
+static void *prepare_requests(void *context)
+{
+    moe_server *s = context;
+    for (;;) {
+        pthread_mutex_lock(&s->lock);
+        while (s->n_taken == s->n_added && !s->loop_ended)
+            pthread_cond_wait(&s->wake, &s->lock);
+        pending next = s->n_taken < s->n_added ? s->queue[s->n_taken++ % QUEUE_SIZE] : (pending){0};
+        pthread_mutex_unlock(&s->lock);
+        if (!next.call)
+            return NULL;
+        moe_routes_handle(&s->routes, next.call, next.request);
+    }
+}
+
+static void *run_loop(void *context)
+{
+    moe_server *s = context;
+    event_base_loop(s->base, EVLOOP_NO_EXIT_ON_EMPTY);
+    pthread_mutex_lock(&s->lock);
+    s->loop_ended = true;
+    pthread_cond_signal(&s->wake);
+    pthread_mutex_unlock(&s->lock);
+    const moe_service *service = s->routes.service;
+    if (service)
+        moe_scheduler_drain(service->scheduler);
+    return NULL;
+}
+
+static void on_stop(evutil_socket_t signal, short what, void *context)
+{
+    (void)signal;
+    moe_server *s = context;
+    bool is_stopping = evtimer_pending(s->stops[ON_TIMEOUT], NULL);
+    if (!is_stopping)
+        evtimer_add(s->stops[ON_TIMEOUT], &((struct timeval){s->timeout_s, 0}));
+    moe_http_stop(s->http, what & EV_TIMEOUT || (what & EV_SIGNAL && is_stopping));
+}
+
+/* libevent would print what the server reports in its own words, or copes with. */
+static void keep_quiet(int severity, const char *message)
+{
+    (void)severity, (void)message;
+}
+
+static moe_status start(moe_server *s, const moe_server_settings *settings, moe_error *err)
+{
+    event_set_log_callback(keep_quiet);
+    if (evthread_use_pthreads() != 0 || !(s->base = event_base_new()))
+        return moe_fail(err, MOE_ESYSTEM, "cannot set up the event loop");
+    for (int i = 0; i < N_STOPS; i++) {
+        s->stops[i] = i < ON_REQUEST ? evsignal_new(s->base, i == ON_TERM ? SIGTERM : SIGINT, on_stop, s)
+                                     : evtimer_new(s->base, on_stop, s);
+        if (!s->stops[i])
+            return moe_fail(err, MOE_ENOMEM, "out of memory");
+    }
+    /* Without a key, any web page that the user opens could read the answers. */
+    moe_http_settings http = {settings->host, settings->port, settings->timeout_s, settings->api_key != NULL, s,
+                              screen,         enqueue};
+    MOE_TRY(moe_http_open(s->base, &http, &s->http, err));
+    s->routes.http = s->http;
+    for (; s->n_threads < 2; s->n_threads++) {
+        int cause = pthread_create(&s->threads[s->n_threads], NULL, s->n_threads ? prepare_requests : run_loop, s);
+        if (cause)
+            return moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s", strerror(cause));
+    }
+    return MOE_OK;
+}
+
+moe_status moe_server_open(const moe_server_settings *settings, moe_server **out, moe_error *err)
+{
+    *out = NULL;
+    moe_server *s = calloc(1, sizeof *s);
+    if (!s)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    s->routes.api_key = settings->api_key;
+    s->routes.started = time(NULL);
+    s->timeout_s = settings->timeout_s;
+    pthread_mutex_init(&s->lock, NULL);
+    pthread_cond_init(&s->wake, NULL);
+    moe_status st = start(s, settings, err);
+    if (st == MOE_OK)
+        *out = s;
+    else
+        moe_server_close(s);
+    return st;
+}
+
+void moe_server_close(moe_server *s)
+{
+    if (!s)
+        return;
+    if (s->n_threads)
+        moe_server_stop(s);
+    for (int i = 0; i < s->n_threads; i++)
+        pthread_join(s->threads[i], NULL);
+    moe_http_close(s->http);
+    for (int i = 0; i < N_STOPS; i++)
+        if (s->stops[i])
+            event_free(s->stops[i]);
+    if (s->base)
+        event_base_free(s->base);
+    pthread_cond_destroy(&s->wake);
+    pthread_mutex_destroy(&s->lock);
+    free(s);
+}
+
+int moe_server_port(const moe_server *s)
+{
+    return moe_http_port(s->http);
+}
+
+void moe_server_begin(moe_server *s, const moe_service *service)
+{
+    s->routes.service = service;
+    evsignal_add(s->stops[ON_TERM], NULL);
+    evsignal_add(s->stops[ON_INT], NULL);
+}
+
+void moe_server_stop(moe_server *s)
+{
+    event_active(s->stops[ON_REQUEST], EV_READ, 0);
+}

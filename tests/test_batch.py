@@ -1,0 +1,98 @@
+"""`moerun batch`: OpenAI's format, bad lines, and runs that are cut short."""
+
+import fcntl
+import json
+import subprocess
+
+import pytest
+
+import models
+from served import CHAT, TEXT, wait_until
+from serving import serve, user
+from support import MOERUN, assert_error, run, run_json, run_ok
+
+
+def line(custom_id, url=TEXT, **body):
+    return json.dumps({"custom_id": custom_id, "method": "POST", "url": url, "body": body}).encode()
+
+
+def records(data):
+    return [json.loads(text) for text in data.splitlines()]
+
+
+def choices(data):
+    return sorted((r["custom_id"], r["response"]["body"]["choices"]) for r in records(data))
+
+
+@pytest.fixture
+def batch(model, tmp_path):
+    """batch(lines) writes the input, and gives the arguments of the command."""
+
+    def prepare(lines):
+        (tmp_path / "in.jsonl").write_bytes(b"\n".join(lines))
+        return ["batch", model(), "-t", 1, "-i", tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl"]
+
+    return prepare
+
+
+def test_results_are_the_servers_and_bad_lines_stop_nothing(batch, model, tmp_path):
+    chat = {"messages": user("hi"), "max_tokens": 5, "seed": 1, "logprobs": True, "n": 2}
+    lines = [
+        b"\xef\xbb\xbf" + line("chat", CHAT, **chat) + b"\r",
+        b" \r",
+        b'{"custom_id": "cut',
+        line("chat", prompt="again"),
+        line("elsewhere", "/v1/embeddings"),
+        line(7, prompt="a"),
+        line("streams", prompt="a", stream=True),
+        line("text", prompt="a"),
+    ]
+    summary = run_json(*batch(lines), "--json")
+    results = records((tmp_path / "out.jsonl").read_bytes())
+    assert (summary["requests"], summary["failed"], len({r["id"] for r in results})) == (7, 5, 7)
+    errors = {r["error"]["line"]: r["error"]["message"].split()[0] for r in results if r["error"]}
+    assert errors == {3: "invalid", 4: "custom_id:", 5: "url:", 6: "custom_id:"}
+    responses = {r["custom_id"]: r["response"] for r in results if r["response"]}
+    assert {name: r["status_code"] for name, r in responses.items()} == {"chat": 200, "streams": 400, "text": 200}
+    with serve(model()) as server:
+        assert responses["chat"]["body"]["choices"] == server.post(CHAT, **chat)["choices"]
+
+
+def test_passes_are_full(batch):
+    prompts = [[i, *models.random_ids(63)] for i in range(32)]
+    summary = run_json(*batch([line(str(p[0]), prompt=p, max_tokens=1) for p in prompts]), "-b", 160, "--json")
+    assert (summary["prompt_tokens"], summary["passes"]) == (32 * 64, 13)
+
+
+def test_a_killed_run_resumes(batch, tmp_path):
+    command = batch([line(f"r{i}", prompt=[300 + i], seed=i, max_tokens=10 + i % 7, ignore_eos=True) for i in range(60)])
+    out = tmp_path / "out.jsonl"
+    expected = choices(run_ok(*command, "-o", "-"))
+    with subprocess.Popen([*map(str, [MOERUN, *command, "-np", 2])]) as process:
+        wait_until(lambda: out.exists() and out.read_bytes().count(b"\n") >= 3, "three results")
+        process.kill()
+    written = out.read_bytes()
+    out.write_bytes(written[:-20])
+    assert run_json(*command, "--json")["resumed"] == written.count(b"\n") - 1
+    finished = out.read_bytes()
+    assert choices(finished) == expected
+    assert run_json(*command, "--json")["resumed"] == 60
+    assert out.read_bytes() == finished
+
+
+def test_other_files_are_never_overwritten(batch, tmp_path):
+    out = tmp_path / "out.jsonl"
+    run_ok(*batch([line("a", prompt="a")]))
+    command = batch([line("a", prompt="changed")])
+    assert_error(run(*command, "-o", tmp_path / "in.jsonl"), 1, "in.jsonl", "no result of this input")
+    for content in (out.read_bytes(), b"notes"):
+        out.write_bytes(content)
+        assert_error(run(*command), 1, "out.jsonl: line 1")
+        assert out.read_bytes() == content
+    with out.open("w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert_error(run(*command), 1, "another batch")
+
+
+def test_a_full_disk_is_an_error(batch):
+    assert_error(run(*batch([line("a", prompt="a")]), "-o", "/dev/full"), 1, "/dev/full", "No space")
