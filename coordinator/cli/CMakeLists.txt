@@ -1,5 +1,5 @@
 # A library, so that unit tests can link it.
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 add_library(moe_cli STATIC ${sources})
 target_compile_definitions(moe_cli PUBLIC MOE_VERSION="${PROJECT_VERSION}")

@@ -1,5 +1,6 @@
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/flags.h"
+#include "coordinator/cli/hub/hub.h"
 #include "coordinator/cli/output.h"
 #include "worker/worker.h"
 
@@ -16,6 +17,16 @@ static moe_status (*const handlers[MOE_CMD_COUNT])(const moe_options *, moe_erro
     [MOE_CMD_TOKENIZE] = moe_cmd_tokenize, [MOE_CMD_INFO] = moe_cmd_info,
 };
 
+static moe_status run_command(moe_options options, moe_error *err)
+{
+    char downloaded[PATH_MAX];
+    if (options.hub_model) {
+        MOE_TRY(moe_hub_fetch(options.hub_model, options.cache_dir, downloaded, err));
+        options.model = downloaded;
+    }
+    return handlers[options.command](&options, err);
+}
+
 static moe_status run(int argc, char **argv, moe_error *err)
 {
     moe_options options;
@@ -25,7 +36,7 @@ static moe_status run(int argc, char **argv, moe_error *err)
     else if (options.version)
         puts("moerun " MOE_VERSION);
     else
-        MOE_TRY(handlers[options.command](&options, err));
+        MOE_TRY(run_command(options, err));
     return moe_output_flush(err);
 }
 
