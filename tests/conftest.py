@@ -1,5 +1,6 @@
 """Fixtures: generated models, and the outside data and programs that some tests need."""
 
+import json
 import os
 import platform
 import shutil
@@ -14,7 +15,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 import make_model  # noqa: E402
-from support import MOERUN, ROOT  # noqa: E402
+from support import MOERUN, ROOT, Result, gguf_bytes, run  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -85,3 +86,15 @@ def emulated(request: pytest.FixtureRequest) -> SimpleNamespace:
         "env": os.environ | {"MOERUN_WORKER_PREFIX": " ".join(launcher)},
     }
     return SimpleNamespace(isa=EMULATED_CPUS[request.param], launcher=launcher, build=Path(build), options=options)
+
+
+@pytest.fixture
+def render(write: Callable[..., Path]) -> Callable[..., Result]:
+    """render(template, request, *flags, keys) runs `moerun template` on a file that holds only a vocabulary."""
+
+    def make(template: str | None, request: object, *flags: object, keys: dict[str, object] | None = None) -> Result:
+        all_keys = make_model.vocabulary(300) | {"tokenizer.chat_template": template} | (keys or {})
+        path = write(gguf_bytes({key: value for key, value in all_keys.items() if value is not None}))
+        return run("template", path, "-f", "-", *flags, stdin=json.dumps(request).encode())
+
+    return make

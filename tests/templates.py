@@ -52,7 +52,7 @@ def tool(name, description, **properties):
 TOOLS = [
     tool(
         "weather",
-        "The <weather> at \"a place\" & it's ünïcode",
+        'The <weather> at "a place" & it\'s ünïcode',
         city={"type": "string", "description": "Its name"},
         unit={"type": "string", "description": "Scale", "enum": ["°C", "°F"], "default": "°C"},
         days={"type": "array", "description": "Offsets", "items": {"type": "integer"}},
@@ -65,7 +65,10 @@ TOOLS = [
     ),
 ]
 SYSTEM, QUESTION = message("system", " Be brief. "), message("user", "Why is 天 blue? 🦙\n")
-CALLS = [call("call00001", "weather", city="Zürich\n\"old\"", days=[1, 2]), call("call00002", "move", to={"x": 1e-7}, fast=True)]
+CALLS = [
+    call("call00001", "weather", city='Zürich\n"old"', days=[1, 2]),
+    call("call00002", "move", to={"x": 1e-7}, fast=True),
+]
 RESULTS = [message("tool", '{"t": 3}', tool_call_id=c["id"], name=c["function"]["name"]) for c in CALLS]
 THOUGHT = message("assistant", "Scattering.", reasoning_content="\nLight…\n", thinking="Light…")
 TAGGED = message("assistant", "<think>\nLight…\n</think>\n\nScattering.")

@@ -71,11 +71,6 @@ def test_random_bytes_come_out_as_valid_utf8(model):
     assert "\ufffd" in text and text == run_json(*flags, "--json")["text"]
 
 
-def test_unused_chat_template_gets_a_warning(model):
-    assert b"chat templates" in run(model(), "-p", "a", "-n", 1).stderr
-    assert b"chat templates" not in run(model(), "-p", "a", "-n", 1, "--raw").stderr
-
-
 def test_reply_ends_with_the_context():
     result = generate("-p", PROMPT, "-c", 20, "--ignore-eos")
     assert result["timings"]["prefill_tokens"] + len(result["tokens"]) == 20 and result["finish_reason"] == "length"

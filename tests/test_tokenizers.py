@@ -39,9 +39,25 @@ def bpe_keys(pre="gpt-2"):
     }
 
 
-@pytest.fixture(params=["spm", "bpe"])
-def either(request, write):
-    return write(gguf_bytes(vocabulary(1024) if request.param == "spm" else bpe_keys("qwen2")))
+def gemma_keys():
+    """Characters of the first atoms, a merge for each pair, and byte tokens for the rest."""
+    used = sorted(set("".join(ATOMS[:20]).replace(" ", "▁")))
+    pairs = [(a, b) for a in used for b in used if "\n" not in a + b]
+    random.Random(0).shuffle(pairs)
+    normal = [*used, *(a + b for a, b in pairs), "\n\n"]
+    return {
+        "general.architecture": "llama",
+        "tokenizer.ggml.model": "gemma4",
+        "tokenizer.ggml.tokens": [*(f"<0x{b:02X}>" for b in range(256)), *normal, "<x>", "<|stop|>"],
+        "tokenizer.ggml.token_type": [6] * 256 + [1] * len(normal) + [4, 3],
+        "tokenizer.ggml.merges": [f"{a} {b}" for a, b in pairs],
+    }
+
+
+def keys_for(name):
+    if name == "sentencepiece":
+        return {"general.architecture": "llama"} | vocabulary(1024)
+    return gemma_keys() if name == "gemma4" else bpe_keys(name)
 
 
 @pytest.mark.parametrize("name", ["deepseek-llm", "gpt-2", "llama-spm", "mpt", "refact"])
@@ -54,10 +70,9 @@ def test_published_vocabularies(shared, name):
         assert tokenize(path, text) == [int(word) for word in line.split()], text
 
 
-@pytest.mark.parametrize("pre", [*PRE_TOKENIZERS.split(), "sentencepiece"])
+@pytest.mark.parametrize("pre", [*PRE_TOKENIZERS.split(), "sentencepiece", "gemma4"])
 def test_agrees_with_llama_tokenize(oracle, write, pre):
-    keys = {"general.architecture": "llama"} | vocabulary(1024) if pre == "sentencepiece" else bpe_keys(pre)
-    path = write(gguf_bytes(keys))
+    path = write(gguf_bytes(keys_for(pre)))
     atoms = [atom for atom in ATOMS if atom != ORACLE_MISREADS.get(pre)]
     text = "".join(random.Random(1).choices([*atoms, "<|stop|>", "<s>"], k=8000))
     command = [oracle / "llama-tokenize", "-m", path, "-p", text, "--ids", "--no-bos", "--no-escape", "--log-disable"]
@@ -80,10 +95,18 @@ def test_nul_and_invalid_utf8_cut_nothing(model, write):
     assert ids == tokenize(path, "\0\ufffdA".encode()) and (ids[0], ids[-1]) == (0, ord("A"))
 
 
+def test_ollama_gpt_oss_needs_no_pre_tokenizer(write):
+    text = "".join(random.Random(2).choices(ATOMS, k=500)).encode()
+    named = tokenize(write(gguf_bytes(bpe_keys("gpt-4o"))), text)
+    assert tokenize(write(gguf_bytes(bpe_keys("default") | {"general.architecture": "gptoss"})), text) == named
+    assert tokenize(write(gguf_bytes(bpe_keys("default"))), text) != named
+
+
 @pytest.mark.parametrize("unit", [b"a", b" ", b"<x>"])
-def test_a_megabyte_without_a_break(either, unit):
-    count = 2**20 // len(unit)
-    assert len(run_json("tokenize", either, "-f", "-", stdin=unit * count + b"!", timeout=20)) >= count // 2
+@pytest.mark.parametrize("name", ["sentencepiece", "gemma4", "qwen2"])
+def test_a_megabyte_without_a_break(write, name, unit):
+    path, count = write(gguf_bytes(keys_for(name))), 2**20 // len(unit)
+    assert len(run_json("tokenize", path, "-f", "-", stdin=unit * count + b"!", timeout=20)) >= count // 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
