@@ -121,12 +121,12 @@ static char *make_target(const char *repo, const char *path)
 }
 
 /* Reconnects for as long as that gets further. */
-static moe_status receive(download *d, moe_http *h, const char *target, moe_error *err)
+static moe_status receive(download *d, moe_hub_client *h, const char *target, moe_error *err)
 {
     uint64_t furthest = d->done;
     d->start_ns = moe_now_ns();
     for (int idle = 0;;) {
-        moe_status st = moe_http_get(h, target, d->file->path, d->done, store, d, err);
+        moe_status st = moe_hub_client_get(h, target, d->file->path, d->done, store, d, err);
         if (st != MOE_OK && (st != MOE_ESYSTEM || d->disk_failed))
             return st;
         if (d->done == d->file->bytes)
@@ -143,7 +143,7 @@ static moe_status receive(download *d, moe_http *h, const char *target, moe_erro
     }
 }
 
-static moe_status complete(download *d, moe_http *h, const char *repo, moe_error *err)
+static moe_status complete(download *d, moe_hub_client *h, const char *repo, moe_error *err)
 {
     uint64_t missing = d->file->bytes - d->done;
     struct statvfs disk;
@@ -160,7 +160,7 @@ static moe_status complete(download *d, moe_http *h, const char *repo, moe_error
     return st;
 }
 
-static moe_status fetch_part(download *d, moe_http *h, const char *repo, const char *path, moe_error *err)
+static moe_status fetch_part(download *d, moe_hub_client *h, const char *repo, const char *path, moe_error *err)
 {
     d->fd = open(d->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (d->fd < 0)
@@ -190,7 +190,8 @@ static bool is_present(download *d)
     return right;
 }
 
-moe_status moe_hub_download(moe_http *h, const char *repo, const moe_hub_file *file, const char *path, moe_error *err)
+moe_status moe_hub_download(moe_hub_client *h, const char *repo, const moe_hub_file *file, const char *path,
+                            moe_error *err)
 {
     /* With the checksum in its name, a part of one upload is never continued with another. */
     char part[PATH_MAX + 32];

@@ -5,6 +5,7 @@
 #include "coordinator/cli/hub/listing.h"
 
 /* Makes `path` hold `file`, keeping what an earlier run left. Its folder exists, and no other process writes there. */
-moe_status moe_hub_download(moe_http *h, const char *repo, const moe_hub_file *file, const char *path, moe_error *err);
+moe_status moe_hub_download(moe_hub_client *h, const char *repo, const moe_hub_file *file, const char *path,
+                            moe_error *err);
 
 #endif

@@ -18,7 +18,7 @@ typedef struct {
     const char *quant; /* may be NULL */
     char folder[PATH_MAX];
     int lock;
-    moe_http *http;
+    moe_hub_client *client;
     json_t *listing;
     moe_hub_file *files;
     int n_files;
@@ -115,8 +115,8 @@ static moe_status lock_folder(fetch *f, moe_error *err)
 static moe_status download(fetch *f, moe_error *err)
 {
     forget_listing(f);
-    MOE_TRY(moe_http_open(&f->http, err));
-    MOE_TRY(moe_listing_fetch(f->http, f->repo, &f->listing, err));
+    MOE_TRY(moe_hub_client_open(&f->client, err));
+    MOE_TRY(moe_listing_fetch(f->client, f->repo, &f->listing, err));
     MOE_TRY(moe_listing_choose(f->listing, f->repo, f->quant, &f->files, &f->n_files, err));
     MOE_TRY(lock_folder(f, err));
 
@@ -124,7 +124,7 @@ static moe_status download(fetch *f, moe_error *err)
     for (int i = 0; i < f->n_files; i++) {
         MOE_TRY(locate(f, f->files[i].path, path, err));
         MOE_TRY(make_parents(path, err));
-        MOE_TRY(moe_hub_download(f->http, f->repo, &f->files[i], path, err));
+        MOE_TRY(moe_hub_download(f->client, f->repo, &f->files[i], path, err));
     }
     MOE_TRY(locate(f, LISTING_FILE, path, err));
     if (json_dump_file(f->listing, path, JSON_COMPACT) != 0)
@@ -141,7 +141,7 @@ moe_status moe_hub_fetch(const char *name, const char *cache_dir, char path[PATH
     if (st == MOE_OK)
         st = locate(&f, f.files[0].path, path, err);
     forget_listing(&f);
-    moe_http_close(f.http);
+    moe_hub_client_close(f.client);
     if (f.lock >= 0)
         close(f.lock);
     return st;

@@ -19,14 +19,14 @@ static moe_status collect(void *stream, uint64_t offset, const char *bytes, size
     return MOE_OK;
 }
 
-static moe_status fetch_page(moe_http *h, const char *repo, const char *target, json_t *listing, moe_error *err)
+static moe_status fetch_page(moe_hub_client *h, const char *repo, const char *target, json_t *listing, moe_error *err)
 {
     char *text = NULL;
     size_t length = 0;
     FILE *stream = open_memstream(&text, &length);
     if (!stream)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    moe_status st = moe_http_get(h, target, repo, 0, collect, stream, err);
+    moe_status st = moe_hub_client_get(h, target, repo, 0, collect, stream, err);
     fclose(stream);
     json_t *page = json_loadb(text, length, 0, NULL);
     if (st == MOE_OK && json_array_extend(listing, page) != 0)
@@ -37,7 +37,7 @@ static moe_status fetch_page(moe_http *h, const char *repo, const char *target, 
     return st;
 }
 
-moe_status moe_listing_fetch(moe_http *h, const char *repo, json_t **out, moe_error *err)
+moe_status moe_listing_fetch(moe_hub_client *h, const char *repo, json_t **out, moe_error *err)
 {
     char first[PATH_MAX];
     snprintf(first, sizeof first, "/api/models/%s/tree/main?recursive=true", repo);
@@ -47,7 +47,7 @@ moe_status moe_listing_fetch(moe_http *h, const char *repo, json_t **out, moe_er
         if (page == MAX_PAGES)
             return moe_fail(err, MOE_EINPUT, "%s: the list of files has more than %d pages", repo, MAX_PAGES);
         MOE_TRY(fetch_page(h, repo, target, *out, err));
-        MOE_TRY(moe_http_next_page(h, &target, err));
+        MOE_TRY(moe_hub_client_next_page(h, &target, err));
     }
     return MOE_OK;
 }

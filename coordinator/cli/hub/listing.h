@@ -2,7 +2,7 @@
 #ifndef MOE_CLI_HUB_LISTING_H
 #define MOE_CLI_HUB_LISTING_H
 
-#include "coordinator/cli/hub/http.h"
+#include "coordinator/cli/hub/client.h"
 
 #include <jansson.h>
 
@@ -14,7 +14,7 @@ typedef struct {
 } moe_hub_file;
 
 /* The hub's own JSON, all pages in one array. The caller releases `*out`, after a failure too. */
-moe_status moe_listing_fetch(moe_http *h, const char *repo, json_t **out, moe_error *err);
+moe_status moe_listing_fetch(moe_hub_client *h, const char *repo, json_t **out, moe_error *err);
 
 /* The parts of the model whose name has `quant` as a word, or of the usual choice if `quant` is NULL. The caller frees
  * `*files`, after a failure too. */

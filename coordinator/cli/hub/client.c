@@ -1,4 +1,4 @@
-#include "coordinator/cli/hub/http.h"
+#include "coordinator/cli/hub/client.h"
 
 #include <ctype.h>
 #include <curl/curl.h>
@@ -9,7 +9,7 @@
 
 enum { MAX_REDIRECTS = 10, CONNECT_TIMEOUT_S = 30, STALL_TIMEOUT_S = 60 };
 
-struct moe_http {
+struct moe_hub_client {
     CURL *curl;
     char *endpoint; /* without a final slash */
     char *token;    /* may be NULL */
@@ -21,13 +21,13 @@ typedef struct {
     CURL *curl;
     bool has_begun;
     uint64_t offset;
-    moe_http_sink *sink;
+    moe_hub_sink *sink;
     void *context;
     moe_status status;
     moe_error *err;
 } transfer;
 
-static moe_status read_environment(moe_http *h, moe_error *err)
+static moe_status read_environment(moe_hub_client *h, moe_error *err)
 {
     const char *endpoint = getenv("HF_ENDPOINT"), *token = getenv("HF_TOKEN");
     endpoint = endpoint && *endpoint ? endpoint : "https://huggingface.co";
@@ -63,7 +63,7 @@ static size_t receive(char *bytes, size_t size, size_t length, void *context)
     return t->status == MOE_OK ? length : 0;
 }
 
-static moe_status start_curl(moe_http *h, moe_error *err)
+static moe_status start_curl(moe_hub_client *h, moe_error *err)
 {
     /* Older versions keep sending credentials after a redirect to another port or scheme. */
     if (h->token && curl_version_info(CURLVERSION_NOW)->version_num < 0x075300)
@@ -89,10 +89,10 @@ static moe_status start_curl(moe_http *h, moe_error *err)
     return MOE_OK;
 }
 
-moe_status moe_http_open(moe_http **out, moe_error *err)
+moe_status moe_hub_client_open(moe_hub_client **out, moe_error *err)
 {
     *out = NULL;
-    moe_http *h = calloc(1, sizeof *h);
+    moe_hub_client *h = calloc(1, sizeof *h);
     if (!h)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     moe_status st = read_environment(h, err);
@@ -101,11 +101,11 @@ moe_status moe_http_open(moe_http **out, moe_error *err)
     if (st == MOE_OK)
         *out = h;
     else
-        moe_http_close(h);
+        moe_hub_client_close(h);
     return st;
 }
 
-void moe_http_close(moe_http *h)
+void moe_hub_client_close(moe_hub_client *h)
 {
     if (!h)
         return;
@@ -116,7 +116,7 @@ void moe_http_close(moe_http *h)
     free(h);
 }
 
-static moe_status fail_http(const moe_http *h, const char *name, long code, moe_error *err)
+static moe_status fail_http(const moe_hub_client *h, const char *name, long code, moe_error *err)
 {
     if (code == 401 || code == 403)
         return moe_fail(err, MOE_EINPUT, "%s: is private, gated or does not exist (HTTP %ld); %s", name, code,
@@ -127,8 +127,8 @@ static moe_status fail_http(const moe_http *h, const char *name, long code, moe_
                     code);
 }
 
-moe_status moe_http_get(moe_http *h, const char *target, const char *name, uint64_t offset, moe_http_sink *sink,
-                        void *context, moe_error *err)
+moe_status moe_hub_client_get(moe_hub_client *h, const char *target, const char *name, uint64_t offset,
+                              moe_hub_sink *sink, void *context, moe_error *err)
 {
     char *url, range[32];
     if (asprintf(&url, "%s%s", h->endpoint, target) < 0)
@@ -152,7 +152,7 @@ moe_status moe_http_get(moe_http *h, const char *target, const char *name, uint6
     return MOE_OK;
 }
 
-moe_status moe_http_next_page(moe_http *h, const char **target, moe_error *err)
+moe_status moe_hub_client_next_page(moe_hub_client *h, const char **target, moe_error *err)
 {
     *target = NULL;
     struct curl_header *link;
