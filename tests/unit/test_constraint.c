@@ -1,4 +1,4 @@
-/* What constraints let through. tests/test_server_formats.py checks sampled replies with an independent validator. */
+/* What constraints let through. tests/test_server_api.py checks sampled replies with an independent validator. */
 #include "coordinator/text/schema/constraint.h"
 #include "tests/unit/replies.h"
 
@@ -194,6 +194,22 @@ MOE_TEST(strict_tools_bind_only_once_a_call_begins)
     json_decref(tools);
 }
 
+MOE_TEST(models_may_spell_a_call_in_their_own_way)
+{
+    static const char *const cases[][2] = {
+        {GRANITE, "<tool_call>[{\"arguments\": {}, \"name\": \"g\"}]"},
+        {GLM, "<tool_call>g</tool_call><tool_call>g\n</tool_call>"},
+    };
+    json_t *tools = parse(TOOLS);
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        moe_reply_setup setup = {.vocab = vocab, .family = moe_reply_family_of(cases[i][0]), .tools = tools};
+        moe_constraint *c;
+        assert_int_equal(moe_constraint_open(&setup, &(moe_constraint_request){0}, &c, &err), MOE_OK);
+        check_all(c, (const char *[]){cases[i][1], "!<tool_call>h", NULL});
+    }
+    json_decref(tools);
+}
+
 int main(void)
 {
     vocab = open_test_vocab();
@@ -202,6 +218,7 @@ int main(void)
         cmocka_unit_test(numbers_stay_within_bounds),
         cmocka_unit_test(what_cannot_be_enforced_is_refused),
         cmocka_unit_test(required_calls_parse_in_every_family),
+        cmocka_unit_test(models_may_spell_a_call_in_their_own_way),
         cmocka_unit_test(strict_tools_bind_only_once_a_call_begins),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -49,6 +49,7 @@ static const moe_reply_family families[] = {
         .key = {"<arg_key>", "</arg_key>\n"},
         .value = {"<arg_value>", "</arg_value>\n"},
         .separator = "\n",
+        .terse = true,
     },
     {
         /* Qwen3-Coder, Qwen3.5 */

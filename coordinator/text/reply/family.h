@@ -29,6 +29,7 @@ struct moe_reply_family {
     const char *separator;  /* between calls */
     const char *quote;
     const char *end; /* ends the reply, though the vocabulary may not say so */
+    bool terse;      /* some of its models write no newline after a marker */
     bool numbered;   /* ":INDEX" follows the name */
 };
 

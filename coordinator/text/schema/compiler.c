@@ -35,6 +35,15 @@ moe_node moe_compile_blank(moe_compiler *c, moe_dialect d, moe_node next)
     return moe_grammar_repeat(g, c->blank, 0, 1, next);
 }
 
+moe_node moe_compile_marker(moe_compiler *c, const char *marker, moe_node next)
+{
+    moe_node full = moe_grammar_text(c->grammar, marker, next);
+    if (!c->family || !c->family->terse)
+        return full;
+    moe_span core = moe_marker_core(marker);
+    return moe_grammar_either(c->grammar, full, moe_grammar_bytes(c->grammar, core.text, core.length, next));
+}
+
 static moe_node compile_types(moe_compiler *c, const json_t *schema, unsigned types, moe_dialect d, moe_node next)
 {
     moe_grammar *g = c->grammar;

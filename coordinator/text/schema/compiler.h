@@ -43,6 +43,9 @@ moe_node moe_compile_value(moe_compiler *c, const json_t *schema, unsigned types
 /* compiler.c: optional white space. */
 moe_node moe_compile_blank(moe_compiler *c, moe_dialect d, moe_node next);
 
+/* compiler.c: one of the family's markers, which may be NULL. */
+moe_node moe_compile_marker(moe_compiler *c, const char *marker, moe_node next);
+
 /* keywords.c: refuses what the compiler would not enforce. Returns whether `schema`, an object, passes. */
 bool moe_check_keywords(moe_compiler *c, const json_t *schema);
 

@@ -26,7 +26,7 @@ static moe_node key_of(moe_compiler *c, const char *name, moe_dialect d, moe_nod
     moe_grammar *g = c->grammar;
     const moe_reply_family *f = c->family;
     if (d == MOE_DIALECT_TAGS)
-        next = moe_grammar_text(g, f->key.close, moe_grammar_text(g, f->value.open, next));
+        next = moe_compile_marker(c, f->key.close, moe_grammar_text(g, f->value.open, next));
     else
         next = opening(c, ":", d, next);
     if (d == MOE_DIALECT_JSON)
@@ -45,7 +45,7 @@ static moe_node member(moe_compiler *c, const char *name, const json_t *schema, 
         next = moe_compile_value(c, schema, MOE_JSON_STRING, MOE_DIALECT_BARE, next);
     else
         next = moe_compile_value(c, schema, MOE_JSON_ANY, MOE_DIALECT_JSON,
-                                 moe_grammar_text(c->grammar, c->family->value.close, next));
+                                 moe_compile_marker(c, c->family->value.close, next));
     return key_of(c, name, d, next);
 }
 

@@ -35,7 +35,7 @@ static moe_node loose_arguments(moe_compiler *c, moe_dialect d, moe_node next)
     moe_grammar *g = c->grammar;
     const moe_reply_family *f = c->family;
     moe_node value = moe_grammar_text(g, f->value.open, moe_compile_string(c, NULL, MOE_DIALECT_BARE, MOE_RETURN));
-    moe_node key = moe_compile_pattern(c, "[-\\w.]{1,64}", d, moe_grammar_text(g, f->key.close, value));
+    moe_node key = moe_compile_pattern(c, "[-\\w.]{1,64}", d, moe_compile_marker(c, f->key.close, value));
     return moe_grammar_repeat(g, moe_grammar_text(g, f->key.open, key), 0, MOE_UNBOUNDED, next);
 }
 
@@ -67,12 +67,18 @@ static moe_node call_of(moe_compiler *c, const json_t *function, bool is_require
     const moe_reply_family *f = c->family;
     const char *name = json_string_value(json_object_get(function, "name"));
     if (f->syntax == MOE_CALLS_OBJECT || f->syntax == MOE_CALLS_LIST) {
-        moe_node next = arguments_of(c, function, is_required, spaced(c, " }", MOE_RETURN));
-        return spaced(c, "{ \"name\": \"", moe_grammar_text(g, name, spaced(c, "\", \"arguments\": ", next)));
+        moe_node named = spaced(c, "\"name\": \"", moe_grammar_text(g, name, moe_grammar_text(g, "\"", MOE_RETURN)));
+        moe_node members[] = {named, spaced(c, "\"arguments\": ", arguments_of(c, function, is_required, MOE_RETURN))};
+        moe_node first = MOE_NEVER, end = spaced(c, " }", MOE_RETURN);
+        for (int i = 0; i < 2; i++) {
+            moe_node second = spaced(c, ", ", moe_grammar_call(g, members[1 - i], end));
+            first = moe_grammar_either(g, first, moe_grammar_call(g, members[i], second));
+        }
+        return spaced(c, "{ ", first);
     }
     moe_node next = arguments_of(c, function, is_required, MOE_RETURN);
     if (f->syntax != MOE_CALLS_GEMMA) /* there the arguments' brace ends the name */
-        next = moe_grammar_text(g, f->name.close, next);
+        next = moe_compile_marker(c, f->name.close, next);
     if (f->numbered)
         next = moe_compile_pattern(c, ":\\d{1,4}", MOE_DIALECT_JSON, next);
     return moe_grammar_text(g, f->name.open, moe_grammar_text(g, name, next));
@@ -103,7 +109,7 @@ static moe_node calls_of(moe_compiler *c, const json_t *tools, const moe_reply_s
         first = spaced(c, " [ ", moe_grammar_call(g, one, moe_grammar_repeat(g, spaced(c, ", ", one), 0, more, end)));
     } else {
         moe_node closed = moe_grammar_call(g, one, moe_grammar_text(g, f->call.close, MOE_RETURN));
-        moe_node further = moe_grammar_text(g, f->separator, moe_grammar_text(g, f->call.open, closed));
+        moe_node further = moe_compile_marker(c, f->separator, moe_grammar_text(g, f->call.open, closed));
         moe_node end = moe_grammar_either(g, MOE_RETURN, f->end ? moe_grammar_text(g, f->end, MOE_RETURN) : MOE_NEVER);
         first = moe_grammar_repeat(g, further, 0, more, moe_grammar_text(g, f->section.close, end));
         first = moe_grammar_text(g, f->section.open ? f->call.open : NULL, moe_grammar_call(g, closed, first));
@@ -119,12 +125,15 @@ static moe_node content_or_calls(moe_compiler *c, const moe_reply_setup *setup, 
     bool is_harmony = f && f->syntax == MOE_CALLS_HARMONY;
     moe_node called = MOE_NEVER, content = MOE_NEVER;
     if (f && json_array_size(setup->tools)) {
+        moe_node calls = calls_of(c, setup->tools, shape);
         const moe_grammar_exit exits[] = {
-            {moe_marker_core(opener_of(f)), calls_of(c, setup->tools, shape)},
-            {moe_marker_core(f->section.open ? f->call.open : f->other_open), MOE_NEVER},
+            {moe_marker_core(opener_of(f)), calls},
+            {moe_marker_core(f->section.open ? f->call.open : f->other_open), f->other_open ? calls : MOE_NEVER},
             {moe_marker_core(is_harmony ? f->answer.close : NULL), MOE_NEVER},
         };
-        called = moe_grammar_bytes(g, exits[0].marker.text, exits[0].marker.length, exits[0].next);
+        for (int i = 0; i < 2; i++)
+            called = moe_grammar_either(
+                g, called, moe_grammar_bytes(g, exits[i].marker.text, exits[i].marker.length, exits[i].next));
         if (shape->content == MOE_CONTENT_TEXT)
             content = moe_grammar_until(g, exits + 2 * is_harmony, is_harmony ? 1 : 2, MOE_RETURN);
     }

@@ -93,7 +93,7 @@ static moe_markers quotes_of(const moe_compiler *c, moe_dialect d)
 moe_node moe_compile_until(moe_compiler *c, const char *marker, moe_node next)
 {
     const char *tag = moe_marker_core(marker).text, *rest = strchr(tag, '>') + 1;
-    moe_grammar_exit end = {{tag, rest - tag}, moe_grammar_text(c->grammar, rest, next)};
+    moe_grammar_exit end = {{tag, rest - tag}, moe_compile_marker(c, rest, next)};
     return moe_grammar_until(c->grammar, &end, 1, MOE_NEVER);
 }
 
@@ -107,7 +107,7 @@ moe_node moe_compile_quoted(moe_compiler *c, moe_span text, moe_dialect d, moe_n
     else
         moe_bytes_add(&spelled, text.text, text.length);
     g->failed |= spelled.failed;
-    next = moe_grammar_bytes(g, spelled.data, spelled.length, moe_grammar_text(g, quotes.close, next));
+    next = moe_grammar_bytes(g, spelled.data, spelled.length, moe_compile_marker(c, quotes.close, next));
     moe_bytes_free(&spelled);
     return moe_grammar_text(g, quotes.open, next);
 }
@@ -140,9 +140,9 @@ moe_node moe_compile_string(moe_compiler *c, const json_t *schema, moe_dialect d
         return moe_compile_error(c, "'minLength' and 'maxLength' are not supported beside 'pattern' or 'format'");
 
     if (pattern) {
-        next = moe_compile_pattern(c, pattern, d, moe_grammar_text(g, quotes.close, next));
+        next = moe_compile_pattern(c, pattern, d, moe_compile_marker(c, quotes.close, next));
     } else if (d == MOE_DIALECT_JSON || least || most != MOE_UNBOUNDED) {
-        next = moe_grammar_repeat(g, any_character(c, d), least, most, moe_grammar_text(g, quotes.close, next));
+        next = moe_grammar_repeat(g, any_character(c, d), least, most, moe_compile_marker(c, quotes.close, next));
     } else {
         if (!c->any_text[d])
             c->any_text[d] = moe_compile_until(c, quotes.close, MOE_RETURN);
