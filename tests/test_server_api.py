@@ -265,3 +265,38 @@ def test_metrics_count_tokens_and_phases(server):
     gained = {name: value - before[name] for name, value in server.metrics().items()}
     assert (gained["prompt_tokens_total"], gained["generated_tokens_total"], gained['jobs_total{end="length"}']) == (9, 4, 1)
     assert all(gained[f'phase_seconds_total{{pass="{kind}",phase="gate_up"}}'] > 0 for kind in ("prefill", "decode"))
+
+
+@pytest.mark.parametrize(
+    "template, marker",
+    [
+        ("GLM-4.6", "<arg_key>city</arg_key>"),
+        ("Kimi-K2-Instruct", "<|tool_call_begin|>functions.weather:"),
+        ("Qwen-Qwen3-0.6B", "<tool_call>\n{"),
+        ("Qwen3-Coder", "<function=weather>"),
+        ("Qwen3.5-4B", "<parameter=city>"),
+        ("deepseek-ai-DeepSeek-V3.1", "weather<｜tool▁sep｜>{"),
+        ("google-gemma-4-31B-it", 'call:weather{city:<|"|>'),
+        ("ibm-granite-granite-3.3-2B-Instruct", "]"),
+        ("mistralai-Mistral-Nemo-Instruct-2407", "[TOOL_CALLS]"),
+        ("openai-gpt-oss-120b", "to=functions.weather"),
+    ],
+)
+def test_real_templates_are_recognised_and_take_their_calls_back(model, shared, template, marker):
+    function = {"name": "weather", "description": "Forecasts", "parameters": PLACE}
+    request = HELLO | {
+        "tools": [{"type": "function", "function": function}],
+        "chat_template_kwargs": {"enable_thinking": False},
+    }
+    with serve(model(), "--chat-template-file", shared / "data" / "templates" / f"{template}.jinja") as server:
+        forced = {"tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 400, "logprobs": True}
+        choice = server.post(CHAT, **request | forced)["choices"][0]
+        [call] = choice["message"]["tool_calls"]
+        request["messages"] = [
+            *request["messages"],
+            choice["message"],
+            {"role": "tool", "tool_call_id": call["id"], "content": "sun"},
+        ]
+        assert server.post(CHAT, **request)["choices"]
+    assert marker.encode() in bytes(b for entry in choice["logprobs"]["content"] for b in entry["bytes"])
+    jsonschema.validate(json.loads(call["function"]["arguments"]), PLACE)

@@ -49,10 +49,10 @@ def read_response(connection: socket.socket) -> Response:
 
 
 class Server:
-    """`command` gets --host and --port added. It is ready once it has printed its own address and is healthy."""
+    """`command` gets --host and --port added. With port 0, the server must print the address that it took."""
 
     def __init__(self, command: Sequence[object], port: int = 0, timeout: float = 60) -> None:
-        self.timeout = timeout
+        self.port, self.timeout = port, timeout
         self.headers: dict[str, str] = {}
         self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115 - closed by __exit__
         words = [*map(str, command), "--host", HOST, "--port", str(port)]
@@ -66,10 +66,11 @@ class Server:
     def _is_ready(self) -> bool:
         if self.process.poll() is not None:
             raise ServerError(f"exit code {self.process.returncode}: {self.output()[-500:].strip()}")
-        address = re.search(r'127\.0\.0\.1(?::|" port=")(\d+)', self.output())
-        if not address:
-            return False
-        self.port = int(address[1])
+        if not self.port:
+            address = re.search(r"http://127\.0\.0\.1:(\d+)/", self.output())
+            if not address:
+                return False
+            self.port = int(address[1])
         try:
             return self.request("GET", "/health").status == 200
         except ConnectionError:

@@ -17,6 +17,15 @@ moe_status moe_service_open(moe_run *r, moe_run_service *s, moe_error *err)
     return MOE_OK;
 }
 
+/* Under a budget, what prefixes take is missing from the cache of experts. */
+static int64_t prefix_cache_bytes(const moe_options *o)
+{
+    enum { SHARE_OF_BUDGET = 16 };
+    if (o->no_prefix_cache || o->prefix_cache)
+        return o->no_prefix_cache ? 0 : o->prefix_cache;
+    return o->memory_budget ? o->memory_budget / SHARE_OF_BUDGET : -1;
+}
+
 moe_status moe_service_load(moe_run *r, int parallel, int max_queue, int stream_rows, moe_run_service *s,
                             moe_error *err)
 {
@@ -31,9 +40,7 @@ moe_status moe_service_load(moe_run *r, int parallel, int max_queue, int stream_
         .max_queue = max_queue,
         .draft = o->draft,
         .stream_rows = stream_rows,
-        .cache_bytes = o->no_prefix_cache ? 0
-                       : o->prefix_cache  ? o->prefix_cache
-                                          : -1,
+        .cache_bytes = prefix_cache_bytes(o),
         .prefill = &r->prefill,
         .decode = &r->decode,
     };

@@ -1,0 +1,171 @@
+#!/usr/bin/env python3
+"""Load a `moerun serve` of its own with good and bad clients, and check that it comes out whole.
+
+It fails on a crash, an answer that differs from the idle server's, an unexpected status, a slot, connection or
+descriptor that stays taken, memory that grows, or a queue that never overflows.
+
+    make_model.py qwen3moe tiny.gguf && soak_server.py tiny.gguf --seconds 600
+"""
+
+import argparse
+import random
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from http.client import HTTPException
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from served import CHAT, TEXT, Response, Server, ServerError, encode_post, read_response, wait_until
+
+SLOTS, QUEUE, TIMEOUT_S, CONTEXT = 4, 4, 3, 2048
+BUSY = (429, 503)
+ALLOWED_GROWTH = 0.05
+SCHEMA = {"type": "object", "properties": {"a": {"type": "array", "items": {"type": "number"}}}, "required": ["a"]}
+CHAT_REQUEST = {
+    "messages": [{"role": "user", "content": "say it in JSON"}],
+    "response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}},
+    "max_tokens": 24,
+    "stop": ["]]"],
+    "logprobs": True,
+    "seed": 1,
+    "n": 2,
+}
+
+
+def expect(response: Response, *statuses: int) -> str:
+    if response.status not in statuses + BUSY or (response.status != 200 and "error" not in response.json()):
+        raise ServerError(f"expected {statuses}, got {response.status}: {response.body[:200]!r}")
+    return str(response.status)
+
+
+def random_request(rng: random.Random, most: int, **fields: object) -> dict[str, Any]:
+    return {"prompt": rng.choices(range(300, 1000), k=rng.randint(1, most)), "max_tokens": rng.randint(0, 32)} | fields
+
+
+class Clients:
+    """Each public method is one visit, and names its outcome."""
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.reference = server.post(CHAT, **CHAT_REQUEST)["choices"]
+
+    def repeats(self, rng: random.Random) -> str:
+        response = self.server.request("POST", CHAT, CHAT_REQUEST)
+        if response.status == 200 and response.json()["choices"] != self.reference:
+            raise ServerError("an answer differs under load")
+        return expect(response, 200)
+
+    def asks(self, rng: random.Random) -> str:
+        body = random_request(rng, 300, stream=rng.random() < 0.5, echo=rng.random() < 0.2, logprobs=2)
+        return expect(self.server.request("POST", TEXT, body), 200)
+
+    def leaves(self, rng: random.Random) -> str:
+        data = encode_post(TEXT, random_request(rng, 1500, max_tokens=500, stream=rng.random() < 0.5))
+        with self.server.connect(data[: rng.choice([len(data), rng.randrange(len(data))])]):
+            time.sleep(rng.random() / 5)
+        return "left"
+
+    def reads_slowly(self, rng: random.Random) -> str:
+        body = random_request(rng, 20, max_tokens=400, stream=True, logprobs=20, n=2)
+        with self.server.connect(encode_post(TEXT, body)) as connection, suppress(ConnectionError):
+            for _ in range(rng.randint(1, 5)):
+                connection.recv(100)
+                time.sleep(rng.random() / 2)
+        return "left"
+
+    def sends_too_much(self, rng: random.Random) -> str:
+        if rng.random() < 0.5:
+            return expect(self.server.request("POST", TEXT, {"prompt": [300] * (CONTEXT + 1)}), 400)
+        with self.server.connect(
+            b"POST %s HTTP/1.1\r\nContent-Length: 99999999\r\n\r\n" % TEXT.encode() + bytes(1 << 17)
+        ) as c:
+            return expect(read_response(c), 413)
+
+    def garbles(self, rng: random.Random) -> str:
+        data = bytearray(encode_post(CHAT, CHAT_REQUEST))
+        for _ in range(rng.randint(1, 3)):
+            data[rng.randrange(len(data))] = rng.choice([rng.randrange(256), *b'019"[]{},:\n'])
+        with self.server.connect(bytes(data)) as connection:
+            return expect(read_response(connection), 200, 400, 404, 405, 408)
+
+    def floods(self, rng: random.Random) -> str:
+        with ExitStack() as stack:
+            requests = [encode_post(TEXT, random_request(rng, 50, max_tokens=64)) for _ in range(2 * (SLOTS + QUEUE))]
+            connections = [stack.enter_context(self.server.connect(request)) for request in requests]
+            return max(expect(read_response(connection), 200) for connection in connections)
+
+    def visit_until(self, deadline: float, seed: int) -> Counter[str]:
+        kinds: list[Callable[[random.Random], str]] = [self.repeats, self.asks, self.leaves, self.garbles] * 4
+        kinds += [self.reads_slowly, self.sends_too_much, self.floods]
+        rng, outcomes = random.Random(seed), Counter[str]()
+        while time.monotonic() < deadline:
+            kind = rng.choice(kinds)
+            outcome = kind(rng)
+            outcomes[f"{kind.__name__} {outcome}"] += 1
+            time.sleep(0.1 if outcome == "429" else 0)
+        return outcomes
+
+
+def resident_mib(server: Server) -> float:
+    statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in [server.process.pid, *server.workers()])
+    return sum(map(int, re.findall(r"VmRSS:\s*(\d+)", statuses))) / 1024
+
+
+def count_descriptors(server: Server) -> int:
+    return len(list(Path(f"/proc/{server.process.pid}/fd").iterdir()))
+
+
+def soak(server: Server, seconds: float, n_clients: int) -> None:
+    clients, descriptors = Clients(server), count_descriptors(server)
+    deadline, memory = time.monotonic() + seconds, []
+    with ThreadPoolExecutor(n_clients) as pool:
+        visits = [pool.submit(clients.visit_until, deadline, seed) for seed in range(n_clients)]
+        for _ in range(100):
+            time.sleep(seconds / 100)
+            memory.append(resident_mib(server))
+    outcomes = sum((visit.result() for visit in visits), Counter[str]())
+    for name, count in sorted(outcomes.items()):
+        print(f"{count:8} {name}")
+    quarters = [median(memory[at : at + 25]) for at in range(0, 100, 25)]
+    print("resident MiB in each quarter:", *(f"{value:.1f}" for value in quarters))
+
+    server.wait_for(jobs_running=0, jobs_waiting=0, connections=1)
+    wait_until(lambda: count_descriptors(server) <= descriptors, "descriptors to be closed")
+    if clients.repeats(random.Random()) != "200":
+        raise ServerError("the idle server is busy")
+    if not outcomes["floods 429"]:
+        raise ServerError("the queue never overflowed")
+    if quarters[3] > quarters[1] * (1 + ALLOWED_GROWTH):
+        raise ServerError("memory grew")
+    if server.stop() != 0:
+        raise ServerError("it did not stop in good order")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--moerun", default=Path(__file__).resolve().parent.parent / "build/moerun")
+    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--clients", type=int, default=8)
+    parser.add_argument("-t", "--threads", type=int, default=1)
+    args = parser.parse_args()
+
+    limits = ["-np", SLOTS, "--max-queue", QUEUE, "--timeout", TIMEOUT_S, "-c", CONTEXT, "--prefix-cache", "16M"]
+    with Server([args.moerun, "serve", args.model, "-t", args.threads, *limits], timeout=300) as server:
+        try:
+            soak(server, args.seconds, args.clients)
+        except (ServerError, HTTPException, OSError) as error:
+            print(f"failed: {error!r}\n{server.output()}", file=sys.stderr)
+            return 1
+    print("passed")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
