@@ -5,13 +5,14 @@
 #include <numaif.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25 /* since Linux 6.1 */
 #endif
 
-enum { HUGE_PAGE = 2 << 20, MAX_NODES = 1024 };
+enum { MAX_NODES = 1024 };
 
 moe_status moe_segment_create(const char *name, size_t bytes, int *fd, moe_error *err)
 {
@@ -31,12 +32,12 @@ moe_status moe_map(int fd, uint64_t offset, size_t bytes, moe_mapping *out, moe_
     *out = (moe_mapping){0};
     bytes = moe_round_up(bytes ? bytes : 1, sysconf(_SC_PAGESIZE));
     int private = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    uint8_t *room = mmap(NULL, bytes + HUGE_PAGE, PROT_READ | PROT_WRITE, private, -1, 0);
+    uint8_t *room = mmap(NULL, bytes + MOE_HUGE_PAGE, PROT_READ | PROT_WRITE, private, -1, 0);
     if (room != MAP_FAILED) {
-        size_t lead = -(uintptr_t)room % HUGE_PAGE;
+        size_t lead = -(uintptr_t)room % MOE_HUGE_PAGE;
         if (lead)
             munmap(room, lead);
-        munmap(room + lead + bytes, HUGE_PAGE - lead);
+        munmap(room + lead + bytes, MOE_HUGE_PAGE - lead);
         *out = (moe_mapping){room + lead, bytes};
         if (fd < 0) {
             madvise(out->data, bytes, MADV_HUGEPAGE);
@@ -83,23 +84,24 @@ void moe_interleave(const moe_mapping *m, const moe_seating *seating)
 
 void moe_commit_huge(const moe_mapping *m, size_t offset, size_t bytes)
 {
-    for (size_t at = offset / HUGE_PAGE * HUGE_PAGE; at < offset + bytes && at + HUGE_PAGE <= m->bytes;
-         at += HUGE_PAGE) {
+    for (size_t at = offset / MOE_HUGE_PAGE * MOE_HUGE_PAGE; at < offset + bytes && at + MOE_HUGE_PAGE <= m->bytes;
+         at += MOE_HUGE_PAGE) {
         (void)*(volatile uint8_t *)(m->data + at); /* the kernel collapses only a range that holds a page */
-        if (madvise(m->data + at, HUGE_PAGE, MADV_COLLAPSE))
-            madvise(m->data + at, HUGE_PAGE, MADV_POPULATE_WRITE);
+        if (madvise(m->data + at, MOE_HUGE_PAGE, MADV_COLLAPSE))
+            madvise(m->data + at, MOE_HUGE_PAGE, MADV_POPULATE_WRITE);
     }
 }
 
-moe_status moe_read_at(int fd, const char *path, uint64_t offset, size_t bytes, void *out, moe_error *err)
+void moe_discard(const moe_mapping *m, size_t offset, size_t bytes)
 {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t got = pread(fd, (uint8_t *)out + done, bytes - done, (off_t)(offset + done));
-        if (got == 0)
-            return moe_fail(err, MOE_EINPUT, "%s: the file was cut short while in use", path);
-        if (got < 0 && errno != EINTR)
-            return moe_fail(err, MOE_ESYSTEM, "%s: cannot read: %s", path, strerror(errno));
-        done += got > 0 ? got : 0;
-    }
-    return MOE_OK;
+    size_t page = sysconf(_SC_PAGESIZE), first = moe_round_up((uintptr_t)m->data + offset, page) - (uintptr_t)m->data;
+    size_t length = offset + bytes > first ? (offset + bytes - first) / page * page : 0;
+    if (length && madvise(m->data + first, length, MADV_REMOVE)) /* which only a segment accepts */
+        madvise(m->data + first, length, MADV_DONTNEED);
+}
+
+uint64_t moe_segment_used_bytes(int fd)
+{
+    struct stat s;
+    return fstat(fd, &s) ? 0 : (uint64_t)s.st_blocks * 512;
 }

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MOE_ANY_NODE = -1, MOE_PAGE_BYTES = 64 << 10 /* a multiple of any kernel's small page */ };
+enum { MOE_HUGE_PAGE = 2 << 20, MOE_PAGE_BYTES = 64 << 10 /* a multiple of any kernel's small page */ };
 
 typedef struct {
     uint8_t *data; /* aligned to a huge page */
@@ -37,7 +37,9 @@ void moe_interleave(const moe_mapping *m, const moe_seating *seating);
 /* Commits the huge pages that overlap this range of a segment, keeping their contents. Only an optimisation. */
 void moe_commit_huge(const moe_mapping *m, size_t offset, size_t bytes);
 
-/* All of `bytes`, or an error that names `path`. */
-moe_status moe_read_at(int fd, const char *path, uint64_t offset, size_t bytes, void *out, moe_error *err);
+/* Gives back the whole pages in a range, which then read as zeros. */
+void moe_discard(const moe_mapping *m, size_t offset, size_t bytes);
+
+uint64_t moe_segment_used_bytes(int fd);
 
 #endif

@@ -6,9 +6,8 @@
 #ifndef MOE_SHM_PROTOCOL_H
 #define MOE_SHM_PROTOCOL_H
 
-#include "shm/claim.h"
 #include "shm/event.h"
-#include "shm/source.h"
+#include "shm/slots.h"
 #include "shm/topology.h"
 
 #include <stddef.h>
@@ -19,7 +18,25 @@
 enum { MOE_MAX_WORKERS = 64, MOE_MAX_HOLDERS = 2 * MOE_MAX_SEATS + MOE_MAX_WORKERS, MOE_NO_HOLDER = -1 };
 enum { MOE_MAX_EXPERTS = 4096, MOE_EXCHANGE_INPUT_KINDS = 4 };
 enum { MOE_PULSE_MS = 250 };
-enum { MOE_STEP_GATE_UP, MOE_STEP_ACTIVATION, MOE_STEP_REQUANTISE, MOE_STEP_DOWN, MOE_STEP_PHASES };
+enum {
+    MOE_STEP_GATE_UP,
+    MOE_STEP_ACTIVATION,
+    MOE_STEP_REQUANTISE,
+    MOE_STEP_DOWN,
+    MOE_STEP_REPACK,
+    MOE_STEP_STALL,
+    MOE_STEP_PHASES
+};
+
+/* What a worker has counted, over all its starts. */
+typedef enum {
+    MOE_DISK_MISSED,  /* bytes that a step needed, and that were read for it */
+    MOE_DISK_READ,    /* bytes */
+    MOE_DISK_GUESSED, /* bytes read because of a hint */
+    MOE_DISK_RIGHT,   /* those of them that the next step needed */
+    MOE_DISK_BUSY_NS, /* with a read under way */
+    MOE_DISK_COUNTERS
+} moe_disk_counter;
 
 typedef struct {
     moe_event baton;
@@ -28,20 +45,20 @@ typedef struct {
     uint64_t barrier_ns, step_bytes;                /* likewise: its wait, and the weights that it read */
 } moe_holder;
 
-/* A worker's shard holds, of every expert, the output rows between two fractions. */
 typedef struct {
-    double from, to;      /* coordinator, as are the next six */
+    moe_portion portion;  /* coordinator, as is the rest of this paragraph */
     int32_t node, domain; /* `domain` is that of its first seat */
     int32_t first_holder, n_holders;
     int32_t link_fd; /* a socket: the worker sends a byte when it parks, and each side sees the other's end as EOF */
     int32_t shard_fd;
-    uint64_t shard_offset;
+    int32_t from_pack;
 
-    moe_error error;               /* worker, before it exits for a cause that a new start would not cure */
-    _Atomic uint64_t loaded_bytes; /* worker, from 0 at each start */
-    _Atomic uint32_t pulse;        /* worker, every MOE_PULSE_MS however busy it is */
-    moe_tally arrived, parked;     /* its holders */
-    moe_event released;            /* the last holder of all to reach the barrier */
+    moe_error error;                          /* worker, before it exits for a cause that a new start would not cure */
+    _Atomic uint64_t disk[MOE_DISK_COUNTERS]; /* worker */
+    _Atomic uint64_t loaded_bytes;            /* worker, from 0 at each start */
+    _Atomic uint32_t pulse;                   /* worker, every MOE_PULSE_MS however busy it is */
+    moe_tally arrived, parked;                /* its holders */
+    moe_event released;                       /* the last holder of all to reach the barrier */
 } moe_worker_plan;
 
 /* The slots `first` to `first + count` are the tokens that were routed to `expert`. */
@@ -52,16 +69,19 @@ typedef struct {
 typedef struct {
     /* Coordinator, before the workers start. */
     uint64_t bytes;
-    char model_path[256];
-    int32_t isa, crowded;
+    char model_path[256], pack_path[256];
+    int32_t isa, crowded, use_uring;
+    _Atomic int32_t map_pack; /* use the pack where it lies, for as long as all experts may be resident */
+    _Atomic int32_t preload;  /* a worker reads its whole shard before it parks; cleared at the first resume */
     int32_t n_files, n_layers, n_experts, max_tokens, max_slots;
     int32_t n_workers, n_seats, n_holders;
     moe_worker_plan workers[MOE_MAX_WORKERS];
 
     /* Offsets of the arrays that follow, and the strides of their rows. */
-    uint64_t files_at;       /* int32_t[n_files], the descriptors that workers inherit; coordinator */
+    uint64_t files_at;       /* moe_file[n_files], which workers inherit; a pack is the last; coordinator */
     uint64_t layers_at;      /* moe_layer_source[n_layers]; coordinator */
     uint64_t places_at;      /* moe_place[n_layers][n_experts][MOE_EXPERT_MATRICES]; coordinator */
+    uint64_t pack_places_at; /* the same in the pack */
     uint64_t slot_tokens_at; /* int32_t[max_slots]; coordinator, in each step */
     uint64_t inputs_at[MOE_EXCHANGE_INPUT_KINDS], input_stride_bytes[MOE_EXCHANGE_INPUT_KINDS]; /* by token; likewise */
     uint64_t copies_at, copy_bytes;     /* with several domains, the inputs again for each; coordinator, if `copied` */
@@ -73,8 +93,13 @@ typedef struct {
     moe_tally arrived;                     /* the last holder of each worker to reach the barrier */
 
     /* Coordinator, in each step. */
+    uint32_t serial; /* counts attempts at steps */
     int32_t layer, n_buckets, copied;
+    int32_t sweep;                 /* the step is part of a pass over most experts, which should displace few */
+    int32_t hint_layer, n_hints;   /* what the next step is likely to need */
+    _Atomic double resident_share; /* of the experts; a step without buckets only applies it */
     moe_bucket buckets[MOE_MAX_EXPERTS];
+    int32_t hints[MOE_MAX_EXPERTS]; /* experts, the likeliest first */
 
     moe_holder holders[MOE_MAX_HOLDERS]; /* the coordinator's first, by seat */
 } moe_exchange;
@@ -95,12 +120,6 @@ static inline const void *moe_exchange_input(moe_exchange *x, const moe_worker_p
 {
     uint64_t at = x->inputs_at[kind] + token * x->input_stride_bytes[kind];
     return moe_exchange_at(x, x->copied ? at + moe_exchange_copy_offset(x, plan->domain) : at);
-}
-
-/* A worker's share of the `rows` of one matrix of a layer's experts. Gate and up are cut alike. */
-static inline moe_row_share moe_worker_rows(const moe_worker_plan *plan, int layer, int matrix, int rows)
-{
-    return moe_share_rows(rows, plan->from, plan->to, matrix == MOE_DOWN ? -1 - layer : layer);
 }
 
 #endif

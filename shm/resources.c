@@ -81,32 +81,73 @@ int moe_cpu_quota(const char *root)
     return cores < INT_MAX ? (int)cores : INT_MAX;
 }
 
-/* Page cache does not count as used, since the kernel drops it first. */
 static int64_t memory_limit(const char *folder)
 {
+    int64_t high = read_number(folder, "memory.high", "", 0);
     int64_t limit =
         either(read_number(folder, "memory.max", "", 0), read_number(folder, "memory.limit_in_bytes", "", 0));
-    int64_t used =
-        either(read_number(folder, "memory.stat", "anon ", 0), read_number(folder, "memory.stat", "total_rss ", 0));
-    used = either(used, 0);
-    return limit < 0 ? -1 : limit > used ? limit - used : 0;
+    return high >= 0 && (limit < 0 || high < limit) ? high : limit;
+}
+
+static int64_t memory_stat(const char *folder, const char *version2, const char *version1)
+{
+    return either(
+        either(read_number(folder, "memory.stat", version1, 0), read_number(folder, "memory.stat", version2, 0)), 0);
+}
+
+/* Page cache does not count as used, since the kernel drops it first. */
+static int64_t memory_left(const char *folder)
+{
+    int64_t limit = memory_limit(folder);
+    if (limit < 0 || limit > INT64_MAX / 2)
+        return -1;
+    int64_t used = memory_stat(folder, "anon ", "total_rss ") + memory_stat(folder, "shmem ", "total_shmem ");
+    return limit > used ? limit - used : 0;
+}
+
+static uint64_t within_cgroups(const char *root, const char *label, int64_t (*limit)(const char *folder))
+{
+    int64_t kib = read_number(root, "proc/meminfo", label, 0), allowed = tightest(root, "memory", limit);
+    return kib >= 0 && kib * 1024 < allowed ? kib * 1024 : allowed;
+}
+
+uint64_t moe_total_memory(const char *root)
+{
+    return within_cgroups(root, "MemTotal:", memory_limit);
 }
 
 uint64_t moe_available_memory(const char *root)
 {
-    int64_t free_kib = read_number(root, "proc/meminfo", "MemAvailable:", 0);
-    int64_t swap_kib = either(read_number(root, "proc/meminfo", "SwapFree:", 0), 0);
-    int64_t allowed = tightest(root, "memory", memory_limit);
-    if (free_kib >= 0 && free_kib * 1024 < allowed)
-        allowed = free_kib * 1024;
-    return allowed == INT64_MAX ? UINT64_MAX : (uint64_t)allowed + swap_kib * 1024;
+    return within_cgroups(root, "MemAvailable:", memory_left);
 }
 
-uint64_t moe_peak_memory(pid_t pid)
+moe_usage moe_memory_usage(pid_t pid)
 {
     char folder[32];
     snprintf(folder, sizeof folder, "/proc/%d", (int)pid);
-    int64_t peak = read_number(folder, "status", "VmHWM:", 0), now = read_number(folder, "status", "VmRSS:", 0);
-    int64_t share = either(read_number(folder, "smaps_rollup", "Pss:", 0), now);
-    return (uint64_t)either(share + peak - now, 0) * 1024;
+    uint64_t bytes[4];
+    for (int i = 0; i < 4; i++)
+        bytes[i] = 1024 * either(read_number(folder, "status",
+                                             (const char *[]){"RssAnon:", "VmPTE:", "RssFile:", "VmHWM:"}[i], 0),
+                                 0);
+    return (moe_usage){bytes[0] + bytes[1], bytes[2], bytes[3]};
+}
+
+double moe_local_share(pid_t pid, const char *segment, int node)
+{
+    char path[32], *line = NULL;
+    snprintf(path, sizeof path, "/proc/%d/numa_maps", (int)pid);
+    FILE *file = fopen(path, "re");
+    double local = 0, all = 0;
+    for (size_t size = 0; file && getline(&line, &size, file) > 0;) {
+        for (char *at = strstr(line, segment); at && (at = strstr(at, " N"));) {
+            long where = strtol(at + 2, &at, 10), pages = *at == '=' ? strtol(at + 1, &at, 10) : 0;
+            local += where == node ? (double)pages : 0;
+            all += (double)pages;
+        }
+    }
+    free(line);
+    if (file)
+        fclose(file);
+    return all && node >= 0 ? local / all : -1;
 }

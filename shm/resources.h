@@ -10,10 +10,19 @@
 /* The CPU quota in cores, rounded up; INT_MAX without one. */
 int moe_cpu_quota(const char *root);
 
-/* Bytes that can be committed without an OOM kill, swap included; UINT64_MAX if that is unknown. */
+/* Bytes in all, and those that can still be committed without swapping or an OOM kill. INT64_MAX if unknown. */
+uint64_t moe_total_memory(const char *root);
 uint64_t moe_available_memory(const char *root);
 
-/* Peak resident bytes, with each shared page divided among the processes that map it. */
-uint64_t moe_peak_memory(pid_t pid);
+/* Resident bytes. The first two leave out shared segments. */
+typedef struct {
+    uint64_t own_bytes, file_bytes, peak_bytes;
+} moe_usage;
+
+/* Zeros if there is no such process. */
+moe_usage moe_memory_usage(pid_t pid);
+
+/* The share of a named segment's pages, as a process maps them, that lie on `node`. Negative if unknown. */
+double moe_local_share(pid_t pid, const char *segment, int node);
 
 #endif

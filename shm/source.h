@@ -4,18 +4,27 @@
 
 #include <stdint.h>
 
+enum { MOE_MAX_LAYERS = 1024 };
 enum { MOE_GATE, MOE_UP, MOE_DOWN, MOE_EXPERT_MATRICES };
 
 /* Where something starts, row after row. Workers inherit the descriptors. */
 typedef struct {
     int32_t fd;
     uint64_t offset;
+    uint64_t sums_offset; /* in a pack, where the checksums of its groups of rows start */
 } moe_place;
+
+/* A file as it was when it was opened. */
+typedef struct {
+    int32_t fd;
+    uint64_t bytes, changed_ns;
+} moe_file;
 
 /* One matrix of each expert in a layer. Every expert has a moe_place of its own for it. */
 typedef struct {
     int32_t type; /* a moe_type */
     int32_t rows, cols;
+    uint64_t row_bytes;
 } moe_expert_source;
 
 typedef struct {

@@ -1,6 +1,5 @@
 #include "shm/topology.h"
 
-#include "shm/memory.h"
 #include "shm/resources.h"
 
 #include <errno.h>
@@ -47,70 +46,73 @@ void moe_topology_close(moe_topology *t)
     free(t);
 }
 
-typedef struct {
-    int cpu, node;
-    int sibling; /* 0 for the first usable CPU of a core */
-    int rank;    /* among the CPUs of its node with the same `sibling` */
-} candidate;
-
-static int by_preference(const void *left, const void *right)
+/* By the firmware's table if there is one, and otherwise by how far up the tree the two meet. */
+static uint64_t distance(const moe_topology *t, struct hwloc_distances_s *table, hwloc_obj_t pu, hwloc_obj_t node)
 {
-    const candidate *a = left, *b = right;
-    return a->sibling != b->sibling ? a->sibling - b->sibling
-           : a->rank != b->rank     ? a->rank - b->rank
-                                    : a->node - b->node;
+    hwloc_obj_t home = hwloc_get_numanode_obj_by_os_index(t->hwloc, hwloc_bitmap_first(pu->nodeset));
+    hwloc_uint64_t there, back, levels = 0;
+    if (table && home && !hwloc_distances_obj_pair_values(table, home, node, &there, &back))
+        return there;
+    for (hwloc_obj_t above = pu; above && !hwloc_bitmap_isset(above->nodeset, node->os_index); above = above->parent)
+        levels++;
+    return levels;
 }
 
-static int by_place(const void *left, const void *right)
+/* A node without memory lends its CPUs to the nearest one that has some. */
+static hwloc_obj_t nearest_memory(const moe_topology *t, struct hwloc_distances_s *table, hwloc_obj_t pu)
 {
-    const candidate *a = left, *b = right;
-    return a->node != b->node ? a->node - b->node : a->cpu - b->cpu;
+    hwloc_obj_t best = NULL;
+    uint64_t least = UINT64_MAX;
+    for (hwloc_obj_t node = NULL; (node = hwloc_get_next_obj_by_type(t->hwloc, HWLOC_OBJ_NUMANODE, node));) {
+        uint64_t cost = distance(t, table, pu, node) + (node->attr->numanode.local_memory ? 0 : UINT32_MAX);
+        best = cost < least ? node : best;
+        least = cost < least ? cost : least;
+    }
+    return best;
+}
+
+static uint64_t kind_mhz(const moe_topology *t, int kind)
+{
+    unsigned n = 0;
+    struct hwloc_info_s *infos;
+    hwloc_cpukinds_get_info(t->hwloc, kind, NULL, NULL, &n, &infos, 0);
+    for (unsigned i = 0; i < n; i++)
+        if (strcmp(infos[i].name, "FrequencyMaxMHz") == 0)
+            return strtoull(infos[i].value, NULL, 10);
+    return 0;
+}
+
+/* Kinds rise in performance. Cores that only boost a little less are a kind of their own too, but not slow. */
+static bool is_slow(const moe_topology *t, hwloc_obj_t pu)
+{
+    int kind = hwloc_cpukinds_get_by_cpuset(t->hwloc, pu->cpuset, 0), best = hwloc_cpukinds_get_nr(t->hwloc, 0) - 1;
+    return kind >= 0 && kind < best && 100 * kind_mhz(t, kind) <= 85 * kind_mhz(t, best);
 }
 
 /* Starts at the CPU that the kernel chose for this process, so that several small runs do not all take the first. */
-static int list_candidates(const moe_topology *t, candidate *list)
+void moe_topology_describe(const moe_topology *t, moe_machine *out)
 {
-    int total = hwloc_get_nbobjs_by_type(t->hwloc, HWLOC_OBJ_PU), n = 0;
-    hwloc_obj_t here = hwloc_get_pu_obj_by_os_index(t->hwloc, sched_getcpu());
-    hwloc_obj_t cores[MOE_MAX_SEATS];
-    for (int i = 0; i < total && n < MOE_MAX_SEATS; i++) {
+    *out = (moe_machine){.quota = moe_cpu_quota(""), .real = hwloc_topology_is_thissystem(t->hwloc)};
+    struct hwloc_distances_s *table = NULL;
+    hwloc_distances_get_by_type(t->hwloc, HWLOC_OBJ_NUMANODE, &(unsigned){1}, &table,
+                                HWLOC_DISTANCES_KIND_MEANS_LATENCY, 0);
+    int total = hwloc_get_nbobjs_by_type(t->hwloc, HWLOC_OBJ_PU);
+    hwloc_obj_t here = out->real ? hwloc_get_pu_obj_by_os_index(t->hwloc, sched_getcpu()) : NULL, cores[MOE_MAX_SEATS];
+    for (int i = 0; i < total && out->n_cpus < MOE_MAX_SEATS; i++) {
         hwloc_obj_t pu = hwloc_get_obj_by_type(t->hwloc, HWLOC_OBJ_PU, (i + (here ? here->logical_index : 0)) % total);
         if (!hwloc_bitmap_isset(t->allowed, pu->os_index))
             continue;
-        candidate c = {.cpu = (int)pu->os_index, .node = hwloc_bitmap_first(pu->nodeset)};
-        hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(t->hwloc, HWLOC_OBJ_CORE, pu);
-        cores[n] = core ? core : pu;
-        for (int j = 0; j < n; j++)
-            c.sibling += cores[j] == cores[n];
-        for (int j = 0; j < n; j++)
-            c.rank += list[j].node == c.node && list[j].sibling == c.sibling;
-        list[n++] = c;
+        hwloc_obj_t node = nearest_memory(t, table, pu),
+                    core = hwloc_get_ancestor_obj_by_type(t->hwloc, HWLOC_OBJ_CORE, pu);
+        moe_cpu c = {(int)pu->os_index, node ? (int)node->os_index : 0, node ? node->attr->numanode.local_memory : 0, 0,
+                     is_slow(t, pu)};
+        cores[out->n_cpus] = core ? core : pu;
+        for (int j = 0; j < out->n_cpus; j++)
+            c.sibling += cores[j] == cores[out->n_cpus];
+        out->cpus[out->n_cpus++] = c;
     }
-    qsort(list, n, sizeof *list, by_preference);
-    return n;
-}
-
-void moe_topology_seat(const moe_topology *t, int threads, moe_seating *out)
-{
-    candidate list[MOE_MAX_SEATS] = {0};
-    int cpus = list_candidates(t, list), quota = moe_cpu_quota("");
-    if (!threads)
-        for (threads = 1; threads < cpus && threads < quota && !list[threads].sibling;)
-            threads++;
-    for (int i = cpus; i < threads; i++)
-        list[i] = list[i - cpus];
-    qsort(list, threads, sizeof *list, by_place);
-
-    *out = (moe_seating){.n_seats = threads, .crowded = threads > cpus || threads > quota};
-    for (int i = 0; i < threads; i++) {
-        if (i == 0 || (list[i].node != list[i - 1].node && out->n_domains < MOE_MAX_DOMAINS)) {
-            int node = hwloc_topology_is_thissystem(t->hwloc) ? list[i].node : MOE_ANY_NODE;
-            out->domains[out->n_domains++] = (moe_domain){.node = node, .first_seat = i, .from = (double)i / threads};
-        }
-        out->domains[out->n_domains - 1].to = (double)(i + 1) / threads;
-        out->domains[out->n_domains - 1].n_seats++;
-        out->seats[i] = (moe_seat){list[i].cpu, out->n_domains - 1};
-    }
+    if (table)
+        hwloc_distances_release(t->hwloc, table);
 }
 
 void moe_topology_pin(const moe_topology *t, int cpu)

@@ -1,10 +1,15 @@
 """Fixtures: generated models, and the outside data and programs that some tests need."""
 
+import contextlib
+import fcntl
 import json
 import os
 import platform
 import shutil
-from collections.abc import Callable
+import signal
+import subprocess
+import termios
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -15,6 +20,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 import make_model  # noqa: E402
+from processes import wait_until  # noqa: E402
 from support import MOERUN, ROOT, Result, gguf_bytes, run  # noqa: E402
 
 
@@ -42,6 +48,74 @@ def write(tmp_path: Path) -> Callable[..., Path]:
         return tmp_path / name
 
     return make
+
+
+@pytest.fixture
+def spawn() -> Iterator[Callable[..., subprocess.Popen]]:
+    """spawn(*arguments) starts moerun in a process group of its own, which ends with the test."""
+    started = []
+
+    def begin(*args: object, program: tuple = (MOERUN,), **options: object) -> subprocess.Popen:
+        defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True, "bufsize": 0}
+        defaults["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        started.append(subprocess.Popen([*map(str, (*program, *args))], **defaults | options))
+        return started[-1]
+
+    yield begin
+    for process in started:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        with process:
+            pass
+
+
+@pytest.fixture
+def paused(spawn: Callable[..., subprocess.Popen]) -> Callable[..., SimpleNamespace]:
+    """paused(*arguments) starts a generation that a full pipe stops after its first bytes. `finish()` lets it end."""
+
+    def begin(*args: object, **options: object) -> SimpleNamespace:
+        reading, writing = os.pipe()
+        filler = os.write(writing, bytes(fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096) - 12))
+        process = spawn(*args, stdout=writing, **options)
+        os.close(writing)
+        wait_until(lambda: int.from_bytes(fcntl.ioctl(reading, termios.FIONREAD, bytes(4)), "little") > filler)
+
+        def finish() -> subprocess.CompletedProcess:
+            with open(reading, "rb") as pipe:
+                text = pipe.read()[filler:]
+            return subprocess.CompletedProcess(args, process.wait(), text, process.stderr.read())
+
+        return SimpleNamespace(pid=process.pid, finish=finish)
+
+    return begin
+
+
+@pytest.fixture
+def cgroup() -> Iterator[Callable[..., list[str]]]:
+    """cgroup(controller, version 1 settings, version 2 settings) gives a launcher into a new child of our own cgroup."""
+    made = []
+
+    def make(controller: str, version1: dict, version2: dict) -> list[str]:
+        lines = [line.split(":") for line in Path("/proc/self/cgroup").read_text().splitlines()]
+        own = [(f"{controller}{path}", version1) for _, names, path in lines if controller in names.split(",")]
+        parent, settings = (own or [(lines[-1][2], version2)])[0]
+        folder = Path(f"/sys/fs/cgroup/{parent}/moerun-test-{os.getpid()}-{len(made)}")
+        try:
+            folder.mkdir()
+            made.append(folder)
+            for name, value in settings.items():
+                (folder / name).write_text(str(value))
+        except OSError as error:
+            pytest.skip(f"cannot make a {controller} cgroup: {error}")
+        return ["sh", "-c", f'echo $$ > {folder}/cgroup.procs && exec "$@"', "sh"]
+
+    yield make
+    for folder in made:
+        for pid in (folder / "cgroup.procs").read_text().split():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+        wait_until(lambda folder=folder: not (folder / "cgroup.procs").read_text())
+        folder.rmdir()
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import struct
 import subprocess
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,8 @@ from make_model import encode
 ROOT = Path(__file__).resolve().parent.parent
 MOERUN = Path(os.environ.get("MOERUN", ROOT / "build" / "moerun")).resolve()
 SAMPLE = ROOT / "models" / "sample.gguf"
+
+SANITIZED = "MOE_SANITIZE:BOOL=ON" in "".join(path.read_text() for path in MOERUN.parent.glob("CMakeCache.txt"))
 
 Result = subprocess.CompletedProcess[bytes]
 
@@ -44,6 +47,13 @@ def assert_error(result: Result, code: int, *phrases: object) -> None:
     assert message.startswith("moerun: ") and message.endswith("\n") and message.count("\n") == 1, message
     for phrase in phrases:
         assert str(phrase) in message
+
+
+def least_budget(*args: object, **options: Any) -> int:
+    """The smallest --mem-budget for a command, in MiB, as its refusal of a smaller one names it."""
+    result = run(*args, "--mem-budget", "1M", **options)
+    assert_error(result, 1, "--mem-budget is too small")
+    return int(re.search(rb"(\d+)M would work", result.stderr)[1])
 
 
 def gguf_bytes(

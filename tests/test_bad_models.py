@@ -88,9 +88,9 @@ def test_extreme_metadata_never_crashes(attempt, name):
             assert_error(result, 1)
 
 
-def test_model_larger_than_memory(tmp_path):
-    """The file is sparse: a real header, and a hole of a terabyte."""
-    model = Model(shape("mixtral", layers=8, experts=4096, hidden=2048, ffn=2048), "F32")
+def test_trunk_larger_than_memory(tmp_path):
+    """The file is sparse: a real header, and a hole of some terabytes."""
+    model = Model(shape("qwen2", layers=256, hidden=32768, ffn=32768), "F32")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("make_model.random_data", lambda *_: [])
         path = save(model, tmp_path / "huge.gguf")

@@ -136,7 +136,8 @@ def test_profile_parts_add_up(model):
         assert f"{name}, {tokens} tokens".encode() in result.stderr
         assert list(total["parts"]) == ["trunk", "router", "experts", "combine"] and len(total["workers"]) == 3
         for node in (total, total["parts"]["trunk"], total["parts"]["experts"]):
-            assert all(0 < part["ms"] < node["ms"] for part in node["parts"].values())
+            idle = {name for name, part in node["parts"].items() if not 0 < part["ms"] < node["ms"]}
+            assert idle <= {"repack", "disk_stall"}
             assert sum(part["ms"] for part in node["parts"].values()) == pytest.approx(node["ms"], rel=1e-9)
         assert total["gb_s"] > 0 and total["gmac_s"] > 0
 

@@ -1,62 +1,29 @@
 """Workers are real processes, and nothing outlives the coordinator."""
 
-import contextlib
 import os
-import resource
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
-from support import MOERUN, SAMPLE, assert_error, run, run_json
+from processes import members, wait_until, workers_of
+from support import SAMPLE, assert_error, run, run_json
 
 QUICK = ["bench", SAMPLE, "-p", 8, "-n", 2, "-r", 1, "--no-limits", "--json"]
 
 
-def members(group):
-    """The live processes of a process group."""
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            state, _, process_group = stat.read_text().rpartition(")")[2].split()[:3]
-            if int(process_group) == group and state != "Z":
-                found.append(int(stat.parent.name))
-    return found
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 @pytest.fixture
-def start(model):
+def start(model, spawn):
     """Starts a generation that would go on for minutes, with three workers."""
-    started = []
 
     def begin(until_text=True, path=None):
-        command = [MOERUN, path or model(), "--raw", "-p", "a", "--ignore-eos", "--workers", "3", "-t", "2"]
-        process = subprocess.Popen(
-            command,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
-        started.append(process)
-        wait_until(lambda: len(members(process.pid)) == 4)
+        process = spawn(path or model(), "--raw", "-p", "a", "--ignore-eos", "--workers", 3, "-t", 2)
+        wait_until(lambda: len(workers_of(process.pid)) == 3)
         assert not until_text or process.stdout.read(1)
-        return process, [pid for pid in members(process.pid) if pid != process.pid]
+        return process, workers_of(process.pid)
 
-    yield begin
-    for process in started:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
+    return begin
 
 
 def test_each_worker_is_pinned_and_maps_only_its_shard(start):
@@ -100,21 +67,6 @@ def test_worker_that_cannot_start():
 
 def test_worker_flag_from_a_user_is_a_bad_flag():
     assert_error(run("--worker-process", 0, 0), 2, "unknown flag")
-
-
-def test_forbidden_binding_gives_one_warning():
-    result = run(*QUICK, "--workers", 3, program=[MOERUN.parent / "tests" / "without_mbind", MOERUN])
-    assert result.returncode == 0
-    assert result.stderr.count(b"\n") == 1 and b"warning: cannot bind memory" in result.stderr
-
-
-def test_no_locked_memory_is_needed():
-    assert run_json(*QUICK, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, 0)))["decode_tok_s"] > 0
-
-
-def test_threads_follow_affinity():
-    one_cpu = {min(os.sched_getaffinity(0))}
-    assert run_json(*QUICK, preexec_fn=lambda: os.sched_setaffinity(0, one_cpu))["threads"] == 1
 
 
 def test_one_worker_for_each_node():

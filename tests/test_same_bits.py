@@ -78,10 +78,11 @@ def test_logits_do_not_depend_on_the_split(models, baseline, tmp_path, name, kv_
     assert logits(models[name], IDS, tmp_path, "--kv-type", kv_type, *flags).tobytes() == baseline(name, kv_type)
 
 
-@pytest.mark.parametrize("flags", ["-t 2", "-t 3 -b 1", "-t 5 --workers 2", "-t 4 --workers 5"])
-def test_logits_do_not_depend_on_numa_nodes(models, baseline, tmp_path, flags):
+@pytest.mark.parametrize("flags", ["-t 2", "-t 3 -b 1", "-t 5 --workers 2", "-t 4 --workers 5", "-t 6 -b 9"])
+@pytest.mark.parametrize("name", ["odd", "window", "many heads", "qwen35moe"])
+def test_logits_do_not_depend_on_numa_nodes(models, baseline, tmp_path, name, flags):
     env = os.environ | {"HWLOC_SYNTHETIC": "node:3 core:2 pu:2"}
-    assert logits(models["odd"], IDS, tmp_path, *flags.split(), env=env).tobytes() == baseline("odd", "f16")
+    assert logits(models[name], IDS, tmp_path, *flags.split(), env=env).tobytes() == baseline(name, "f16")
 
 
 def test_routing_ties_go_to_the_lower_expert(tmp_path):

@@ -25,7 +25,9 @@ moe_status moe_pass_open(moe_pass_team *team, moe_holder *holder, moe_pass *p, m
     p->inputs = calloc(x->max_tokens, sizeof *p->inputs);
     p->up = aligned_alloc(64, sizeof *p->up * MOE_PASS_INPUTS * UP_STRIDE);
     p->quantised = aligned_alloc(64, x->max_tokens * moe_input_bytes(MOE_INPUT_F32, (int)x->hidden_stride));
-    return p->items && p->inputs && p->up && p->quantised ? MOE_OK : moe_fail(err, MOE_ENOMEM, "out of memory");
+    p->room = aligned_alloc(64, moe_round_up(team->shard.group_bytes, 64));
+    return p->items && p->inputs && p->up && p->quantised && p->room ? MOE_OK
+                                                                     : moe_fail(err, MOE_ENOMEM, "out of memory");
 }
 
 static void lap(moe_pass *p, int phase)
@@ -39,6 +41,11 @@ static bool is_valid_step(moe_exchange *x)
 {
     if (x->layer < 0 || x->layer >= x->n_layers || x->n_buckets < 0 || x->n_buckets > x->n_experts)
         return false;
+    if (x->hint_layer < 0 || x->hint_layer >= x->n_layers || x->n_hints < 0 || x->n_hints > x->n_experts)
+        return false;
+    for (int i = 0; i < x->n_hints; i++)
+        if (x->hints[i] < 0 || x->hints[i] >= x->n_experts)
+            return false;
     const int32_t *tokens = moe_exchange_at(x, x->slot_tokens_at);
     for (const moe_bucket *b = x->buckets; b < x->buckets + x->n_buckets; b++) {
         if (b->expert < 0 || b->expert >= x->n_experts || b->count < 1 || b->count > x->max_tokens || b->first < 0 ||
@@ -57,25 +64,50 @@ static const moe_shard_matrix *matrix_of(const moe_pass *p, int matrix)
     return &s->layers[s->exchange->layer].matrices[matrix];
 }
 
+static int half_of(int matrix)
+{
+    return matrix == MOE_DOWN ? MOE_SECOND_HALF : MOE_FIRST_HALF;
+}
+
 /* An item is a bucket, and a unit is a strip of its expert's rows. */
 static void list_work(moe_pass *p, int matrix)
 {
     const moe_exchange *x = p->team->shard.exchange;
     int strips = (matrix_of(p, matrix)->rows + MOE_STRIP_ROWS - 1) / MOE_STRIP_ROWS;
-    for (int b = 0; b < x->n_buckets; b++)
-        p->items[b] = (moe_work_item){.units = strips, .unit_cost = x->buckets[b].count + FETCH_COST};
+    for (int turn = 0; turn < x->n_buckets; turn++) {
+        int tokens = moe_residence_bucket(p->team->residence, half_of(matrix), turn)->count;
+        p->items[turn] = (moe_work_item){.units = strips, .unit_cost = tokens + FETCH_COST};
+    }
     moe_work_prepare(p->items, x->n_buckets);
 }
 
-/* The claimed rows of one matrix, times p->inputs. The caller adds where the result goes. */
-static moe_matmul job_for(const moe_pass *p, int matrix, moe_claim c, int n_inputs)
+/* Some of the shard's rows of half an expert, ready to be read. */
+typedef struct {
+    moe_bucket bucket;
+    int row, rows;
+    const uint8_t *weights[2];
+} tile;
+
+static tile await_tile(moe_pass *p, int matrix, moe_claim c)
 {
-    const moe_shard *s = &p->team->shard;
+    int row = c.first * MOE_STRIP_ROWS, rows = c.count * MOE_STRIP_ROWS, left = matrix_of(p, matrix)->rows - row;
+    tile t = {*moe_residence_bucket(p->team->residence, half_of(matrix), c.item), row, rows < left ? rows : left, {0}};
+    uint64_t repack_ns = 0;
+    if (moe_residence_await(p->team->residence, half_of(matrix), t.bucket.expert, t.weights, p->room, &repack_ns)) {
+        p->holder->step_ns[MOE_STEP_REPACK] += repack_ns;
+        p->lap_ns += repack_ns;
+        lap(p, MOE_STEP_STALL);
+    }
+    return t;
+}
+
+/* A tile of one matrix, times p->inputs. The caller adds where the result goes. */
+static moe_matmul job_for(const moe_pass *p, int matrix, const tile *t, int n_inputs)
+{
     const moe_shard_matrix *m = matrix_of(p, matrix);
-    int row = c.first * MOE_STRIP_ROWS, rows = c.count * MOE_STRIP_ROWS;
     return (moe_matmul){
-        .weights = moe_shard_weights(s, s->exchange->layer, s->exchange->buckets[c.item].expert, matrix, row),
-        .rows = rows < m->rows - row ? rows : m->rows - row,
+        .weights = t->weights[matrix == MOE_UP] + moe_packed_bytes(m->type, t->row, m->cols),
+        .rows = t->rows,
         .cols = m->cols,
         .inputs = p->inputs,
         .n_inputs = n_inputs,
@@ -99,20 +131,20 @@ static void multiply_tokens(moe_pass *p, int matrix, int first_slot, const moe_m
     multiply(p, type, job);
 }
 
-static void add_bias(const moe_pass *p, int matrix, moe_claim c, const moe_matmul *job)
+static void add_bias(const moe_pass *p, int matrix, const tile *t, const moe_matmul *job)
 {
     const moe_shard_matrix *m = matrix_of(p, matrix);
-    size_t at = (size_t)p->team->shard.exchange->buckets[c.item].expert * m->rows + c.first * MOE_STRIP_ROWS;
+    size_t at = (size_t)t->bucket.expert * m->rows + t->row;
     for (int i = 0; m->bias && i < job->n_inputs; i++)
         p->team->kernels.vector.add_scaled(job->out + i * job->out_stride, 1, m->bias + at, job->rows);
 }
 
-static void gate_up(moe_pass *p, moe_claim c, int first_slot, int n)
+static void gate_up(moe_pass *p, const tile *t, int first_slot, int n)
 {
     moe_exchange *x = p->team->shard.exchange;
-    moe_matmul gate = job_for(p, MOE_GATE, c, n), up = job_for(p, MOE_UP, c, n);
+    moe_matmul gate = job_for(p, MOE_GATE, t, n), up = job_for(p, MOE_UP, t, n);
     gate.out = (float *)moe_exchange_at(x, x->hidden_at) + first_slot * x->hidden_stride +
-               matrix_of(p, MOE_GATE)->first_row + c.first * MOE_STRIP_ROWS;
+               matrix_of(p, MOE_GATE)->first_row + t->row;
     gate.out_stride = x->hidden_stride;
     gate.next = up.weights;
     up.out = p->up;
@@ -120,8 +152,8 @@ static void gate_up(moe_pass *p, moe_claim c, int first_slot, int n)
     multiply_tokens(p, MOE_GATE, first_slot, &gate);
     multiply_tokens(p, MOE_UP, first_slot, &up);
     lap(p, MOE_STEP_GATE_UP);
-    add_bias(p, MOE_GATE, c, &gate);
-    add_bias(p, MOE_UP, c, &up);
+    add_bias(p, MOE_GATE, t, &gate);
+    add_bias(p, MOE_UP, t, &up);
     for (int i = 0; i < n; i++) {
         float *hidden = gate.out + i * gate.out_stride;
         p->team->kernels.vector.activate(p->team->shard.layers[x->layer].activation, hidden, up.out + i * up.out_stride,
@@ -140,12 +172,15 @@ moe_status moe_pass_gate_up(moe_pass *p, moe_error *err)
     if (!is_valid_step(x))
         return moe_fail(err, MOE_ESYSTEM, "received a malformed step");
     atomic_store(&p->team->down_cursor.next, 0);
+    moe_residence_begin(p->team->residence);
     list_work(p, MOE_GATE);
     moe_claim c;
     while (moe_work_claim(p->items, x->n_buckets, &p->team->gate_up_cursor, p->team->threads, MAX_STRIPS, &c)) {
-        moe_bucket b = x->buckets[c.item];
+        tile t = await_tile(p, MOE_GATE, c);
+        moe_bucket b = t.bucket;
         for (int done = 0; done < b.count; done += MOE_PASS_INPUTS)
-            gate_up(p, c, b.first + done, b.count - done < MOE_PASS_INPUTS ? b.count - done : MOE_PASS_INPUTS);
+            gate_up(p, &t, b.first + done, b.count - done < MOE_PASS_INPUTS ? b.count - done : MOE_PASS_INPUTS);
+        moe_residence_release(p->team->residence, MOE_FIRST_HALF, b.expert, t.rows);
     }
     return MOE_OK;
 }
@@ -174,17 +209,18 @@ void moe_pass_down(moe_pass *p)
     moe_claim c;
     for (int ready = -1;
          moe_work_claim(p->items, x->n_buckets, &p->team->down_cursor, p->team->threads, INT_MAX, &c);) {
-        moe_bucket b = x->buckets[c.item];
+        tile t = await_tile(p, MOE_DOWN, c);
+        moe_bucket b = t.bucket;
         if (ready != c.item) {
             requantise(p, b);
             ready = c.item;
             lap(p, MOE_STEP_REQUANTISE);
         }
-        moe_matmul job = job_for(p, MOE_DOWN, c, b.count);
-        job.out = (float *)moe_exchange_at(x, x->outputs_at) + b.first * x->output_stride + m->first_row +
-                  c.first * MOE_STRIP_ROWS;
+        moe_matmul job = job_for(p, MOE_DOWN, &t, b.count);
+        job.out = (float *)moe_exchange_at(x, x->outputs_at) + b.first * x->output_stride + m->first_row + t.row;
         job.out_stride = x->output_stride;
         multiply(p, m->type, &job);
+        moe_residence_release(p->team->residence, MOE_SECOND_HALF, b.expert, t.rows);
         lap(p, MOE_STEP_DOWN);
     }
 }

@@ -3,11 +3,12 @@
 #define MOE_WORKER_PASS_H
 
 #include "kernels/kernels.h"
-#include "worker/shard.h"
+#include "worker/residence.h"
 
 /* What the threads of a worker share. */
 typedef struct {
     moe_shard shard;
+    moe_residence *residence;
     moe_work_cursor gate_up_cursor, down_cursor;
     moe_kernels kernels;
     int threads;
@@ -21,6 +22,7 @@ typedef struct {
     const void **inputs;  /* [token of a bucket] */
     float *up;            /* the up projection of one claim */
     uint8_t *quantised;   /* one bucket's hidden values */
+    void *room;           /* for repacking */
 } moe_pass;
 
 /* Call it on the pinned thread, so that the scratch memory is local. That lives as long as the process. */

@@ -6,6 +6,7 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -17,17 +18,30 @@ static struct {
     moe_exchange *exchange;
     moe_worker_plan *plan;
     moe_topology *topology;
+    moe_error unreadable;
 } self;
 
 /* The coordinator reports the message, so that a failure stays one line however many workers meet it. */
-static void exit_unless_ok(moe_status st, const moe_error *err)
+static void give_up(const moe_error *err)
 {
-    static pthread_mutex_t first = PTHREAD_MUTEX_INITIALIZER;
-    if (st == MOE_OK)
-        return;
-    pthread_mutex_lock(&first);
+    static atomic_flag taken = ATOMIC_FLAG_INIT;
+    while (atomic_flag_test_and_set(&taken))
+        pause();
     self.plan->error = *err;
     _exit(1);
+}
+
+static void exit_unless_ok(moe_status st, const moe_error *err)
+{
+    if (st != MOE_OK)
+        give_up(err);
+}
+
+/* Only a mapped pack can raise SIGBUS. */
+static void on_bus_error(int number)
+{
+    (void)number;
+    give_up(&self.unreadable);
 }
 
 static void report_parked(void *team)
@@ -57,7 +71,7 @@ static void *serve(void *holder)
     moe_pass pass;
     moe_topology_pin(self.topology, turn.holder->cpu);
     exit_unless_ok(moe_pass_open(&self.team, turn.holder, &pass, &err), &err);
-    exit_unless_ok(moe_shard_load(&self.team.shard, self.team.threads, &err), &err);
+    moe_residence_load(self.team.residence, self.team.threads, pass.room);
     for (;;) {
         moe_turn_park(&turn, report_parked, &self.team);
         while (take_step(&turn, &pass))
@@ -70,6 +84,11 @@ static moe_status start(moe_error *err)
 {
     MOE_TRY(moe_topology_open(&self.topology, err));
     MOE_TRY(moe_shard_open(self.exchange, self.plan, &self.team.shard, err));
+    MOE_TRY(moe_residence_open(&self.team.shard, give_up, &self.team.residence, err));
+    moe_error_set(&self.unreadable, "%s: the file was cut short or became unreadable while in use",
+                  self.team.shard.path);
+    if (self.plan->from_pack)
+        sigaction(SIGBUS, &(struct sigaction){.sa_handler = on_bus_error}, NULL);
     moe_kernels_init(&self.team.kernels, self.exchange->isa);
     self.team.threads = self.plan->n_holders;
     for (int i = 0; i < self.plan->n_holders; i++) {

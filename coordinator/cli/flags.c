@@ -134,7 +134,7 @@ const moe_flag moe_flags[] = {
     {{"-t", "--threads"}, "N", PLACING, NUMBER(INT, threads, 1, 1024),
      .help = "cores to use in all (default: the usable physical cores)"},
     {{"-b", "--batch-size"}, "N", PLACING, NUMBER(INT, batch, 1, MAX_TOKENS),
-     .help = "most tokens in one forward pass (default 512; 1 is sequential)"},
+     .help = "most tokens in one forward pass (default: tuned; 1 is sequential)"},
     {{"-c", "--ctx-size"}, "N", PLACING & ~PERPLEXITY, NUMBER(INT, context, 0, MAX_TOKENS),
      .help = "context length (default 0: the model's)"},
     {{"-c", "--ctx-size"}, "N", PERPLEXITY, NUMBER(INT, context, 1, MAX_TOKENS),

@@ -1,14 +1,17 @@
 #include "coordinator/cli/run.h"
 
 #include "coordinator/cli/output.h"
+#include "coordinator/cli/placement.h"
 #include "coordinator/cli/profile.h"
+#include "coordinator/pool/pack_file.h"
 #include "shm/clock.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
-enum { DEFAULT_BATCH = 512, LOGIT_ROWS = 64, BAR_CELLS = 30 };
+enum { DEFAULT_BATCH = 512, WIDEST_BATCH = 4096, REPLY_POSITIONS = 512, LOGIT_ROWS = 64, BAR_CELLS = 30 };
 
 static moe_status choose_isa(const char *name, moe_isa *out, moe_error *err)
 {
@@ -31,15 +34,20 @@ static moe_status choose_isa(const char *name, moe_isa *out, moe_error *err)
     return MOE_OK;
 }
 
-static void draw_progress(uint64_t loaded_bytes, uint64_t total_bytes)
+void moe_draw_progress(const char *verb, uint64_t done_bytes, uint64_t total_bytes)
 {
     static const char cells[] = "##############################..............................";
     static int drawn = -1;
-    int percent = (int)(100 * loaded_bytes / total_bytes);
+    int percent = (int)(100 * done_bytes / total_bytes);
     if (percent != drawn)
-        fprintf(stderr, "\rloading [%.*s] %3d%% of %.2f GB", BAR_CELLS, cells + BAR_CELLS - percent * BAR_CELLS / 100,
+        fprintf(stderr, "\r%s [%.*s] %3d%% of %.2f GB", verb, BAR_CELLS, cells + BAR_CELLS - percent * BAR_CELLS / 100,
                 percent, total_bytes * 1e-9);
     drawn = percent;
+}
+
+static void draw_progress(uint64_t loaded_bytes, uint64_t total_bytes)
+{
+    moe_draw_progress("loading", loaded_bytes, total_bytes);
 }
 
 static void warn(const char *message)
@@ -55,12 +63,19 @@ static moe_status open_headers(moe_run *r, moe_error *err)
         .workers = o->workers,
         .batch = o->batch ? o->batch : DEFAULT_BATCH,
         .kv_type = o->kv_type && strcasecmp(o->kv_type, "q8_0") == 0 ? MOE_KV_Q8_0 : MOE_KV_F16,
+        .memory_budget = o->memory_budget,
+        .avoid_uring = o->io && strcmp(o->io, "pread") == 0,
+        .prefetch = !o->prefetch || strcmp(o->prefetch, "auto") == 0 ? MOE_PREFETCH_AUTO
+                    : strcmp(o->prefetch, "on") == 0                 ? MOE_PREFETCH_ON
+                                                                     : MOE_PREFETCH_OFF,
         .on_progress = isatty(STDERR_FILENO) ? draw_progress : NULL,
         .on_warning = warn,
     };
     MOE_TRY(choose_isa(o->isa, &r->settings.isa, err));
     MOE_TRY(moe_gguf_open(o->model, &r->gguf, err));
     MOE_TRY(moe_model_open(r->gguf, &r->model, err));
+    if (!o->no_cache && moe_pack_path(o->cache_dir, r->gguf->path, r->pack_path, &(moe_error){""}) == MOE_OK)
+        r->settings.pack_path = r->pack_path;
     r->context = o->context ? o->context : r->model->config.context;
     return MOE_OK;
 }
@@ -71,6 +86,8 @@ moe_status moe_run_command(const moe_options *o, moe_status (*command)(moe_run *
     moe_status st = open_headers(&r, err);
     if (st == MOE_OK)
         st = command(&r, err);
+    free(r.prefill.choices);
+    free(r.decode.choices);
     free(r.rows);
     free(r.logits);
     moe_sequence_close(r.sequence);
@@ -98,6 +115,24 @@ moe_status moe_run_check_length(const moe_run *r, const char *what, size_t n_tok
                     n_tokens, r->context);
 }
 
+void moe_run_expect(moe_run *r, size_t longest)
+{
+    moe_settings *s = &r->settings;
+    int widest = longest < 1 ? 1 : longest < WIDEST_BATCH ? (int)longest : WIDEST_BATCH;
+    if (longest < (size_t)s->batch)
+        s->batch = longest ? (int)longest : 1;
+    s->widest_batch = r->options->batch ? 0 : widest;
+    s->least_positions = widest + REPLY_POSITIONS < r->context ? widest + REPLY_POSITIONS : r->context;
+}
+
+static moe_status count_choices(moe_run *r, moe_error *err)
+{
+    size_t n = (size_t)r->model->config.layers * r->model->config.experts + 1;
+    r->prefill.choices = calloc(n, sizeof(uint64_t));
+    r->decode.choices = calloc(n, sizeof(uint64_t));
+    return r->prefill.choices && r->decode.choices ? MOE_OK : moe_fail(err, MOE_ENOMEM, "out of memory");
+}
+
 moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
 {
     uint64_t start = moe_now_ns();
@@ -107,8 +142,7 @@ moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
                  r->model->config.context);
         warn(message);
     }
-    if (longest < (size_t)r->settings.batch)
-        r->settings.batch = longest ? (int)longest : 1;
+    moe_run_expect(r, longest);
     moe_status st = moe_engine_open(r->model, &r->settings, &r->engine, err);
     if (r->settings.on_progress)
         fputs("\r\033[K", stderr);
@@ -118,6 +152,11 @@ moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
     r->logits = malloc(sizeof *r->logits * LOGIT_ROWS * r->model->vocab);
     if (!r->rows || !r->logits)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
+    if (r->options->profile)
+        MOE_TRY(count_choices(r, err));
+    moe_placement placement = moe_engine_placement(r->engine);
+    if (placement.resident_share < 1 || r->settings.memory_budget || r->settings.on_progress)
+        moe_print_residence(stderr, &placement);
     r->load_s = moe_seconds_since(start);
     moe_engine_record(r->engine, &r->prefill);
     return moe_sequence_open(moe_engine_cache(r->engine), &r->sequence, err);
@@ -154,9 +193,11 @@ moe_status moe_run_report(const moe_run *r, json_t *result, moe_error *err)
     if (r->options->profile) {
         json_t *profile = json_object();
         if (r->prefill.tokens)
-            json_object_set_new(profile, "prefill", moe_profile_report("prefill", &r->prefill, r->settings.workers));
+            json_object_set_new(profile, "prefill",
+                                moe_profile_report("prefill", &r->prefill, r->engine, &r->model->config));
         if (r->decode.tokens)
-            json_object_set_new(profile, "decode", moe_profile_report("decode", &r->decode, r->settings.workers));
+            json_object_set_new(profile, "decode",
+                                moe_profile_report("decode", &r->decode, r->engine, &r->model->config));
         json_object_set_new(result, "profile", profile);
     }
     if (r->options->json)

@@ -11,6 +11,11 @@ enum {
     TASKS_PER_THREAD = 2,
     /* If threads are still idle then, a KV head's queries are halved, down to this many. */
     LEAST_GROUP = 8,
+    /* With no more rows than this for each sequence, reading the cache is the cost, so each domain reads its own pages.
+     */
+    LOCAL_ROWS = 16,
+    /* Partial results that a thread claims at a time. */
+    FOLD_GRAIN = 32,
 };
 
 static int block_tokens(int group)
@@ -55,8 +60,9 @@ typedef struct {
     moe_kv_shape shape;
     size_t partial_floats;
     int groups, group_heads;
-    int n_blocks;
-    int runs; /* into which a block's chunks are cut; above 1, each chunk keeps a partial result of its own */
+    int n_blocks, n_sequences;
+    int runs;   /* into which a block's chunks are cut, or those of them that lie in one domain */
+    bool apart; /* each chunk keeps a partial result of its own */
 } plan;
 
 static const moe_row *live_row(const moe_engine *e, int row)
@@ -89,8 +95,10 @@ static size_t make_blocks(plan *p)
         b->count++;
         partials += chunks;
         e->profile->macs[MOE_PHASE_ATTENTION] += seen * position_macs;
-        if (row + 1 == e->n_live || live_row(e, row + 1)->sequence != r->sequence)
+        if (row + 1 == e->n_live || live_row(e, row + 1)->sequence != r->sequence) {
             e->profile->bytes[MOE_PHASE_ATTENTION] += seen * position_bytes;
+            p->n_sequences++;
+        }
     }
     return partials;
 }
@@ -112,15 +120,15 @@ static float *query_of(const plan *p, const moe_query_block *b, int group, int q
     return moe_row_of(p->engine->queries, b->first + query / p->group_heads) + head_of(p, group, query) * p->shape.head;
 }
 
-static void finish_block(const plan *p, const moe_query_block *b, int group, const float *partials)
+static void finish_query(const plan *p, const moe_query_block *b, int group, int query, const float *partial)
 {
     const float *sinks = moe_current_layer(p->engine)->sinks;
-    for (int i = 0; i < b->count * p->group_heads; i++)
-        p->engine->kernels.attention.finish(moe_value_head(p->shape), partials + i * p->partial_floats,
-                                            sinks ? sinks[head_of(p, group, i)] : -INFINITY, query_of(p, b, group, i));
+    p->engine->kernels.attention.finish(moe_value_head(p->shape), partial,
+                                        sinks ? sinks[head_of(p, group, query)] : -INFINITY,
+                                        query_of(p, b, group, query));
 }
 
-static void attend_chunks(const plan *p, const moe_query_block *b, int group, int from, int to, int seat)
+static void attend_chunks(const plan *p, const moe_query_block *b, int group, int from, int to, int step, int seat)
 {
     const moe_engine *e = p->engine;
     int rows = b->count * p->group_heads, kv_head = group * moe_layer_shape(e)->kv_heads / p->groups;
@@ -136,69 +144,113 @@ static void attend_chunks(const plan *p, const moe_query_block *b, int group, in
         to_end[i] = MOE_CHUNK;
     }
     const moe_sequence *s = live_row(e, b->first)->sequence;
-    for (int chunk = from; chunk < to; chunk++) {
+    for (int chunk = from; chunk < to; chunk += step) {
+        int positions = (chunk + 1 < b->chunks ? MOE_CHUNK : ends[rows - 1]) - (chunk ? 0 : starts[0]);
+        moe_count_read(e->profile, &e->seating, seat, MOE_READ_KV, moe_sequence_domain(s, b->first_chunk + chunk),
+                       moe_chunk_bytes(p->shape) / MOE_CHUNK * positions);
         e->kernels.attention.attend(&(moe_attend){
             .shape = p->shape,
             .chunk = chunk_of(e, s, b->first_chunk + chunk, kv_head),
-            .next = chunk + 1 < to ? chunk_of(e, s, b->first_chunk + chunk + 1, kv_head) : NULL,
+            .next = chunk + step < to ? chunk_of(e, s, b->first_chunk + chunk + step, kv_head) : NULL,
             .queries = queries,
             .starts = chunk ? from_zero : starts,
             .ends = chunk + 1 < b->chunks ? to_end : ends,
             .rows = rows,
-            .partials = p->runs > 1 ? chunk_partials(p, b, group, chunk) : partials,
-            .fold = p->runs == 1 && chunk > 0,
+            .partials = p->apart ? chunk_partials(p, b, group, chunk) : partials,
+            .fold = !p->apart && chunk > 0,
             .transposed = queries + rows * MOE_QUERY_STRIDE,
         });
     }
-    if (p->runs == 1)
-        finish_block(p, b, group, partials);
+    for (int i = 0; !p->apart && i < rows; i++)
+        finish_query(p, b, group, i, partials + i * p->partial_floats);
 }
 
 /* Tasks go group by group, so that threads share a head's chunks in cache, and the longest blocks come first. */
-static void attend_run(void *context, int task, int seat)
+static const moe_query_block *block_of(const plan *p, int task)
 {
-    const plan *p = context;
-    const moe_query_block *b = &p->engine->blocks[p->n_blocks - 1 - task / p->runs % p->n_blocks];
-    int64_t run = task % p->runs;
-    int from = (int)(b->chunks * run / p->runs), to = (int)(b->chunks * (run + 1) / p->runs);
-    if (from < to)
-        attend_chunks(p, b, task / p->runs / p->n_blocks, from, to, seat);
+    return &p->engine->blocks[p->n_blocks - 1 - task / p->runs % p->n_blocks];
 }
 
+/* One run of the chunks `first`, `first + step` and so on. */
+static void attend_run(const plan *p, int task, int first, int step, int seat)
+{
+    const moe_query_block *b = block_of(p, task);
+    int64_t run = task % p->runs, chunks = (b->chunks - first + step - 1) / step;
+    int from = first + (int)(chunks * run / p->runs) * step, to = first + (int)(chunks * (run + 1) / p->runs) * step;
+    if (from < to)
+        attend_chunks(p, b, task / p->runs / p->n_blocks, from, to, step, seat);
+}
+
+static void attend_anywhere(void *context, int task, int seat)
+{
+    attend_run(context, task, 0, 1, seat);
+}
+
+static void attend_at_home(void *context, int domain, int task, int seat)
+{
+    const plan *p = context;
+    const moe_query_block *b = block_of(p, task);
+    int n = p->engine->seating.n_domains,
+        first_domain = moe_sequence_domain(live_row(p->engine, b->first)->sequence, b->first_chunk);
+    attend_run(p, task, (domain - first_domain + n) % n, n, seat);
+}
+
+/* A task is one head of a block. */
 static void fold_chunks(void *context, int task, int seat)
 {
     (void)seat;
     const plan *p = context;
-    const moe_query_block *b = &p->engine->blocks[task % p->n_blocks];
-    int group = task / p->n_blocks;
-    float *left = chunk_partials(p, b, group, 0);
-    for (int chunk = 1; chunk < b->chunks; chunk++)
-        for (size_t at = 0; at < p->partial_floats * b->count * p->group_heads; at += p->partial_floats)
-            p->engine->kernels.attention.fold(moe_value_head(p->shape), left + at,
-                                              chunk_partials(p, b, group, chunk) + at);
-    finish_block(p, b, group, left);
+    const moe_query_block *b = &p->engine->blocks[task / p->group_heads / p->groups];
+    int group = task / p->group_heads % p->groups;
+    for (int query = task % p->group_heads; query < b->count * p->group_heads; query += p->group_heads) {
+        float *left = chunk_partials(p, b, group, 0) + query * p->partial_floats;
+        for (int chunk = 1; chunk < b->chunks; chunk++)
+            p->engine->kernels.attention.fold(moe_value_head(p->shape), left,
+                                              chunk_partials(p, b, group, chunk) + query * p->partial_floats);
+        finish_query(p, b, group, query, left);
+    }
+}
+
+static moe_status make_room_for_partials(moe_engine *e, size_t bytes, moe_error *err)
+{
+    if (bytes <= e->chunk_partials.bytes)
+        return MOE_OK;
+    moe_unmap(&e->chunk_partials);
+    MOE_TRY(moe_map(-1, 0, 2 * bytes, &e->chunk_partials, err));
+    return moe_budget_reserve(e, 0, err);
 }
 
 moe_status moe_attend_cache(moe_engine *e, moe_error *err)
 {
     int heads = e->model->config.heads, kv_heads = moe_layer_shape(e)->kv_heads, threads = e->seating.n_seats;
-    plan p = {e, kv_shape(e), moe_partial_floats(moe_value_head(kv_shape(e))), kv_heads, heads / kv_heads, 0, 1};
+    plan p = {.engine = e,
+              .shape = kv_shape(e),
+              .partial_floats = moe_partial_floats(moe_value_head(kv_shape(e))),
+              .groups = kv_heads,
+              .group_heads = heads / kv_heads,
+              .runs = 1};
     size_t bytes = make_blocks(&p) * heads * p.partial_floats * sizeof(float);
-    int chunks = p.n_blocks ? e->blocks[p.n_blocks - 1].chunks : 0;
+    if (!p.n_blocks)
+        return MOE_OK;
+    int chunks = e->blocks[p.n_blocks - 1].chunks, domains = e->seating.n_domains, counts[MOE_MAX_DOMAINS];
     while ((int64_t)p.n_blocks * p.groups * chunks < threads && p.group_heads % (2 * LEAST_GROUP) == 0) {
         p.groups *= 2;
         p.group_heads /= 2;
     }
-    int tasks = p.n_blocks * p.groups;
-    if (chunks > 1 && threads > 1 && tasks < TASKS_PER_THREAD * threads)
-        p.runs = (2 * TASKS_PER_THREAD * threads + tasks - 1) / tasks;
-    if (p.runs > 1 && bytes > e->chunk_partials.bytes) {
-        moe_unmap(&e->chunk_partials);
-        MOE_TRY(moe_map(-1, 0, 2 * bytes, &e->chunk_partials, err));
-    }
-    moe_team_for(e->team, tasks * p.runs, 1, attend_run, &p);
-    if (p.runs > 1)
-        moe_team_for(e->team, tasks, 1, fold_chunks, &p);
+    bool at_home = domains > 1 && e->n_live <= LOCAL_ROWS * p.n_sequences;
+    int tasks = p.n_blocks * p.groups, sharers = at_home ? (threads + domains - 1) / domains : threads;
+    if (chunks > 1 && sharers > 1 && tasks < TASKS_PER_THREAD * sharers)
+        p.runs = (2 * TASKS_PER_THREAD * sharers + tasks - 1) / tasks;
+    p.apart = at_home || p.runs > 1;
+    MOE_TRY(make_room_for_partials(e, p.apart ? bytes : 0, err));
+    for (int d = 0; d < domains; d++)
+        counts[d] = tasks * p.runs;
+    if (at_home)
+        moe_team_for_domains(e->team, counts, attend_at_home, &p);
+    else
+        moe_team_for(e->team, tasks * p.runs, 1, attend_anywhere, &p);
+    if (p.apart)
+        moe_team_for(e->team, p.n_blocks * heads, 1 + FOLD_GRAIN / chunks, fold_chunks, &p);
     moe_lap(e, MOE_PHASE_ATTENTION);
     return MOE_OK;
 }

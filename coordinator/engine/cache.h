@@ -7,7 +7,8 @@
 #ifndef MOE_ENGINE_CACHE_H
 #define MOE_ENGINE_CACHE_H
 
-#include "shm/topology.h"
+#include "shm/error.h"
+#include "shm/seating.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -15,9 +16,15 @@
 typedef struct moe_cache moe_cache;
 typedef struct moe_sequence moe_sequence;
 
+/* Asked before the cache takes more memory. */
+typedef struct {
+    moe_status (*reserve)(void *context, size_t bytes, moe_error *err);
+    void *context;
+} moe_cache_guard;
+
 /* Pages are striped over the domains of `seating`, which is borrowed. `state_bytes` is a sequence's recurrent state. */
-moe_status moe_cache_open(size_t page_bytes, size_t state_bytes, const moe_seating *seating, moe_cache **out,
-                          moe_error *err);
+moe_status moe_cache_open(size_t page_bytes, size_t state_bytes, const moe_seating *seating, moe_cache_guard guard,
+                          moe_cache **out, moe_error *err);
 
 /* Accepts NULL. Close the sequences first. */
 void moe_cache_close(moe_cache *c);
@@ -28,6 +35,15 @@ size_t moe_cache_state_bytes(const moe_cache *c);
 
 /* Of the pages and states that sequences hold now. */
 size_t moe_cache_used_bytes(const moe_cache *c);
+
+/* The most memory that the cache has now, free pages included. Thread-safe. */
+size_t moe_cache_bytes(const moe_cache *c);
+
+/* What that is for one sequence of `positions` and a snapshot of it. */
+size_t moe_cache_bytes_for(size_t page_bytes, size_t state_bytes, int positions, int n_domains);
+
+/* Gives back the memory of slabs of pages that are all free. */
+void moe_cache_trim(moe_cache *c);
 
 /* An empty sequence, with a state of zeros. */
 moe_status moe_sequence_open(moe_cache *c, moe_sequence **out, moe_error *err);
@@ -49,7 +65,8 @@ void *moe_sequence_state(const moe_sequence *s);
 /* Adds one position, in a page that `s` alone may write. */
 moe_status moe_sequence_extend(moe_sequence *s, moe_error *err);
 
-/* Any thread may call it while the sequence does not change. */
+/* Any thread may call these while the sequence does not change. Each page lies in the domain after the one before. */
+int moe_sequence_domain(const moe_sequence *s, int chunk);
 uint8_t *moe_sequence_page(const moe_sequence *s, int chunk);
 
 #endif

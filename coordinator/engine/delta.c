@@ -100,9 +100,10 @@ static int all_panels(const moe_delta_config *d)
 
 static void recur_panel(void *engine, int task, int seat)
 {
-    (void)seat;
     const moe_engine *e = engine;
     const moe_delta_config *d = &e->model->config.delta;
+    int home = e->seating.n_domains == 1 ? 0 : -1; /* the state is not placed */
+    moe_count_read(e->profile, &e->seating, seat, MOE_READ_KV, home, sizeof(float) * MOE_DELTA_COLUMNS * d->head);
     int column = task % all_panels(d) * MOE_DELTA_COLUMNS, h = column / d->head;
     int key_at = (d->tiled ? h % d->key_heads : h / (d->value_heads / d->key_heads)) * d->head;
     for (const moe_row_run *run = e->first_runs[task / all_panels(d)]; run; run = run->next)

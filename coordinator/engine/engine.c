@@ -1,12 +1,11 @@
 /* Sets an engine up and takes it down. */
 #include "coordinator/engine/state.h"
-#include "shm/resources.h"
+#include "shm/file.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { PROGRESS_MS = 50 };
 
@@ -18,46 +17,45 @@ static uint64_t weight_bytes(const moe_model *m)
     return bytes;
 }
 
-/* Shared memory cannot be dropped as page cache can, so a model that does not fit would end in an OOM kill. */
-static moe_status check_fit(moe_engine *e, size_t exchange_bytes, moe_error *err)
+moe_experts moe_experts_of(const moe_model *model)
 {
-    uint64_t weights = weight_bytes(e->model), buffers = moe_lay_out_scratch(e) + exchange_bytes;
-    uint64_t available = moe_available_memory("");
-    if (weights + buffers <= available)
-        return MOE_OK;
-    return moe_fail(err, MOE_ENOMEM, "%s: needs %.0f MiB of memory, but %.0f MiB are available; %s",
-                    e->model->config.gguf->path, (weights + buffers) * 0x1p-20, available * 0x1p-20,
-                    weights < available ? "lower -b" : "free some, or use a smaller quantisation");
+    const moe_config *c = &model->config;
+    return (moe_experts){c->gguf->path, model->files, c->gguf->n_files, model->experts,
+                         model->places, c->layers,    c->experts};
 }
 
-static moe_status start_workers(moe_engine *e, moe_error *err)
+static moe_status plan(moe_engine *e, moe_error *err)
 {
     const moe_config *c = &e->model->config;
-    if (!c->experts)
-        return check_fit(e, 0, err);
+    moe_settings *s = &e->settings;
+    moe_machine machine;
+    MOE_TRY(moe_topology_open(&e->topology, err));
+    moe_topology_describe(e->topology, &machine);
+    moe_seat_threads(&machine, s->threads, weight_bytes(e->model), &e->seating);
+    s->threads = e->seating.n_seats;
+    s->workers = !c->experts ? 0 : s->workers ? s->workers : e->seating.n_domains;
+    if ((int64_t)s->batch * c->top_k > INT32_MAX)
+        return moe_fail(err, MOE_ENOMEM, "a batch of %d tokens is too large; lower -b", s->batch);
     moe_pool_config pool = {
-        .model_path = c->gguf->path,
-        .files = e->model->files,
-        .n_files = c->gguf->n_files,
-        .layers = e->model->experts,
-        .places = e->model->places,
-        .n_layers = c->layers,
-        .n_experts = c->experts,
+        .experts = moe_experts_of(e->model),
+        .n_held = c->experts,
         .top_k = c->top_k,
-        .max_tokens = e->settings.batch,
-        .workers = e->settings.workers,
-        .isa = e->settings.isa,
+        .workers = s->workers,
+        .isa = s->isa,
         .seating = &e->seating,
-        .on_warning = e->settings.on_warning,
+        .pack_path = s->pack_path,
+        .avoid_uring = s->avoid_uring,
+        .on_warning = s->on_warning,
     };
-    MOE_TRY(check_fit(e, moe_pool_exchange_bytes(&pool), err));
-    return moe_pool_open(&pool, &e->pool, err);
+    return c->experts ? moe_pool_open(&pool, &e->pool, err) : MOE_OK;
 }
 
 static void report_progress(const moe_engine *e, uint64_t trunk_bytes)
 {
+    uint64_t loaded = trunk_bytes + (e->pool ? moe_pool_loaded_bytes(e->pool) : 0);
+    uint64_t total = weight_bytes(e->model) - (e->budget.share < 1 ? e->model->expert_bytes : 0);
     if (e->settings.on_progress)
-        e->settings.on_progress(trunk_bytes + (e->pool ? moe_pool_loaded_bytes(e->pool) : 0), weight_bytes(e->model));
+        e->settings.on_progress(loaded < total ? loaded : total, total);
 }
 
 /* Embeddings are read row by row as tokens come. Without this each new token could wait for the disk. */
@@ -90,31 +88,33 @@ static moe_status load(moe_engine *e, moe_error *err)
         report_progress(e, trunk_bytes);
         MOE_TRY(moe_pool_await_load(e->pool, PROGRESS_MS, &ready, err));
     }
+    const moe_gguf *g = e->model->config.gguf;
+    for (int i = 0; i < g->n_files; i++)
+        MOE_TRY(moe_file_check(&e->model->files[i], g->files[i].path, err));
     return MOE_OK;
 }
 
+/* Threads inherit the affinity of their maker, so the team, which pins the caller, comes last. */
 static moe_status start(moe_engine *e, moe_error *err)
 {
-    const moe_config *c = &e->model->config;
-    moe_settings *s = &e->settings;
+    const moe_settings *s = &e->settings;
     moe_kernels_init(&e->kernels, s->isa);
-    MOE_TRY(moe_topology_open(&e->topology, err));
-    moe_topology_seat(e->topology, s->threads, &e->seating);
-    s->threads = e->seating.n_seats;
-    s->workers = !c->experts ? 0 : s->workers ? s->workers : e->seating.n_domains;
-    if ((int64_t)s->batch * c->top_k > INT32_MAX)
-        return moe_fail(err, MOE_ENOMEM, "a batch of %d tokens is too large; lower -b", s->batch);
-
-    MOE_TRY(start_workers(e, err));
-    MOE_TRY(moe_team_open(e->topology, &e->seating, &e->team, err));
+    moe_budget_plan(e, false);
+    MOE_TRY(moe_budget_check(e, err));
+    if (e->pool)
+        MOE_TRY(moe_pool_start(e->pool, s->batch, e->budget.share, err));
     MOE_TRY(moe_map(-1, 0, moe_lay_out_scratch(e), &e->scratch, err));
+    moe_interleave(&e->scratch, &e->seating);
     moe_lay_out_scratch(e);
-    MOE_TRY(
-        moe_cache_open(moe_page_bytes(e->model, s->kv_type), moe_state_bytes(e->model), &e->seating, &e->cache, err));
+    MOE_TRY(moe_cache_open(moe_page_bytes(e->model, s->kv_type), moe_state_bytes(e->model), &e->seating,
+                           (moe_cache_guard){moe_budget_reserve, e}, &e->cache, err));
+    MOE_TRY(moe_budget_watch(e, err));
+    MOE_TRY(moe_team_open(e->topology, &e->seating, &e->team, err));
     return load(e, err);
 }
 
-moe_status moe_engine_open(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err)
+static moe_status create(const moe_model *model, const moe_settings *settings, bool only_plan, moe_engine **out,
+                         moe_error *err)
 {
     *out = NULL;
     moe_engine *e = calloc(1, sizeof *e);
@@ -123,7 +123,16 @@ moe_status moe_engine_open(const moe_model *model, const moe_settings *settings,
     e->model = model;
     e->settings = *settings;
     e->profile = &e->unrecorded;
-    moe_status st = start(e, err);
+    e->budget = (moe_budget){.turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .closing_fd = -1};
+    pthread_mutex_lock(&e->budget.turn);
+    moe_status st = plan(e, err);
+    if (st == MOE_OK && only_plan)
+        moe_budget_plan(e, true);
+    else if (st == MOE_OK)
+        st = start(e, err);
+    if (st != MOE_OK)
+        moe_budget_stop(&e->budget);
+    pthread_mutex_unlock(&e->budget.turn);
     if (st == MOE_OK)
         *out = e;
     else
@@ -131,10 +140,38 @@ moe_status moe_engine_open(const moe_model *model, const moe_settings *settings,
     return st;
 }
 
+moe_status moe_engine_plan(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err)
+{
+    return create(model, settings, true, out, err);
+}
+
+moe_status moe_engine_open(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err)
+{
+    return create(model, settings, false, out, err);
+}
+
+moe_placement moe_engine_placement(moe_engine *e)
+{
+    pthread_mutex_lock(&e->budget.turn);
+    moe_placement p = {&e->seating,
+                       e->pool,
+                       {0},
+                       e->budget.limit > 0 ? e->budget.limit : 0,
+                       moe_budget_need(e, 0),
+                       moe_budget_need(e, 1),
+                       moe_page_bytes(e->model, e->settings.kv_type) / MOE_CHUNK,
+                       e->budget.share};
+    pthread_mutex_unlock(&e->budget.turn);
+    for (int d = 0; d < e->seating.n_domains; d++)
+        p.trunk_bytes[d] = moe_trunk_bytes(e->model, &e->seating.domains[d]);
+    return p;
+}
+
 void moe_engine_close(moe_engine *e)
 {
     if (!e)
         return;
+    moe_budget_stop(&e->budget);
     moe_team_close(e->team);
     moe_pool_close(e->pool);
     moe_trunk_close(e->trunk);
@@ -168,9 +205,4 @@ uint64_t moe_engine_restarts(const moe_engine *e)
 bool moe_engine_broken(const moe_engine *e)
 {
     return e->pool && moe_pool_broken(e->pool);
-}
-
-uint64_t moe_engine_peak_bytes(const moe_engine *e)
-{
-    return moe_peak_memory(getpid()) + (e->pool ? moe_pool_peak_bytes(e->pool) : 0);
 }

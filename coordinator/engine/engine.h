@@ -5,13 +5,21 @@
 #include "coordinator/engine/cache.h"
 #include "coordinator/engine/profile.h"
 #include "coordinator/model/model.h"
-#include "kernels/kernels.h"
+#include "coordinator/pool/pool.h"
+
+typedef enum { MOE_PREFETCH_AUTO, MOE_PREFETCH_ON, MOE_PREFETCH_OFF } moe_prefetch_mode;
 
 /* None of these changes a bit of the logits, except kv_type. */
 typedef struct {
-    int threads; /* 0: the physical cores that may be used */
-    int workers; /* 0: one for each NUMA node in use */
-    int batch;   /* most rows in one pass */
+    int threads;      /* 0: the physical cores that may be used */
+    int workers;      /* 0: one for each NUMA node in use */
+    int batch;        /* most rows in one pass */
+    int widest_batch; /* if not 0, the engine may choose another batch, up to this, when experts come from the disk */
+    int least_positions;   /* of KV cache, that must fit from the start */
+    int64_t memory_budget; /* for all processes; 0 for what is available */
+    const char *pack_path; /* may be NULL */
+    bool avoid_uring;
+    moe_prefetch_mode prefetch;
     moe_isa isa;
     moe_kv_type kv_type;
     void (*on_progress)(uint64_t loaded_bytes, uint64_t total_bytes); /* may be NULL */
@@ -31,7 +39,28 @@ typedef struct {
 
 typedef struct moe_engine moe_engine;
 
-/* Borrows `model`. Returns once all weights are loaded. */
+/* Where things go, and the memory that they take. */
+typedef struct {
+    const moe_seating *seating;
+    const moe_pool *pool; /* NULL for a dense model */
+    uint64_t trunk_bytes[MOE_MAX_DOMAINS];
+    uint64_t limit_bytes;            /* that all processes keep within */
+    uint64_t least_bytes, all_bytes; /* needed with the fewest experts resident, and with all */
+    uint64_t kv_bytes_per_token;
+    double resident_share; /* of the experts */
+} moe_placement;
+
+/* Decides as moe_engine_open does, except that a budget counts even if this machine lacks the memory. It starts and
+ * loads nothing, so the engine is good only for its settings and placement. */
+moe_status moe_engine_plan(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err);
+
+/* Valid until the engine is closed. */
+moe_placement moe_engine_placement(moe_engine *e);
+
+/* The model's experts, for writing a pack. */
+moe_experts moe_experts_of(const moe_model *model);
+
+/* Borrows `model`. Returns once the resident weights are loaded. */
 moe_status moe_engine_open(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err);
 
 /* Accepts NULL. Close the sequences first. */
@@ -53,7 +82,7 @@ moe_status moe_engine_logits(moe_engine *e, int first, int count, float *out, mo
 void moe_engine_record(moe_engine *e, moe_profile *profile);
 
 /* Coordinator and workers together, shared pages counted once. */
-uint64_t moe_engine_peak_bytes(const moe_engine *e);
+uint64_t moe_engine_peak_bytes(moe_engine *e);
 
 /* Thread-safe: how often a worker was replaced, and whether one kept dying, so that every pass now fails. */
 uint64_t moe_engine_restarts(const moe_engine *e);

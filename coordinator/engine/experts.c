@@ -1,7 +1,7 @@
 /* The coordinator's side of the workers' pass. */
 #include "coordinator/engine/state.h"
 
-_Static_assert(MOE_PHASE_DOWN - MOE_PHASE_GATE_UP == MOE_STEP_DOWN, "the workers' phases stand in the same order");
+_Static_assert(MOE_PHASE_STALL - MOE_PHASE_GATE_UP == MOE_STEP_STALL, "the workers' phases stand in the same order");
 
 static unsigned input_kinds(const moe_engine *e)
 {
@@ -42,7 +42,7 @@ static void record_worker(moe_engine *e, int w, uint64_t *step_ns)
     for (const moe_holder *h = first; h <= last; h++) {
         for (int phase = 0; phase < MOE_STEP_PHASES; phase++) {
             step_ns[phase] += h->step_ns[phase] / x->n_seats;
-            e->profile->worker_ns[w] += h->step_ns[phase] / plan->n_holders;
+            e->profile->worker_ns[w] += phase == MOE_STEP_STALL ? 0 : h->step_ns[phase] / plan->n_holders;
         }
         e->profile->barrier_ns[w] += h->barrier_ns / plan->n_holders;
         moe_count_read(e->profile, &e->seating, h->seat, MOE_READ_WEIGHTS, home, h->step_bytes);
@@ -59,6 +59,13 @@ static void record_step(moe_engine *e, int n_buckets)
         e->profile->ns[MOE_PHASE_GATE_UP + phase] += step_ns[phase];
         e->lap_ns += step_ns[phase];
     }
+    for (moe_disk_counter counter = 0; counter < MOE_DISK_COUNTERS; counter++) {
+        uint64_t total = moe_disk_total(e, counter);
+        e->profile->disk[counter] += total - e->disk_counted[counter];
+        e->disk_counted[counter] = total;
+    }
+    for (int i = 0; e->profile->choices && i < e->n_live * e->model->config.top_k; i++)
+        e->profile->choices[e->layer * e->model->config.experts + e->chosen[i]]++;
     moe_lap(e, MOE_PHASE_HAND_OFF);
     count_work(e, MOE_GATE, n_buckets, MOE_PHASE_GATE_UP);
     count_work(e, MOE_UP, n_buckets, MOE_PHASE_GATE_UP);
@@ -67,10 +74,16 @@ static void record_step(moe_engine *e, int n_buckets)
 
 moe_status moe_run_experts(moe_engine *e, moe_error *err)
 {
+    moe_step step = {.layer = e->layer,
+                     .n_tokens = e->n_live,
+                     .experts = e->chosen,
+                     .n_hints = moe_list_hints(e),
+                     .hints = e->hints};
+    step.hint_layer = e->layer + (step.n_hints > 0);
     moe_team_for(e->team, e->n_live, MOE_ROW_GRAIN, quantise, e);
-    bool copied = moe_team_copy_rows(e->team, e->n_live, copy_input, e);
+    step.copied = moe_team_copy_rows(e->team, e->n_live, copy_input, e);
     moe_lap(e, MOE_PHASE_QUANTISE);
-    int n_buckets = moe_pool_submit(e->pool, e->layer, e->chosen, e->n_live, copied, moe_team_crew(e->team));
+    int n_buckets = moe_pool_submit(e->pool, &step, moe_team_crew(e->team));
     moe_lap(e, MOE_PHASE_BUCKET);
     MOE_TRY(moe_pool_run(e->pool, moe_team_crew(e->team), err));
     record_step(e, n_buckets);

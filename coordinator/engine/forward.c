@@ -1,6 +1,7 @@
 /* The forward pass. state.h has the shapes of the buffers. */
 #include "coordinator/engine/state.h"
 #include "kernels/pack.h"
+#include "shm/file.h"
 
 #include <string.h>
 
@@ -57,6 +58,7 @@ static moe_status run_layer(moe_engine *e, moe_error *err)
     static moe_status (*const mixers[])(moe_engine *, moe_error *) = {[MOE_MIXER_ATTENTION] = moe_mix_attention,
                                                                       [MOE_MIXER_LATENT] = moe_mix_latent,
                                                                       [MOE_MIXER_DELTA] = moe_mix_delta};
+    MOE_TRY(moe_budget_follow(e, err));
     moe_for_live_rows(e, prepare_mixer);
     if (e->layer == e->model->config.layers - 1)
         narrow(e);
@@ -84,8 +86,12 @@ static moe_status admit(moe_engine *e, int row, moe_error *err)
 static moe_status run_pass(moe_engine *e, int n_rows, moe_error *err)
 {
     e->layer = -1;
-    for (e->n_rows = 0; e->n_rows < n_rows; e->n_rows++)
+    e->n_rows = 0;
+    MOE_TRY(moe_budget_admit(e, n_rows, err));
+    for (; e->n_rows < n_rows; e->n_rows++)
         MOE_TRY(admit(e, e->n_rows, err));
+    int file = e->model->embedding->file;
+    MOE_TRY(moe_file_check(&e->model->files[file], e->model->config.gguf->files[file].path, err));
     e->n_live = n_rows;
     e->live_inputs = e->inputs;
     moe_for_live_rows(e, embed);
@@ -111,6 +117,7 @@ moe_status moe_engine_forward(moe_engine *e, const moe_row *rows, int n_rows, mo
 {
     if (n_rows < 1 || n_rows > e->settings.batch)
         return moe_fail(err, MOE_EINPUT, "a batch must have from 1 to %d rows, not %d", e->settings.batch, n_rows);
+    pthread_mutex_lock(&e->budget.turn);
     uint64_t start = e->lap_ns = moe_now_ns();
     e->rows = rows;
     moe_status st = run_pass(e, n_rows, err);
@@ -118,5 +125,6 @@ moe_status moe_engine_forward(moe_engine *e, const moe_row *rows, int n_rows, mo
         undo_pass(e);
     e->profile->tokens += n_rows;
     e->profile->total_ns += e->lap_ns - start;
+    pthread_mutex_unlock(&e->budget.turn);
     return st;
 }

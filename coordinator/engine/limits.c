@@ -1,6 +1,5 @@
 /* Measures the machine's memory bandwidth and int8 peak on the engine's own cores. */
 #include "coordinator/engine/state.h"
-#include "shm/resources.h"
 
 #include <math.h>
 #include <string.h>
@@ -48,14 +47,16 @@ static double median_seconds(moe_engine *e, void (*task)(void *, int), probe *p)
     return fmax(fmin(s[0], s[1]), fmin(fmax(s[0], s[1]), s[2]));
 }
 
-moe_status moe_engine_measure_limits(moe_engine *e, moe_limits *out, moe_error *err)
+static moe_status measure(moe_engine *e, moe_limits *out, moe_error *err)
 {
     probe p = {0};
     moe_kernels_init(&p.kernels, moe_isa_best());
     /* Far more than any cache, if memory allows. */
     int seats = e->seating.n_seats;
-    double wanted = fmin(fmax(1024, 32.0 * seats) * MIB, (double)moe_available_memory("") / 2);
+    double wanted =
+        fmin(fmax(1024, 32.0 * seats) * MIB, fmax(0, (double)e->budget.limit - (double)moe_budget_need(e, 0)) / 2);
     p.seat_bytes = moe_round_up((size_t)(wanted / seats) + 1, MIB);
+    MOE_TRY(moe_budget_reserve(e, p.seat_bytes * seats, err));
     MOE_TRY(moe_map(-1, 0, p.seat_bytes * seats, &p.memory, err));
     moe_team_run(e->team, touch, &p);
 
@@ -69,4 +70,12 @@ moe_status moe_engine_measure_limits(moe_engine *e, moe_limits *out, moe_error *
     double seconds = median_seconds(e, spin, &p);
     out->int8_gmac_s = 1e-9 * p.macs / PASSES / seconds;
     return MOE_OK;
+}
+
+moe_status moe_engine_measure_limits(moe_engine *e, moe_limits *out, moe_error *err)
+{
+    pthread_mutex_lock(&e->budget.turn);
+    moe_status st = measure(e, out, err);
+    pthread_mutex_unlock(&e->budget.turn);
+    return st;
 }

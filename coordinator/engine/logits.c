@@ -45,6 +45,7 @@ moe_status moe_engine_logits(moe_engine *e, int first, int count, float *out, mo
     if (first < 0 || count < 1 || count > e->n_live - first)
         return moe_fail(err, MOE_EINPUT, "the last pass has logits for %d rows, not for %d from row %d", e->n_live,
                         count, first);
+    pthread_mutex_lock(&e->budget.turn);
     uint64_t start = e->lap_ns = moe_now_ns();
     finishing f = {e, {out, m->vocab}, false};
     moe_product product = moe_product_of(m->output, &e->inputs, count, f.logits);
@@ -53,6 +54,7 @@ moe_status moe_engine_logits(moe_engine *e, int first, int count, float *out, mo
     moe_team_for(e->team, count, 1, finish_row, &f);
     moe_lap(e, MOE_PHASE_LOGITS);
     e->profile->total_ns += e->lap_ns - start;
+    pthread_mutex_unlock(&e->budget.turn);
     if (f.overflow)
         return moe_fail(err, MOE_EINPUT, "%s: the logits are not finite; the file's weights may be damaged",
                         m->config.gguf->path);

@@ -3,6 +3,7 @@
 #include "kernels/pack.h"
 
 #include <limits.h>
+#include <string.h>
 
 enum { FEW_INPUTS = 4 };
 
@@ -26,8 +27,56 @@ static int unit_rows(const moe_product *p)
 typedef struct {
     const moe_engine *engine;
     const moe_product *products;
-    int passes, n_items;
+    int n_products, passes, n_items;
+    /* With `copied`, a product's inputs are the domain's copied_rows of product `source`; or its own, if that is -1. */
+    bool copied;
+    int source[MOE_MAX_FUSED];
+    size_t copy_at[MOE_MAX_FUSED];
 } dispatch;
+
+static size_t input_bytes(const moe_product *p)
+{
+    return moe_input_bytes(moe_input_kind_of(p->matrix->type), p->matrix->cols);
+}
+
+static size_t copy_stride(const moe_product *p)
+{
+    return moe_round_up(input_bytes(p), 64) + 64;
+}
+
+/* Products that have the same inputs share a copy. Returns the most rows of any. */
+static int plan_copies(dispatch *job)
+{
+    size_t used = 0;
+    int rows = 0;
+    for (int i = 0; i < job->n_products; i++) {
+        const moe_product *p = &job->products[i], *same = job->products;
+        while (same->inputs != p->inputs || same->n_inputs != p->n_inputs)
+            same++;
+        size_t bytes = p->n_inputs * copy_stride(p);
+        job->source[i] = same < p                                                   ? job->source[same - job->products]
+                         : !p->head_rows && used + bytes <= job->engine->copy_bytes ? i
+                                                                                    : -1;
+        if (job->source[i] == i) {
+            job->copy_at[i] = used;
+            used += bytes;
+            rows = p->n_inputs > rows ? p->n_inputs : rows;
+        }
+    }
+    return rows;
+}
+
+static void copy_row(void *context, int domain, int row)
+{
+    const dispatch *job = context;
+    const moe_work_list *part = &job->engine->work_lists[domain];
+    for (int i = 0; i < job->n_products; i++) {
+        const moe_product *p = &job->products[i];
+        if (job->source[i] == i && row < p->n_inputs)
+            part->copied_rows[i * job->engine->settings.batch + row] =
+                memcpy(part->copies + job->copy_at[i] + row * copy_stride(p), p->inputs[row], input_bytes(p));
+    }
+}
 
 /* `row` counts from the start of the range. Returns the rows done, which end with their head. */
 static int multiply_rows(const moe_engine *e, const moe_product *p, moe_row_range range, int row, int rows, int input)
@@ -59,9 +108,14 @@ static void multiply_claims(void *context, int seat)
     moe_work_list *part = &e->work_lists[d];
     moe_claim c;
     while (moe_work_claim(part->items, job->n_items, &part->cursor, e->seating.domains[d].n_seats, INT_MAX, &c)) {
-        const moe_product *p = &job->products[c.item / job->passes];
+        int source = job->copied ? job->source[c.item / job->passes] : -1;
+        moe_product local = job->products[c.item / job->passes], *p = &local;
+        if (source >= 0)
+            local.inputs = part->copied_rows + source * e->settings.batch;
         moe_row_range range = moe_trunk_rows(e->trunk, d, p->matrix);
         int end = min((c.first + c.count) * unit_rows(p), range.rows);
+        moe_count_read(e->profile, &e->seating, seat, MOE_READ_WEIGHTS, d,
+                       moe_packed_bytes(p->matrix->type, end - c.first * unit_rows(p), p->matrix->cols));
         for (int row = c.first * unit_rows(p); row < end;)
             row += multiply_rows(e, p, range, row, end - row, c.item % job->passes * MOE_PASS_INPUTS);
     }
@@ -69,7 +123,8 @@ static void multiply_claims(void *context, int seat)
 
 void moe_multiply(moe_engine *e, const moe_product *products, int n_products)
 {
-    dispatch job = {e, products, 0, 0};
+    dispatch job = {.engine = e, .products = products, .n_products = n_products};
+    job.copied = e->copy_bytes && moe_team_copy_rows(e->team, plan_copies(&job), copy_row, &job);
     for (int i = 0; i < n_products; i++)
         job.passes = passes_for(products[i].n_inputs) > job.passes ? passes_for(products[i].n_inputs) : job.passes;
     job.n_items = n_products * job.passes;

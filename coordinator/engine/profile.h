@@ -13,10 +13,12 @@ typedef enum {
     MOE_PHASE_ROUTER,
     MOE_PHASE_BUCKET,
     MOE_PHASE_QUANTISE,
-    MOE_PHASE_GATE_UP, /* these four follow MOE_STEP_GATE_UP and the rest, and are averaged over the seats */
+    MOE_PHASE_GATE_UP, /* these six follow MOE_STEP_GATE_UP and the rest, and are averaged over the seats */
     MOE_PHASE_ACTIVATION,
     MOE_PHASE_REQUANTISE,
     MOE_PHASE_DOWN,
+    MOE_PHASE_REPACK, /* or verifying, for a pack */
+    MOE_PHASE_STALL,
     MOE_PHASE_HAND_OFF, /* what remains of the expert pass: batons, the barrier, and seats that finished early */
     MOE_PHASE_COMBINE,
     MOE_PHASE_COUNT
@@ -39,7 +41,9 @@ typedef struct {
     uint64_t bytes[MOE_PHASE_COUNT]; /* of weights and KV cache, each counted once in a pass */
     uint64_t macs[MOE_PHASE_COUNT];
     uint64_t worker_ns[MOE_MAX_WORKERS], barrier_ns[MOE_MAX_WORKERS]; /* averaged over each worker's threads */
-    moe_reads reads[MOE_MAX_SEATS];                                   /* the report adds them up by domain */
+    uint64_t disk[MOE_DISK_COUNTERS];                                 /* added up over the workers */
+    uint64_t *choices;              /* [layer][expert]: how often it was chosen. Counted if the owner provides it. */
+    moe_reads reads[MOE_MAX_SEATS]; /* the report adds them up by domain */
 } moe_profile;
 
 /* Counts bytes that `seat` reads from the memory of domain `home`. Each seat may call it for itself at any time. */

@@ -85,17 +85,35 @@ static void carve_lists(moe_engine *e, carver *c)
     for (int i = 0; e->offsets && i < m->layers; i++)
         e->offsets[i] = bytes_before(m, i, e->settings.kv_type, m->layer[i].mixer == MOE_MIXER_DELTA);
     e->live = carve(c, batch * sizeof *e->live);
-    e->work_lists = carve(c, e->seating.n_domains * sizeof *e->work_lists);
-    for (int d = 0; d < e->seating.n_domains; d++) {
-        moe_work_item *items = carve(c, sizeof *items * MOE_MAX_FUSED * (batch / MOE_PASS_INPUTS + 1));
-        if (items)
-            e->work_lists[d].items = items;
-    }
     e->blocks = carve(c, batch * sizeof *e->blocks);
     e->runs = carve(c, batch * sizeof *e->runs);
     e->first_runs = carve(c, batch * sizeof(moe_row_run *));
     e->chosen = carve(c, sizeof *e->chosen * batch * m->top_k);
     e->chosen_weights = carve(c, sizeof *e->chosen_weights * batch * m->top_k);
+    e->guesses = carve(c, sizeof *e->guesses * batch * m->top_k);
+    e->guess_weights = carve(c, sizeof *e->guess_weights * batch * m->top_k);
+    e->hints = carve(c, sizeof *e->hints * m->experts);
+}
+
+/* Each domain's part is on pages of its own. */
+static void carve_work_lists(moe_engine *e, carver *c, int widest_input)
+{
+    size_t batch = e->settings.batch, domains = e->seating.n_domains;
+    size_t row_bytes =
+        moe_input_bytes(MOE_INPUT_F32, e->model->config.width) + moe_input_bytes(MOE_INPUT_Q32, widest_input);
+    e->copy_bytes = domains > 1 ? batch * (row_bytes + 256) : 0;
+    e->work_lists = carve(c, domains * sizeof *e->work_lists);
+    for (size_t d = 0; d < domains; d++) {
+        size_t start = c->used = moe_round_up(c->used, MOE_PAGE_BYTES);
+        moe_work_item *items = carve(c, sizeof *items * MOE_MAX_FUSED * (batch / MOE_PASS_INPUTS + 1));
+        const void **rows = carve(c, sizeof *rows * MOE_MAX_FUSED * batch);
+        uint8_t *copies = carve(c, e->copy_bytes);
+        c->used = moe_round_up(c->used, MOE_PAGE_BYTES);
+        if (c->base)
+            e->work_lists[d] = (moe_work_list){.items = items, .copies = copies, .copied_rows = rows};
+        if (c->base && domains > 1)
+            moe_bind(&(moe_mapping){c->base + start, c->used - start}, e->seating.domains[d].node);
+    }
 }
 
 static void carve_inputs(moe_engine *e, carver *c, int width)
@@ -110,7 +128,7 @@ static void carve_inputs(moe_engine *e, carver *c, int width)
     for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++) {
         size_t stride = moe_input_bytes(kind, width) + 64;
         point_rows(e->inputs.rows[kind], batch, carve(c, batch * stride), stride);
-        if (e->pool) {
+        if (e->pool && c->base) {
             uint8_t *first = moe_pool_inputs(e->pool, kind, &stride);
             point_rows(e->ffn_inputs.rows[kind], batch, first, stride);
         }
@@ -128,6 +146,7 @@ size_t moe_lay_out_scratch(moe_engine *e)
     int batch = e->settings.batch;
     widths w = widest(e->model);
     carve_lists(e, &c);
+    carve_work_lists(e, &c, w.inputs);
     e->attention_scratch = carve_buffer(&c, e->seating.n_seats, moe_attention_scratch_floats(m));
     e->x = carve_buffer(&c, batch, m->width);
     for (int i = 0; i < MOE_MAX_ROPES; i++)

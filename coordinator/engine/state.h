@@ -2,10 +2,8 @@
 #ifndef MOE_ENGINE_STATE_H
 #define MOE_ENGINE_STATE_H
 
-#include "coordinator/engine/engine.h"
+#include "coordinator/engine/budget.h"
 #include "coordinator/engine/trunk.h"
-#include "coordinator/pool/pool.h"
-#include "shm/claim.h"
 #include "shm/clock.h"
 #include "shm/memory.h"
 
@@ -30,7 +28,15 @@ typedef struct {
 typedef struct {
     moe_work_cursor cursor;
     moe_work_item *items;
+    uint8_t *copies;          /* of the products' inputs, in the domain's memory; with several domains only */
+    const void **copied_rows; /* [product][input] */
 } moe_work_list;
+
+/* How predicting experts has paid lately. */
+typedef struct {
+    int trial_steps, rest, rest_left;
+    uint64_t guessed, right; /* the workers' counts when the trial began */
+} moe_forecast;
 
 /* Floats for each row of a batch. */
 typedef struct {
@@ -71,10 +77,11 @@ struct moe_engine {
     moe_trunk *trunk;
     moe_pool *pool; /* NULL for a dense model */
     moe_cache *cache;
-    struct moe_residency *residency; /* which experts are in memory */
+    moe_budget budget;
+    moe_forecast forecast;
+    uint64_t disk_counted[MOE_DISK_COUNTERS];
 
-    /* The pass under way. Rows are live until the last layer has stored their keys; then only those that want logits.
-     */
+    /* The pass under way. All rows are live until the last layer; then only those that want logits. */
     const moe_row *rows;
     int n_rows, n_live;
     int *live;              /* [live row]: its index in the batch */
@@ -95,6 +102,9 @@ struct moe_engine {
     moe_buffer scores;            /* [live row][experts], then the shared expert's gate */
     int32_t *chosen;              /* [live row][top_k] */
     float *chosen_weights;
+    int32_t *guesses; /* the same, as predicted for the next layer */
+    float *guess_weights;
+    int32_t *hints; /* [expert] */
     moe_inputs inputs;
     moe_inputs ffn_inputs;    /* in the exchange, if there are workers */
     moe_inputs selection;     /* room for the pointers of `live_inputs` */
@@ -103,6 +113,7 @@ struct moe_engine {
     moe_query_block *blocks;
     moe_row_run *runs, **first_runs;
     moe_work_list *work_lists;    /* [domain] */
+    size_t copy_bytes;            /* of the `copies` in each */
     moe_buffer attention_scratch; /* [seat] */
     moe_mapping chunk_partials;   /* grows with the context */
 
@@ -184,6 +195,10 @@ size_t moe_state_bytes(const moe_model *m);
 
 /* experts.c: has the workers run the `chosen` experts on the live rows' floats in ffn_inputs. */
 moe_status moe_run_experts(moe_engine *e, moe_error *err);
+
+/* prefetch.c: fills `hints` for the next layer, and returns how many. It uses `inputs` and the experts' `scores`. */
+int moe_list_hints(moe_engine *e);
+uint64_t moe_disk_total(const moe_engine *e, moe_disk_counter counter);
 
 /* router.c: turns the output of a layer's router, which it overwrites, into top_k experts and their weights. */
 void moe_choose_experts(const moe_engine *e, int layer, float *scores, int32_t *chosen, float *weights);

@@ -25,6 +25,14 @@ struct moe_trunk {
     moe_team *team;
 };
 
+uint64_t moe_trunk_bytes(const moe_model *model, const moe_domain *domain)
+{
+    uint64_t bytes = 0;
+    for (const moe_matrix *m = model->matrices; m < model->matrices + model->n_matrices; m++)
+        bytes += m->bytes / m->rows * moe_share_rows(m->rows, domain->from, domain->to, m->index).count;
+    return bytes;
+}
+
 static moe_status open_part(moe_trunk *t, int d, moe_error *err)
 {
     const moe_seating *s = t->seating;

@@ -13,6 +13,9 @@ typedef struct {
 
 typedef struct moe_trunk moe_trunk;
 
+/* Of the rows that a domain holds. */
+uint64_t moe_trunk_bytes(const moe_model *model, const moe_domain *domain);
+
 /* Borrows its arguments, and maps the memory. `*bind_errno` says why binding it failed, or is 0. */
 moe_status moe_trunk_open(const moe_model *model, const moe_seating *seating, moe_team *team, moe_trunk **out,
                           int *bind_errno, moe_error *err);

@@ -19,7 +19,7 @@ static moe_ffn bind_dense(moe_binder *b, moe_need need, const char *gate, const 
 
 static moe_place place_of(const moe_binder *b, const moe_tensor *t, int64_t row)
 {
-    return (moe_place){b->model->files[t->file], t->offset + row * moe_type_row_bytes(t->type, t->dims[0])};
+    return (moe_place){b->model->files[t->file].fd, t->offset + row * moe_type_row_bytes(t->type, t->dims[0]), 0};
 }
 
 static void place_expert(moe_binder *b, int expert, int matrix, const moe_tensor *t, int64_t first_row, int rows)
@@ -29,10 +29,10 @@ static void place_expert(moe_binder *b, int expert, int matrix, const moe_tensor
     if (expert > 0 && source->type != (int32_t)t->type)
         b->status = moe_fail(b->err, MOE_EINPUT, "%s: %s is %s, unlike the same matrix of expert 0",
                              b->config->gguf->path, t->name, moe_types[t->type].name);
-    *source = (moe_expert_source){t->type, rows, (int32_t)t->dims[0]};
+    *source = (moe_expert_source){t->type, rows, (int32_t)t->dims[0], moe_type_row_bytes(t->type, t->dims[0])};
     m->places[((size_t)b->layer * b->config->experts + expert) * MOE_EXPERT_MATRICES + matrix] =
         place_of(b, t, first_row);
-    m->expert_bytes += moe_type_row_bytes(t->type, t->dims[0]) * rows;
+    m->expert_bytes += source->row_bytes * rows;
 }
 
 /* In one tensor for all experts or, as in old Mixtral files, in one for each. */

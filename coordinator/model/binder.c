@@ -36,6 +36,7 @@ void *moe_bind_array(moe_binder *b, size_t count, size_t size)
     if (b->status != MOE_OK)
         return NULL;
     void *array = moe_arena_alloc(&b->model->arena, count * size);
+    b->model->arena_bytes += count * size;
     if (!array)
         b->status = moe_fail(b->err, MOE_ENOMEM, "out of memory");
     return array;

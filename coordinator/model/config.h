@@ -4,8 +4,9 @@
 
 #include "coordinator/gguf/gguf.h"
 #include "kernels/kernels.h"
+#include "shm/source.h"
 
-enum { MOE_MAX_LAYERS = 1024, MOE_MAX_HEADS = 1024, MOE_MAX_GROUPS = 256, MOE_MAX_ROPES = 2 };
+enum { MOE_MAX_HEADS = 1024, MOE_MAX_GROUPS = 256, MOE_MAX_ROPES = 2 };
 
 typedef enum { MOE_QK_NORM_NONE, MOE_QK_NORM_HEAD, MOE_QK_NORM_WHOLE } moe_qk_norm;
 

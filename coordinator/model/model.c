@@ -1,5 +1,6 @@
 #include "coordinator/gguf/arena.h"
 #include "coordinator/model/binder.h"
+#include "shm/file.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +26,7 @@ static moe_status bind_all(moe_binder *b)
     if (!m->embedding)
         return b->status;
     for (int i = 0; i < g->n_files; i++)
-        m->files[i] = g->files[i].fd;
+        m->files[i] = moe_file_now(g->files[i].fd);
 
     m->vocab = (int)m->embedding->dims[1];
     m->output_norm = moe_bind_norm(b, "output_norm", c->width);

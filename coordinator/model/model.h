@@ -66,7 +66,7 @@ typedef struct {
     const float *output_norm;
     const moe_matrix *output;
 
-    int32_t *files;            /* the descriptor of each file */
+    moe_file *files;
     moe_layer_source *experts; /* [layer] */
     moe_place *places;         /* [layer][expert][matrix] */
     uint64_t expert_bytes;
@@ -74,6 +74,7 @@ typedef struct {
     moe_matrix *matrices; /* every matrix of the trunk */
     int n_matrices;
     struct moe_arena *arena; /* owns every array above */
+    uint64_t arena_bytes;
 } moe_model;
 
 /* Borrows `g`. A tensor that is missing, misshapen or without a role is an error. */

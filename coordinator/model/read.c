@@ -2,7 +2,7 @@
 #include "coordinator/model/binder.h"
 #include "kernels/half.h"
 #include "kernels/pack.h"
-#include "shm/memory.h"
+#include "shm/file.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -48,12 +48,12 @@ void moe_plan_workers(const moe_seating *seating, moe_exchange *x)
     x->n_seats = seating->n_seats;
     x->n_holders = next;
 
-    /* Every seat gets the same share of the rows. */
     double share = 0;
     for (int w = 0; w < x->n_workers; w++) {
         seat_range seats = seats_of(seating, x->n_workers, w);
-        x->workers[w].from = share;
-        share += (double)seats.count / sharers[seats.first] / seating->n_seats;
-        x->workers[w].to = share;
+        x->workers[w].portion.from = share;
+        for (int seat = seats.first; seat < seats.first + seats.count; seat++)
+            share += seating->seats[seat].share / sharers[seat];
+        x->workers[w].portion.to = share;
     }
 }

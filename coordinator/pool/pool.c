@@ -1,122 +1,63 @@
 #include "coordinator/pool/pool.h"
 
 #include "coordinator/pool/buckets.h"
+#include "coordinator/pool/exchange.h"
+#include "coordinator/pool/pack_file.h"
 #include "coordinator/pool/plan.h"
 #include "coordinator/pool/supervisor.h"
 #include "shm/baton.h"
-#include "shm/memory.h"
+#include "shm/file.h"
+#include "shm/resources.h"
 
+#include <errno.h>
+#include <linux/io_uring.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#define SHARD_NAME "moerun-shard"
+
+/* Bounds on what a worker allocates besides its slots. */
+enum { WORKER_BYTES = 6 << 20, THREAD_BYTES = 1 << 20, EXPERT_BYTES = 256 };
+
 struct moe_pool {
+    moe_exchange plan; /* `x` points here until the start */
+    moe_pool_config config;
     moe_exchange *x;
     moe_mapping mapping;
-    int exchange_fd;
-    int n_shards; /* the coordinator holds their descriptors, so a shard outlives its worker */
-    const moe_seating *seating;
+    int exchange_fd, pack_fd;
+    int n_shards;             /* the coordinator holds their descriptors, so a shard outlives its worker */
+    moe_slot_layout *layouts; /* [worker] */
     moe_supervisor *supervisor;
     moe_sorter sorter;
     uint32_t step;
+    bool io_chosen;
 };
-
-static uint64_t reserve(moe_exchange *x, size_t bytes)
-{
-    uint64_t at = moe_round_up(x->bytes, 64);
-    x->bytes = at + bytes;
-    return at;
-}
-
-static size_t places_bytes(const moe_pool_config *c)
-{
-    return sizeof *c->places * c->n_layers * c->n_experts * MOE_EXPERT_MATRICES;
-}
-
-/* Rows get a spare cache line, so that the same column of many rows does not fall into one cache set. */
-static void lay_out(const moe_pool_config *c, moe_exchange *x)
-{
-    int width = 0, hidden = 0;
-    for (const moe_layer_source *l = c->layers; l < c->layers + c->n_layers; l++) {
-        width = l->matrices[MOE_DOWN].rows > width ? l->matrices[MOE_DOWN].rows : width;
-        hidden = l->matrices[MOE_GATE].rows > hidden ? l->matrices[MOE_GATE].rows : hidden;
-    }
-    x->bytes = sizeof *x;
-    x->max_tokens = c->max_tokens;
-    x->max_slots = c->max_tokens * c->top_k;
-    x->hidden_stride = moe_round_up(hidden, 16) + 16;
-    x->output_stride = moe_round_up(width, 16) + 16;
-    x->files_at = reserve(x, c->n_files * sizeof *c->files);
-    x->layers_at = reserve(x, c->n_layers * sizeof *c->layers);
-    x->places_at = reserve(x, places_bytes(c));
-    x->slot_tokens_at = reserve(x, x->max_slots * sizeof(int32_t));
-    x->hidden_at = reserve(x, x->max_slots * x->hidden_stride * sizeof(float));
-    x->outputs_at = reserve(x, x->max_slots * x->output_stride * sizeof(float));
-    for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++) {
-        x->input_stride_bytes[kind] = moe_input_bytes(kind, width) + 64;
-        x->inputs_at[kind] = reserve(x, c->max_tokens * x->input_stride_bytes[kind]);
-    }
-    if (c->seating->n_domains > 1) {
-        x->copy_bytes = moe_round_up(x->bytes - x->inputs_at[0], MOE_PAGE_BYTES);
-        x->copies_at = moe_round_up(x->bytes, MOE_PAGE_BYTES);
-        x->bytes = x->copies_at + c->seating->n_domains * x->copy_bytes;
-    }
-}
-
-size_t moe_pool_exchange_bytes(const moe_pool_config *config)
-{
-    moe_exchange sizes;
-    lay_out(config, &sizes);
-    return sizes.bytes;
-}
-
-static moe_status start(moe_pool *p, const moe_pool_config *c, moe_error *err)
-{
-    size_t bytes = moe_pool_exchange_bytes(c);
-    MOE_TRY(moe_segment_create("moerun-exchange", bytes, &p->exchange_fd, err));
-    MOE_TRY(moe_map(p->exchange_fd, 0, bytes, &p->mapping, err));
-    moe_interleave(&p->mapping, c->seating);
-    moe_exchange *x = p->x = (moe_exchange *)p->mapping.data;
-    lay_out(c, x);
-    for (int d = 0; x->copy_bytes && d < c->seating->n_domains; d++)
-        moe_bind(&(moe_mapping){moe_exchange_at(x, x->copies_at + d * x->copy_bytes), x->copy_bytes},
-                 c->seating->domains[d].node);
-    moe_commit_huge(&p->mapping, 0, bytes);
-    snprintf(x->model_path, sizeof x->model_path, "%s", c->model_path);
-    x->isa = c->isa;
-    x->crowded = c->seating->crowded;
-    x->n_files = c->n_files;
-    x->n_layers = c->n_layers;
-    x->n_experts = c->n_experts;
-    x->n_workers = c->workers;
-    memcpy(moe_exchange_at(x, x->files_at), c->files, c->n_files * sizeof *c->files);
-    memcpy(moe_exchange_at(x, x->layers_at), c->layers, c->n_layers * sizeof *c->layers);
-    memcpy(moe_exchange_at(x, x->places_at), c->places, places_bytes(c));
-    moe_plan_workers(c->seating, x);
-
-    p->sorter = (moe_sorter){x, c->top_k, calloc(x->max_slots, sizeof(int32_t)),
-                             calloc(MOE_MAX_SORT_PARTS, c->n_experts * sizeof(int32_t))};
-    if (!p->sorter.slots || !p->sorter.counts)
-        return moe_fail(err, MOE_ENOMEM, "out of memory");
-    for (; p->n_shards < c->workers; p->n_shards++)
-        MOE_TRY(moe_segment_create("moerun-shard", 0, &x->workers[p->n_shards].shard_fd, err));
-    return moe_supervisor_open(x, p->exchange_fd, c->on_warning, &p->supervisor, err);
-}
 
 moe_status moe_pool_open(const moe_pool_config *config, moe_pool **out, moe_error *err)
 {
-    *out = NULL;
-    moe_pool *p = malloc(sizeof *p);
-    if (!p)
+    moe_pool *p = aligned_alloc(_Alignof(moe_pool), sizeof *p);
+    moe_slot_layout *layouts = calloc(config->workers, sizeof *layouts);
+    *out = p && layouts ? p : NULL;
+    if (!*out) {
+        free(p);
+        free(layouts);
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    *p = (moe_pool){.exchange_fd = -1, .seating = config->seating};
-    moe_status st = start(p, config, err);
-    if (st == MOE_OK)
-        *out = p;
-    else
-        moe_pool_close(p);
-    return st;
+    }
+    *p = (moe_pool){.plan.n_workers = config->workers,
+                    .config = *config,
+                    .x = &p->plan,
+                    .exchange_fd = -1,
+                    .pack_fd = -1,
+                    .layouts = layouts};
+    moe_exchange_lay_out(config, 1, p->x);
+    moe_plan_workers(config->seating, p->x);
+    for (int w = 0; w < config->workers; w++)
+        moe_lay_out_slots(p->x->workers[w].portion, config->experts.layers, config->experts.n_layers, config->n_held,
+                          &layouts[w]);
+    return MOE_OK;
 }
 
 void moe_pool_close(moe_pool *p)
@@ -129,15 +70,152 @@ void moe_pool_close(moe_pool *p)
     moe_unmap(&p->mapping);
     if (p->exchange_fd >= 0)
         close(p->exchange_fd);
+    if (p->pack_fd >= 0)
+        close(p->pack_fd);
     free(p->sorter.slots);
     free(p->sorter.counts);
+    free(p->layouts);
     free(p);
+}
+
+uint64_t moe_pool_shard_bytes(const moe_pool *p, int worker)
+{
+    const moe_experts *e = &p->config.experts;
+    uint64_t bytes = 0;
+    for (int layer = 0; layer < e->n_layers; layer++)
+        for (int m = 0; m < MOE_EXPERT_MATRICES; m++)
+            bytes += e->layers[layer].matrices[m].row_bytes *
+                     moe_portion_rows(p->x->workers[worker].portion, e->layers, layer, m).count;
+    return bytes * p->config.n_held;
+}
+
+uint64_t moe_pool_buffer_bytes(const moe_pool *p, int tokens)
+{
+    moe_exchange sizes;
+    moe_exchange_lay_out(&p->config, tokens, &sizes);
+    return sizes.bytes;
+}
+
+/* Each thread quantises a bucket's hidden values for itself, and floats stay floats. */
+uint64_t moe_pool_worker_bytes(const moe_pool *p, double share, int tokens)
+{
+    const moe_exchange *x = p->x;
+    const moe_experts *e = &p->config.experts;
+    uint64_t bytes = (x->n_holders - x->n_seats) * (THREAD_BYTES + tokens * x->hidden_stride * sizeof(float));
+    for (const moe_layer_source *l = e->layers; l < e->layers + e->n_layers; l++)
+        bytes += p->config.n_held *
+                 (x->n_workers * EXPERT_BYTES + (l->has_biases ? 2 * sizeof(float) * x->hidden_stride : 0));
+    for (int w = 0; w < x->n_workers; w++)
+        bytes += WORKER_BYTES + moe_usable_bytes(&p->layouts[w], share) * 513 / 512; /* with page tables */
+    return bytes;
+}
+
+double moe_pool_share_for(const moe_pool *p, int64_t bytes, int tokens)
+{
+    if ((int64_t)moe_pool_worker_bytes(p, 1, tokens) <= bytes)
+        return 1;
+    int64_t steps = 0;
+    for (int64_t bit = 1 << 19; bit; bit /= 2)
+        steps += (int64_t)moe_pool_worker_bytes(p, (steps + bit) * 0x1p-20, tokens) <= bytes ? bit : 0;
+    return steps * 0x1p-20;
+}
+
+static void warn(const moe_pool *p, const moe_error *note)
+{
+    if (p->config.on_warning)
+        p->config.on_warning(note->message);
+}
+
+/* Left until it matters, so that a model which fits gives no warning where io_uring is forbidden. */
+static void choose_io(moe_pool *p)
+{
+    if (p->io_chosen || p->config.avoid_uring)
+        return;
+    p->io_chosen = true;
+    int ring = (int)syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){0});
+    p->x->use_uring = ring >= 0;
+    if (ring >= 0) {
+        close(ring);
+        return;
+    }
+    moe_error note;
+    moe_error_set(&note, "cannot use io_uring (%s); reading experts with pread", strerror(errno));
+    warn(p, &note);
+}
+
+static void set_share(moe_pool *p, double share)
+{
+    if (share < 1) {
+        choose_io(p);
+        p->x->map_pack = false;
+    }
+    p->x->resident_share = share;
+}
+
+static moe_status fill_exchange(moe_pool *p, moe_error *err)
+{
+    const moe_pool_config *c = &p->config;
+    moe_exchange *x = p->x;
+    moe_place *places = calloc(moe_count_places(&c->experts), sizeof *places);
+    if (!places)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    moe_error flaw, note;
+    if (c->pack_path && moe_pack_open(&c->experts, c->pack_path, &p->pack_fd, places, &flaw) != MOE_OK) {
+        moe_error_set(&note, "%s" MOE_PACK_REMEDY, flaw.message);
+        warn(p, &note);
+    }
+    moe_exchange_fill(c, p->pack_fd >= 0 ? places : NULL, &p->mapping);
+    free(places);
+    if (p->pack_fd < 0)
+        return MOE_OK;
+    snprintf(x->pack_path, sizeof x->pack_path, "%s", c->pack_path);
+    ((moe_file *)moe_exchange_at(x, x->files_at))[x->n_files++] = moe_file_now(p->pack_fd);
+    x->map_pack = c->seating->n_domains == 1; /* the page cache cannot be placed by rows */
+    for (int w = 0; w < x->n_workers; w++)
+        x->workers[w].from_pack = true;
+    return MOE_OK;
+}
+
+moe_status moe_pool_start(moe_pool *p, int max_tokens, double share, moe_error *err)
+{
+    const moe_pool_config *c = &p->config;
+    moe_exchange_lay_out(c, max_tokens, &p->plan);
+    MOE_TRY(moe_segment_create("moerun-exchange", p->plan.bytes, &p->exchange_fd, err));
+    MOE_TRY(moe_map(p->exchange_fd, 0, p->plan.bytes, &p->mapping, err));
+    moe_interleave(&p->mapping, c->seating);
+    moe_exchange *x = p->x = memcpy(p->mapping.data, &p->plan, sizeof p->plan);
+    MOE_TRY(fill_exchange(p, err));
+    set_share(p, share);
+    x->preload = share >= 1;
+
+    p->sorter = (moe_sorter){x, c->top_k, calloc(x->max_slots, sizeof(int32_t)),
+                             calloc(MOE_MAX_SORT_PARTS, x->n_experts * sizeof(int32_t))};
+    if (!p->sorter.slots || !p->sorter.counts)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    for (; p->n_shards < c->workers; p->n_shards++)
+        MOE_TRY(moe_segment_create(SHARD_NAME, 0, &x->workers[p->n_shards].shard_fd, err));
+    return moe_supervisor_open(x, p->exchange_fd, c->on_warning, &p->supervisor, err);
 }
 
 moe_status moe_pool_await_load(moe_pool *p, int timeout_ms, bool *ready, moe_error *err)
 {
     p->step = 0;
     return moe_supervisor_resume(p->supervisor, timeout_ms, ready, err);
+}
+
+moe_status moe_pool_resize(moe_pool *p, double share, moe_crew crew, moe_error *err)
+{
+    bool shrinks = share < p->x->resident_share;
+    set_share(p, share);
+    if (!shrinks)
+        return MOE_OK;
+    moe_pool_submit(p, &(moe_step){0}, crew);
+    return moe_pool_run(p, crew, err);
+}
+
+void moe_pool_fit_buffers(moe_pool *p, int tokens)
+{
+    moe_exchange_fit(&p->mapping, tokens);
 }
 
 uint64_t moe_pool_loaded_bytes(const moe_pool *p)
@@ -162,12 +240,18 @@ void moe_pool_copy_input(moe_pool *p, int domain, moe_input_kind kind, int token
     memcpy(input + moe_exchange_copy_offset(p->x, domain), input, stride);
 }
 
-int moe_pool_submit(moe_pool *p, int layer, const int32_t *experts, int n_tokens, bool copied, moe_crew crew)
+int moe_pool_submit(moe_pool *p, const moe_step *step, moe_crew crew)
 {
-    moe_sort_choices(&p->sorter, experts, n_tokens, crew);
-    p->x->layer = layer;
-    p->x->copied = copied;
-    return p->x->n_buckets;
+    moe_exchange *x = p->x;
+    moe_sort_choices(&p->sorter, step->experts, step->n_tokens, crew);
+    x->layer = step->layer;
+    x->copied = step->copied;
+    x->sweep = step->n_tokens * p->config.top_k >= p->config.experts.n_experts;
+    x->hint_layer = step->hint_layer;
+    x->n_hints = step->n_hints;
+    for (int i = 0; i < step->n_hints; i++)
+        x->hints[i] = step->hints[i];
+    return x->n_buckets;
 }
 
 static void lend(void *pool, int seat)
@@ -181,6 +265,7 @@ moe_status moe_pool_run(moe_pool *p, moe_crew crew, moe_error *err)
 {
     for (;;) {
         p->step++;
+        p->x->serial++;
         crew.run(crew.threads, lend, p);
         if (!atomic_load(&p->x->aborted))
             break;
@@ -202,9 +287,21 @@ const float *moe_pool_output(const moe_pool *p, int token, int rank)
            p->sorter.slots[token * p->sorter.top_k + rank] * p->x->output_stride;
 }
 
-uint64_t moe_pool_peak_bytes(const moe_pool *p)
+uint64_t moe_pool_used_bytes(const moe_pool *p, uint64_t *pack_bytes)
 {
-    return moe_supervisor_peak_bytes(p->supervisor);
+    uint64_t bytes = moe_segment_used_bytes(p->exchange_fd);
+    *pack_bytes = 0;
+    for (int w = 0; w < p->n_shards; w++) {
+        moe_usage usage = moe_memory_usage(moe_supervisor_pid(p->supervisor, w));
+        bytes += usage.own_bytes + moe_segment_used_bytes(p->x->workers[w].shard_fd);
+        *pack_bytes += p->x->map_pack ? usage.file_bytes : 0;
+    }
+    return bytes;
+}
+
+double moe_pool_local_share(const moe_pool *p, int worker)
+{
+    return moe_local_share(moe_supervisor_pid(p->supervisor, worker), SHARD_NAME, p->x->workers[worker].node);
 }
 
 uint64_t moe_pool_restarts(const moe_pool *p)

@@ -17,12 +17,12 @@ enum { MAX_PREFIX_WORDS = 32 };
 static int pass_descriptors(posix_spawn_file_actions_t *actions, moe_exchange *x, int exchange_fd, int index)
 {
     const int own[] = {exchange_fd, x->workers[index].link_fd, x->workers[index].shard_fd};
-    const int32_t *files = moe_exchange_at(x, x->files_at);
+    const moe_file *files = moe_exchange_at(x, x->files_at);
     int cause = 0;
     for (int i = 0; i < 3 && !cause; i++)
         cause = posix_spawn_file_actions_adddup2(actions, own[i], own[i]);
     for (int i = 0; i < x->n_files && !cause; i++)
-        cause = posix_spawn_file_actions_adddup2(actions, files[i], files[i]);
+        cause = posix_spawn_file_actions_adddup2(actions, files[i].fd, files[i].fd);
     return cause;
 }
 

@@ -3,7 +3,6 @@
 #include "coordinator/pool/process.h"
 #include "shm/baton.h"
 #include "shm/clock.h"
-#include "shm/resources.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -36,7 +35,7 @@ struct moe_supervisor {
     int exchange_fd, closing_fd;
     void (*on_warning)(const char *message);
     pthread_t thread;
-    bool running;
+    bool running, pack_reported;
     _Atomic uint64_t steps, restarts;
 
     pthread_mutex_t lock; /* over what follows, and over each abort and resume */
@@ -66,24 +65,46 @@ static bool strikes_out(moe_supervisor *s, int index)
     return w->strikes == MAX_STRIKES;
 }
 
-/* The old process is reaped before the new one starts, so that it cannot write into the step that is redone. */
-static moe_status replace(moe_supervisor *s, int index, moe_error *err)
+/* Whatever went wrong with a pack, the model is still there. Its experts lie otherwise in a slot, so the shard goes. */
+static moe_status abandon_pack(moe_supervisor *s, moe_worker_plan *plan, moe_error *err)
 {
-    ward *w = &s->wards[index];
-    moe_baton_abort(s->x);
-    int status = moe_process_end(&w->process);
-    const moe_error *own = &s->x->workers[index].error;
-    if (own->message[0])
-        return moe_fail(err, MOE_ESYSTEM, "worker %d: %.*s", index, (int)sizeof own->message - 1, own->message);
+    moe_error note;
+    moe_error_set(&note, "%s" MOE_PACK_REMEDY, plan->error.message);
+    if (s->on_warning && !s->pack_reported)
+        s->on_warning(note.message);
+    s->pack_reported = true;
+    plan->from_pack = false;
+    plan->error.message[0] = '\0';
+    return ftruncate(plan->shard_fd, 0) ? moe_fail(err, MOE_ESYSTEM, "cannot empty a shard: %s", strerror(errno))
+                                        : MOE_OK;
+}
+
+static moe_status judge_death(moe_supervisor *s, int index, int status, moe_error *err)
+{
+    const ward *w = &s->wards[index];
+    moe_worker_plan *plan = &s->x->workers[index];
+    plan->error.message[sizeof plan->error.message - 1] = '\0';
+    if (plan->error.message[0])
+        return plan->from_pack ? abandon_pack(s, plan, err)
+                               : moe_fail(err, MOE_ESYSTEM, "worker %d: %s", index, plan->error.message);
     char how[128], message[192];
     describe_end(w, status, how, sizeof how);
     if (strikes_out(s, index))
         return moe_fail(err, MOE_ESYSTEM, "worker %d %s, and has failed %d times in a row%s", index, how, MAX_STRIKES,
                         WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL ? "; is memory short?" : "");
-    if (s->on_warning && w->strikes == 1 && w->loaded_bytes) {
+    if (s->on_warning && w->strikes == 1 && (w->loaded_bytes || w->steps)) {
         snprintf(message, sizeof message, "worker %d %s; starting it again", index, how);
         s->on_warning(message);
     }
+    return MOE_OK;
+}
+
+/* The old process is reaped before the new one starts, so that it cannot write into the step that is redone. */
+static moe_status replace(moe_supervisor *s, int index, moe_error *err)
+{
+    ward *w = &s->wards[index];
+    moe_baton_abort(s->x);
+    MOE_TRY(judge_death(s, index, moe_process_end(&w->process), err));
     w->parked = false;
     w->silent_rounds = 0;
     s->restarts++;
@@ -208,6 +229,7 @@ moe_status moe_supervisor_resume(moe_supervisor *s, int timeout_ms, bool *resume
     if (*resumed) {
         for (int i = 0; i < s->x->n_workers; i++)
             s->wards[i].parked = false;
+        s->x->preload = false;
         moe_baton_resume(s->x);
     }
     if (st != MOE_OK)
@@ -231,12 +253,10 @@ bool moe_supervisor_gave_up(const moe_supervisor *s)
     return s->status != MOE_OK;
 }
 
-uint64_t moe_supervisor_peak_bytes(moe_supervisor *s)
+pid_t moe_supervisor_pid(moe_supervisor *s, int worker)
 {
-    uint64_t bytes = 0;
     pthread_mutex_lock(&s->lock);
-    for (int i = 0; i < s->x->n_workers; i++)
-        bytes += moe_peak_memory(s->wards[i].process.pid);
+    pid_t pid = s->wards[worker].process.pid;
     pthread_mutex_unlock(&s->lock);
-    return bytes;
+    return pid;
 }

@@ -4,6 +4,11 @@
 
 #include "shm/protocol.h"
 
+#include <sys/types.h>
+
+/* Follows what is wrong with a pack. */
+#define MOE_PACK_REMEDY "; using the model instead. Run moerun pack again"
+
 typedef struct moe_supervisor moe_supervisor;
 
 /* Borrows the exchange, whose plans name the shards. `on_warning` may be NULL, and is called on the new thread. */
@@ -25,7 +30,6 @@ void moe_supervisor_count_step(moe_supervisor *s);
 uint64_t moe_supervisor_restarts(const moe_supervisor *s);
 bool moe_supervisor_gave_up(const moe_supervisor *s);
 
-/* Of all workers; see moe_peak_memory. */
-uint64_t moe_supervisor_peak_bytes(moe_supervisor *s);
+pid_t moe_supervisor_pid(moe_supervisor *s, int worker);
 
 #endif

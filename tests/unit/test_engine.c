@@ -129,12 +129,18 @@ MOE_TEST(a_refused_batch_leaves_its_sequences_as_they_were)
     moe_sequence_close(s);
 }
 
+static moe_status grant(void *context, size_t bytes, moe_error *error)
+{
+    (void)context;
+    return bytes ? MOE_OK : moe_fail(error, MOE_ENOMEM, "asked for nothing");
+}
+
 MOE_TEST(recurrent_state_follows_forks_and_rollbacks)
 {
     static const moe_seating seating = {.n_seats = 1, .n_domains = 1, .domains = {{.node = -1, .n_seats = 1}}};
     moe_cache *cache;
     moe_sequence *s, *snapshot;
-    assert_int_equal(moe_cache_open(4096, 7, &seating, &cache, &err), MOE_OK);
+    assert_int_equal(moe_cache_open(4096, 7, &seating, (moe_cache_guard){grant, NULL}, &cache, &err), MOE_OK);
     assert_int_equal(moe_sequence_open(cache, &s, &err), MOE_OK);
     memcpy(moe_sequence_state(s), "before", 7);
     assert_int_equal(moe_sequence_fork(s, &snapshot, &err), MOE_OK);

@@ -7,15 +7,17 @@
 #include <limits.h>
 #include <stdlib.h>
 
+static moe_machine machine;
 static moe_seating seating;
 
-static void seat(const char *machine, int threads)
+static void seat(const char *description, int threads)
 {
     moe_topology *t;
     moe_error err;
-    setenv("HWLOC_SYNTHETIC", machine, 1);
+    setenv("HWLOC_SYNTHETIC", description, 1);
     assert_int_equal(moe_topology_open(&t, &err), MOE_OK);
-    moe_topology_seat(t, threads, &seating);
+    moe_topology_describe(t, &machine);
+    moe_seat_threads(&machine, threads, 0, &seating);
     moe_topology_close(t);
 }
 
@@ -50,9 +52,10 @@ MOE_TEST(workers_cover_every_seat_and_row_once)
             }
             assert_int_equal(holders, x.n_holders - threads);
             for (const moe_worker_plan *w = x.workers; w < x.workers + x.n_workers; w++) {
-                assert_int_equal(moe_worker_rows(w, 0, MOE_GATE, 1027).first, row);
+                moe_row_share rows = moe_share_rows(1027, w->portion.from, w->portion.to, threads);
+                assert_int_equal(rows.first, row);
                 assert_true(row % 16 == 0 || row == 1027);
-                row += moe_worker_rows(w, 0, MOE_GATE, 1027).count;
+                row += rows.count;
                 int first_cpu = x.holders[w->first_holder].cpu,
                     last_cpu = x.holders[w->first_holder + w->n_holders - 1].cpu;
                 assert_true(x.n_workers < seating.n_domains || first_cpu / 3 == last_cpu / 3);
@@ -60,6 +63,28 @@ MOE_TEST(workers_cover_every_seat_and_row_once)
             assert_int_equal(row, 1027);
         }
     }
+}
+
+MOE_TEST(efficiency_cores_come_second_and_take_less)
+{
+    machine = (moe_machine){.n_cpus = 6, .quota = INT_MAX};
+    for (int i = 0; i < 6; i++) /* two efficiency cores, then two performance cores with a sibling each */
+        machine.cpus[i] = (moe_cpu){.cpu = i, .slow = i < 2, .sibling = i >= 2 && i % 2};
+    moe_seat_threads(&machine, 2, 0, &seating);
+    assert_true(seating.seats[0].cpu == 2 && seating.seats[1].cpu == 4);
+    moe_seat_threads(&machine, 0, 0, &seating);
+    assert_int_equal(seating.n_seats, 4);
+    assert_true(seating.seats[0].share < seating.seats[3].share);
+}
+
+MOE_TEST(threads_follow_the_quota)
+{
+    seat("node:2 core:32 pu:2", 1);
+    machine.quota = 1;
+    moe_seat_threads(&machine, 0, 0, &seating);
+    assert_true(seating.n_seats == 1 && !seating.crowded);
+    moe_seat_threads(&machine, 2, 0, &seating);
+    assert_true(seating.crowded);
 }
 
 MOE_TEST(claims_cover_the_work_in_order_and_shrink)
@@ -81,7 +106,7 @@ MOE_TEST(limits_come_from_the_tightest_cgroup)
     assert_int_equal(moe_cpu_quota(MOE_MACHINES "/cgroup2"), 2);
     assert_int_equal(moe_available_memory(MOE_MACHINES "/cgroup2"), 3000000);
     assert_int_equal(moe_cpu_quota(MOE_MACHINES "/cgroup1"), 1);
-    assert_int_equal(moe_available_memory(MOE_MACHINES "/cgroup1"), (5000 + 100) * 1024);
+    assert_int_equal(moe_available_memory(MOE_MACHINES "/cgroup1"), 5000 * 1024);
     assert_int_equal(moe_cpu_quota("/nonexistent"), INT_MAX);
 }
 
@@ -90,6 +115,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(physical_cores_come_before_their_siblings),
         cmocka_unit_test(workers_cover_every_seat_and_row_once),
+        cmocka_unit_test(efficiency_cores_come_second_and_take_less),
+        cmocka_unit_test(threads_follow_the_quota),
         cmocka_unit_test(claims_cover_the_work_in_order_and_shrink),
         cmocka_unit_test(limits_come_from_the_tightest_cgroup),
     };

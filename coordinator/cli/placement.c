@@ -1,0 +1,47 @@
+#include "coordinator/cli/placement.h"
+
+json_t *moe_worker_json(const moe_placement *p, int worker)
+{
+    const moe_exchange *x = moe_pool_exchange(p->pool);
+    const moe_worker_plan *plan = &x->workers[worker];
+    json_t *cpus = json_array();
+    bool spans = false;
+    for (const moe_holder *h = &x->holders[plan->first_holder]; h < &x->holders[plan->first_holder + plan->n_holders];
+         h++) {
+        json_array_append_new(cpus, json_integer(h->cpu));
+        spans |= p->seating->seats[h->seat].domain != plan->domain;
+    }
+    return json_pack("{so so sI}", "node", spans ? json_null() : json_integer(p->seating->domains[plan->domain].number),
+                     "cpus", cpus, "bytes", (json_int_t)moe_pool_shard_bytes(p->pool, worker));
+}
+
+void moe_print_seats(FILE *out, const json_t *worker)
+{
+    const json_t *node = json_object_get(worker, "node"), *cpus = json_object_get(worker, "cpus");
+    if (json_is_integer(node))
+        fprintf(out, "node %d, CPUs ", (int)json_integer_value(node));
+    else
+        fputs("several nodes, CPUs ", out);
+    for (size_t i = 0, end; i < json_array_size(cpus); i = end) {
+        int first = (int)json_integer_value(json_array_get(cpus, i));
+        for (end = i + 1;
+             end < json_array_size(cpus) && json_integer_value(json_array_get(cpus, end)) == first + (int)(end - i);)
+            end++;
+        fprintf(out, "%s%d", i ? "," : "", first);
+        if (end > i + 1)
+            fprintf(out, "-%d", first + (int)(end - i) - 1);
+    }
+}
+
+void moe_print_residence(FILE *out, const moe_placement *p)
+{
+    if (p->resident_share >= 1)
+        fprintf(out, "resident: the whole model, in %.0f of %.0f MiB\n", p->all_bytes * 0x1p-20,
+                p->limit_bytes * 0x1p-20);
+    else
+        fprintf(out,
+                "resident: the trunk and %d%% of the experts, in %.0f MiB; the rest is read from disk (all would take "
+                "%.0f MiB)\n",
+                (int)(100 * p->resident_share),
+                (p->limit_bytes > p->least_bytes ? p->limit_bytes : p->least_bytes) * 0x1p-20, p->all_bytes * 0x1p-20);
+}

@@ -1,0 +1,25 @@
+/* Reading the files that hold weights. */
+#ifndef MOE_SHM_FILE_H
+#define MOE_SHM_FILE_H
+
+#include "shm/error.h"
+#include "shm/source.h"
+
+#include <stddef.h>
+
+/* All of `bytes`, or an error that names `path`. */
+moe_status moe_read_at(int fd, const char *path, uint64_t offset, size_t bytes, void *out, moe_error *err);
+
+/* The answer to a read that brought nothing, with errno `cause` or 0 at the end of the file. MOE_OK means try again.
+ * `failures` starts at 0 for each read. */
+moe_status moe_read_failed(const char *path, int cause, int *failures, moe_error *err);
+
+moe_file moe_file_now(int fd);
+
+/* Fails if the file has been written to since. */
+moe_status moe_file_check(const moe_file *file, const char *path, moe_error *err);
+
+/* Of one group of rows in a pack. The offset counts, so that data in the wrong place is noticed too. */
+uint32_t moe_group_checksum(const void *group, size_t bytes, uint64_t offset);
+
+#endif

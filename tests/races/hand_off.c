@@ -1,0 +1,166 @@
+/*
+ * Runs the team, the batons, the barrier and aborts on threads, with plain data passing through them as activations do.
+ * ThreadSanitizer follows the C11 orderings and not the CPU's, so what it accepts here holds on Arm too.
+ */
+#include "coordinator/engine/team.h"
+#include "coordinator/pool/plan.h"
+#include "shm/baton.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { STEPS = 300, ROWS = 40, ABORT_EVERY = 7 };
+
+typedef struct {
+    moe_exchange x;
+    moe_work_cursor cursors[2];
+    sem_t parked;
+    int inputs[ROWS], hidden[ROWS], outputs[ROWS];
+    int value, wrong;
+    uint32_t step;
+    bool closing;
+} world;
+
+static world w;
+static bool skip_barrier;
+
+void moe_topology_pin(const moe_topology *t, int cpu)
+{
+    (void)t;
+    (void)cpu;
+}
+
+static void report(void *context)
+{
+    (void)context;
+    sem_post(&w.parked);
+}
+
+static void compute(int half)
+{
+    moe_work_item rows = {.units = ROWS, .unit_cost = 1};
+    for (moe_claim c; moe_work_claim(&rows, 1, &w.cursors[half], w.x.n_holders, 3, &c);) {
+        for (int row = c.first; row < c.first + c.count; row++) {
+            if (half)
+                w.outputs[row] = w.hidden[ROWS - 1 - row] + 1;
+            else
+                w.hidden[row] = 2 * w.inputs[ROWS - 1 - row];
+        }
+    }
+}
+
+static void *work(void *argument)
+{
+    moe_turn *turn = argument;
+    for (moe_turn_park(turn, report, NULL); !w.closing; moe_turn_park(turn, report, NULL)) {
+        while (moe_turn_begin(turn)) {
+            compute(0);
+            if (skip_barrier)
+                compute(1);
+            if (!moe_turn_meet(turn))
+                break;
+            compute(1);
+            moe_turn_end(turn);
+        }
+    }
+    return NULL;
+}
+
+static void resume(bool closing)
+{
+    for (int i = 0; i < w.x.n_workers; i++)
+        sem_wait(&w.parked);
+    w.closing = closing;
+    w.step = 0;
+    moe_baton_resume(&w.x);
+}
+
+static void *abort_soon(void *unused)
+{
+    usleep(w.value % 200);
+    moe_baton_abort(&w.x);
+    return unused;
+}
+
+static void lend(void *context, int seat)
+{
+    (void)context;
+    moe_baton_lend(&w.x, seat, w.step);
+}
+
+static void produce(void *context, int row, int seat)
+{
+    (void)context;
+    (void)seat;
+    w.inputs[row] = w.value + row;
+}
+
+static void attempt(moe_team *team)
+{
+    w.step++;
+    w.cursors[0].next = w.cursors[1].next = 0;
+    moe_team_run(team, lend, NULL);
+}
+
+static void take_step(moe_team *team)
+{
+    moe_team_for(team, ROWS, 3, produce, NULL);
+    if (w.value % ABORT_EVERY == 0) {
+        pthread_t supervisor;
+        pthread_create(&supervisor, NULL, abort_soon, NULL);
+        attempt(team);
+        pthread_join(supervisor, NULL);
+        resume(false);
+    }
+    attempt(team);
+    for (int row = 0; row < ROWS; row++)
+        w.wrong += w.outputs[row] != 2 * (w.value + row) + 1;
+}
+
+static int run(int nodes, int seats, int workers, bool spin)
+{
+    static moe_machine machine;
+    static moe_seating seating;
+    static moe_turn turns[MOE_MAX_HOLDERS];
+    static pthread_t threads[MOE_MAX_HOLDERS];
+    machine.n_cpus = seats;
+    machine.quota = spin ? seats : 0;
+    for (int i = 0; i < seats; i++)
+        machine.cpus[i] = (moe_cpu){.cpu = i, .node = i % nodes};
+    moe_seat_threads(&machine, seats, 0, &seating);
+    memset(&w, 0, sizeof w);
+    sem_init(&w.parked, 0, 0);
+    w.x.n_workers = workers;
+    w.x.crowded = seating.crowded;
+    moe_plan_workers(&seating, &w.x);
+    for (moe_worker_plan *plan = w.x.workers; plan < w.x.workers + workers; plan++) {
+        for (int h = plan->first_holder; h < plan->first_holder + plan->n_holders; h++) {
+            turns[h] = (moe_turn){.exchange = &w.x, .plan = plan, .holder = &w.x.holders[h]};
+            pthread_create(&threads[h], NULL, work, &turns[h]);
+        }
+    }
+    moe_team *team;
+    if (moe_team_open(NULL, &seating, &team, &(moe_error){""}) != MOE_OK)
+        abort();
+    resume(false);
+    for (w.value = 1; w.value <= STEPS; w.value++)
+        take_step(team);
+    moe_team_close(team);
+    moe_baton_abort(&w.x);
+    resume(true);
+    for (int h = seats; h < w.x.n_holders; h++)
+        pthread_join(threads[h], NULL);
+    printf("%d nodes, %d seats, %d workers: %d wrong values\n", nodes, seats, workers, w.wrong);
+    return w.wrong;
+}
+
+int main(int argc, char **argv)
+{
+    skip_barrier = argc > 1 && strcmp(argv[1], "--skip-barrier") == 0;
+    return run(1, 2, 1, true) + run(2, 2, 2, true) + run(2, 6, 2, false) + run(1, 2, 5, false) + run(3, 5, 2, false) !=
+           0;
+}

@@ -1,0 +1,131 @@
+"""moerun pack, and what later runs make of its file."""
+
+import hashlib
+import os
+import resource
+import subprocess
+
+import numpy as np
+import pytest
+
+from make_model import FORMATS, Model
+from models import Weights, shape
+from support import MOERUN, assert_error, least_budget, run, run_ok
+
+GREEDY = ["--raw", "-p", "a b c d e f g", "--temp", 0, "--ignore-eos"]
+
+
+@pytest.fixture
+def packed(model, write, tmp_path, monkeypatch):
+    """A model of the test's own, and its pack in the default folder."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    path = write(model().read_bytes())
+    run_ok("pack", path)
+    [pack] = (tmp_path / "cache" / "moerun").iterdir()
+    return path, pack
+
+
+def patch(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset, os.SEEK_END if offset < 0 else os.SEEK_SET)
+        file.write(data)
+
+
+def test_later_runs_use_the_pack_and_not_the_model(packed, model):
+    path, _ = packed
+    assert path.read_bytes() == model().read_bytes()
+    want, stamp = run_ok(path, *GREEDY, "-n", 30, "--no-cache"), path.stat()
+    patch(path, -500_000, bytes(500_000))  # the last experts, between the samples that identify the model
+    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert run_ok(path, *GREEDY, "-n", 30, "--no-cache") != want
+    for workers in (1, 2, 5):
+        assert run_ok(path.name, *GREEDY, "-n", 30, "--workers", workers, cwd=path.parent) == want
+    nodes = os.environ | {"HWLOC_SYNTHETIC": "node:2 core:1 pu:1"}
+    assert run_ok(path, *GREEDY, "-n", 30, "-t", 2, env=nodes) == want
+
+
+@pytest.mark.parametrize("cold", [False, True], ids=["mapped", "cold"])
+@pytest.mark.parametrize(
+    ("harm", "phrase"),
+    [
+        (lambda model, pack: os.utime(model, (1, 1)), "stale"),
+        (lambda model, pack: os.truncate(pack, pack.stat().st_size // 2), "incomplete"),
+        (lambda model, pack: os.truncate(pack, 0), "damaged"),
+        (lambda model, pack: patch(pack, 20, b"x"), "damaged"),
+        (lambda model, pack: patch(pack, 8, b"\x09"), "another version"),
+        (lambda model, pack: [patch(pack, at, b"flip") for at in range(5000, 900_000, 20_000)], "damaged near byte"),
+        (lambda model, pack: patch(pack, -2000, bytes(2000)), "damaged near byte"),
+    ],
+    ids=["stale", "half", "empty", "header", "version", "weights", "checksums"],
+)
+def test_unfit_pack_is_reported_and_not_used(packed, harm, phrase, cold):
+    path, pack = packed
+    command = [path, *GREEDY, "-n", 30, "--workers", 2]
+    want = run_ok(*command)
+    harm(path, pack)
+    result = run(*command, *(["--mem-budget", f"{least_budget(*command)}M"] if cold else []))
+    assert (result.returncode, result.stdout) == (0, want)
+    [warning] = [line for line in result.stderr.decode().splitlines() if "warning" in line]
+    assert str(pack) in warning and phrase in warning and "moerun pack" in warning
+
+
+def test_another_model_with_the_same_name_size_and_date_is_noticed(packed, model):
+    path, _ = packed
+    stamp = path.stat()
+    path.write_bytes(model(seed=1).read_bytes())
+    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert b"stale" in run(path, *GREEDY, "-n", 1).stderr
+
+
+def test_mapped_pack_cut_short_during_a_run(packed, paused):
+    path, pack = packed
+    job = paused(path, *GREEDY, "-n", 80)
+    os.truncate(pack, 5000)
+    result = job.finish()
+    assert (result.returncode, result.stdout) == (0, run_ok(path, *GREEDY, "-n", 80, "--no-cache"))
+    assert b"cut short" in result.stderr
+
+
+def test_failed_write_leaves_the_old_pack_and_nothing_else(packed):
+    path, pack = packed
+    before = pack.read_bytes()
+    result = run("pack", path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)))
+    assert_error(result, 1, pack, "cannot write", "--cache-dir")
+    assert list(pack.parent.iterdir()) == [pack] and pack.read_bytes() == before
+
+
+def test_full_disk_leaves_nothing(model, tmp_path):
+    if subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode:
+        pytest.skip("cannot make a mount namespace")
+    script = f'mount -t tmpfs -o size=1m small {tmp_path} && "$@"; status=$?; ls -A {tmp_path}; exit $status'
+    result = run("pack", model(), "--cache-dir", tmp_path, program=["unshare", "-m", "sh", "-c", script, "sh", MOERUN])
+    assert_error(result, 1, "No space left")
+
+
+def test_packs_at_once(packed, spawn):
+    path, pack = packed
+    before = pack.read_bytes()
+    pack.unlink()
+    assert [process.wait() for process in [spawn("pack", path) for _ in range(4)]] == [0] * 4
+    assert list(pack.parent.iterdir()) == [pack] and pack.read_bytes() == before
+
+
+def test_dense_model_has_nothing_to_pack(model, tmp_path):
+    assert b"nothing to pack" in run("pack", model("qwen2"), "--cache-dir", tmp_path).stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_version_1_is_written_as_it_was_released(tmp_path):
+    """Users keep their packs, so these bytes may change only together with a version and a migration."""
+    model, formats = Model(shape("mixtral", layers=8, experts=2, top_k=1), "Q4_K"), iter(FORMATS)
+    model.tensors = [t._replace(type=next(formats)) if "exps" in t.name else t for t in model.tensors]
+    assert not list(formats)
+    weights, path = Weights(model), tmp_path / "m.gguf"
+    for name, array in weights.arrays.items():  # numpy's generators may change
+        data = np.frombuffer(hashlib.shake_128(name.encode()).digest(array.size), np.uint8)
+        weights.arrays[name] = data.reshape(array.shape)
+    weights.save(path)
+    os.utime(path, (1, 1))
+    run_ok("pack", path, "--cache-dir", tmp_path)
+    [pack] = tmp_path.glob("m.gguf-*.pack")
+    assert hashlib.sha256(pack.read_bytes()).hexdigest()[:16] == "065dbf8dc51aea5b"

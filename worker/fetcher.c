@@ -1,0 +1,216 @@
+#include "worker/fetcher.h"
+
+#include "shm/clock.h"
+
+#include <stdlib.h>
+
+enum {
+    /* Bytes under way beyond which no read starts. A guess cannot be recalled once a step needs the disk. */
+    NEEDED_WINDOW = 32 << 20,
+    GUESS_WINDOW = 4 << 20,
+};
+
+moe_status moe_fetcher_open(moe_store *store, void (*give_up)(const moe_error *err), moe_fetcher *f, moe_error *err)
+{
+    size_t experts = store->shard->exchange->n_experts;
+    moe_entry **room = calloc(2 * MOE_HALVES * experts, sizeof(moe_entry *));
+    if (!room)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    *f = (moe_fetcher){.store = store,
+                       .give_up = give_up,
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .changed = PTHREAD_COND_INITIALIZER,
+                       .needed = {{.entries = room}, {.entries = room + experts}},
+                       .hinted = {.entries = room + MOE_HALVES * experts}};
+    return MOE_OK;
+}
+
+static void count(const moe_fetcher *f, moe_disk_counter counter, uint64_t amount)
+{
+    atomic_fetch_add_explicit(&f->store->shard->plan->disk[counter], amount, memory_order_relaxed);
+}
+
+static void count_entry(const moe_fetcher *f, moe_disk_counter counter, const moe_entry *e)
+{
+    for (int i = 0; i < moe_entry_matrices(e); i++)
+        count(f, counter, moe_store_extent(f->store, e, i).bytes);
+}
+
+/* Before each change to the number of reads. */
+static void count_time(moe_fetcher *f)
+{
+    uint64_t now = moe_now_ns();
+    count(f, MOE_DISK_BUSY_NS, f->n_reads ? now - f->counted_ns : 0);
+    f->counted_ns = now;
+}
+
+static bool is_hinted(const moe_fetcher *f, const moe_entry *e)
+{
+    return e->hinted == f->step;
+}
+
+static void offer_if_idle(moe_fetcher *f, moe_entry *e)
+{
+    if (e->slot >= 0 && !e->reads && !e->pending)
+        moe_store_offer(f->store, e, is_hinted(f, e) || !(e->transient || e->guessed));
+}
+
+static void pump(moe_fetcher *f);
+
+static void land(void *fetcher, moe_read *read, const moe_error *err)
+{
+    moe_fetcher *f = fetcher;
+    moe_fetch *fetch = (moe_fetch *)read;
+    if (err)
+        f->give_up(err);
+    pthread_mutex_lock(&f->lock);
+    moe_entry *e = fetch->entry;
+    count_time(f);
+    count(f, MOE_DISK_READ, read->extent.bytes);
+    f->n_reads--;
+    f->reading_bytes -= read->extent.bytes;
+    fetch->entry = NULL;
+    if (--e->reads == 0)
+        moe_store_label(f->store, e, MOE_LABEL_EMPTY);
+    e->state[fetch->matrix] = MOE_RAW;
+    offer_if_idle(f, e);
+    pump(f);
+    pthread_mutex_unlock(&f->lock);
+    pthread_cond_broadcast(&f->changed);
+}
+
+static void read_entry(moe_fetcher *f, moe_entry *e)
+{
+    moe_error err;
+    if (!f->reader && moe_reader_open(f->store->shard, land, f, &f->reader, &err) != MOE_OK)
+        f->give_up(&err);
+    moe_store_label(f->store, e, MOE_LABEL_READING);
+    e->transient = f->sweep;
+    count_time(f);
+    moe_fetch *fetch = f->fetches;
+    for (int i = 0; i < moe_entry_matrices(e); i++) {
+        while (fetch->entry)
+            fetch++;
+        *fetch =
+            (moe_fetch){{.extent = moe_store_extent(f->store, e, i), .region = moe_store_region(f->store, e, i)}, e, i};
+        e->state[i] = MOE_READING;
+        e->reads++;
+        f->n_reads++;
+        f->reading_bytes += fetch->read.extent.bytes;
+        if (moe_reader_start(f->reader, &fetch->read, &err) != MOE_OK)
+            f->give_up(&err);
+    }
+}
+
+static bool find_slot(moe_fetcher *f, moe_entry *e, bool guess)
+{
+    if (moe_store_take_free(f->store, e)) {
+        moe_store_commit(f->store, e);
+        return true;
+    }
+    moe_entry *victim = moe_store_coldest(f->store, e);
+    if (!victim || (guess && is_hinted(f, victim)))
+        return false;
+    moe_store_replace(f->store, victim, e);
+    return true;
+}
+
+/* Starts a queue's reads in order, until one lacks a slot or the window is full. */
+static void advance(moe_fetcher *f, moe_entry_queue *q, size_t window)
+{
+    for (bool guess = q == &f->hinted; q->started < q->count; q->started++) {
+        moe_entry *e = q->entries[q->started];
+        if (e->slot >= 0)
+            continue;
+        if (f->reading_bytes >= window || f->n_reads + moe_entry_matrices(e) > MOE_MAX_READS || !find_slot(f, e, guess))
+            return;
+        e->guessed = guess;
+        count_entry(f, guess ? MOE_DISK_GUESSED : MOE_DISK_MISSED, e);
+        read_entry(f, e);
+    }
+}
+
+static void pump(moe_fetcher *f)
+{
+    bool all_started = true;
+    for (moe_entry_queue *q = f->needed; q < f->needed + MOE_HALVES; q++) {
+        advance(f, q, NEEDED_WINDOW);
+        all_started &= q->started == q->count;
+    }
+    if (all_started)
+        advance(f, &f->hinted, f->sweep ? NEEDED_WINDOW : GUESS_WINDOW);
+}
+
+/* An abandoned step may still hold entries. The hints stay listed, for moe_fetcher_start to judge. */
+void moe_fetcher_forget(moe_fetcher *f)
+{
+    f->step++;
+    for (moe_entry_queue *q = f->needed; q < f->needed + MOE_HALVES; q++) {
+        for (moe_entry **e = q->entries; e < q->entries + q->count; e++) {
+            if ((*e)->pending) {
+                (*e)->pending = 0;
+                offer_if_idle(f, *e);
+            }
+        }
+        q->count = q->started = 0;
+    }
+    f->hinted.started = f->hinted.count;
+}
+
+void moe_fetcher_need(moe_fetcher *f, moe_entry *e, bool held)
+{
+    if (!moe_store_has_rows(f->store, e))
+        return;
+    if (e->guessed) {
+        count_entry(f, MOE_DISK_RIGHT, e);
+        count_entry(f, MOE_DISK_MISSED, e);
+    }
+    e->transient &= e->guessed; /* a second use shows that it is worth keeping */
+    e->guessed = false;
+    if (held) {
+        e->pending = moe_store_extent(f->store, e, 0).matrix->rows;
+        moe_store_withdraw(e);
+    }
+    moe_entry_queue *q = &f->needed[e->half];
+    q->entries[q->count++] = e;
+}
+
+void moe_fetcher_start(moe_fetcher *f, bool sweep, int hint_layer, const int32_t *hints, int n_hints)
+{
+    moe_entry_queue *q = &f->hinted;
+    for (moe_entry **e = q->entries; e < q->entries + q->count; e++) {
+        if ((*e)->guessed) {
+            (*e)->guessed = false;
+            (*e)->transient = true;
+            offer_if_idle(f, *e);
+        }
+    }
+    q->count = q->started = 0;
+    for (int i = 0; i < n_hints * MOE_HALVES; i++) {
+        moe_entry *e = moe_store_entry(f->store, hint_layer, hints[i / MOE_HALVES], i % MOE_HALVES);
+        if (!moe_store_has_rows(f->store, e))
+            continue;
+        e->hinted = f->step;
+        offer_if_idle(f, e);
+        q->entries[q->count++] = e;
+    }
+    f->sweep = sweep;
+    pump(f);
+}
+
+void moe_fetcher_release(moe_fetcher *f, moe_entry *e, int rows)
+{
+    pthread_mutex_lock(&f->lock);
+    e->pending -= rows;
+    if (!e->pending) {
+        offer_if_idle(f, e);
+        pump(f);
+    }
+    pthread_mutex_unlock(&f->lock);
+}
+
+void moe_fetcher_drain(moe_fetcher *f)
+{
+    while (f->n_reads)
+        pthread_cond_wait(&f->changed, &f->lock);
+}

@@ -1,0 +1,56 @@
+/*
+ * Decides what is read next, and into whose slot.
+ *
+ * The least recently used entry loses its slot first. What a sweep has read, and what was read on a wrong hint, goes
+ * before all others, so neither flushes the entries that decoding has gathered.
+ */
+#ifndef MOE_WORKER_FETCHER_H
+#define MOE_WORKER_FETCHER_H
+
+#include "worker/reader.h"
+#include "worker/store.h"
+
+#include <pthread.h>
+
+typedef struct {
+    moe_entry **entries;
+    int count, started;
+} moe_entry_queue;
+
+typedef struct {
+    moe_read read;
+    moe_entry *entry; /* NULL while it is unused */
+    int matrix;
+} moe_fetch;
+
+typedef struct {
+    moe_store *store;
+    void (*give_up)(const moe_error *err);
+    moe_reader *reader; /* opened for the first read */
+
+    pthread_mutex_t lock;   /* over what follows, and the store. Calls need it held, unless they say otherwise. */
+    pthread_cond_t changed; /* the state of some matrix has */
+    moe_entry_queue needed[MOE_HALVES], hinted;
+    uint32_t step;
+    bool sweep;
+    moe_fetch fetches[MOE_MAX_READS];
+    int n_reads;
+    size_t reading_bytes;
+    uint64_t counted_ns;
+} moe_fetcher;
+
+/* Needs no lock. */
+moe_status moe_fetcher_open(moe_store *store, void (*give_up)(const moe_error *err), moe_fetcher *f, moe_error *err);
+
+/* A step is: forget, need for each entry in the order of use, start. Entries that are `held` must be released. */
+void moe_fetcher_forget(moe_fetcher *f);
+void moe_fetcher_need(moe_fetcher *f, moe_entry *e, bool held);
+void moe_fetcher_start(moe_fetcher *f, bool sweep, int hint_layer, const int32_t *hints, int n_hints);
+
+/* Takes the lock itself. Once all of an entry's rows are released, it may lose its slot. */
+void moe_fetcher_release(moe_fetcher *f, moe_entry *e, int rows);
+
+/* After forget: waits until no read is under way. */
+void moe_fetcher_drain(moe_fetcher *f);
+
+#endif

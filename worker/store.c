@@ -1,0 +1,163 @@
+#include "worker/store.h"
+
+#include <stdlib.h>
+
+/* Any other label is an entry's index, plus 1. */
+enum { EMPTY = 0, READING = -1 };
+
+static int class_of(const moe_store *s, const moe_entry *e)
+{
+    return s->shard->layout.class_of[e->layer][e->half];
+}
+
+bool moe_store_has_rows(const moe_store *s, const moe_entry *e)
+{
+    return class_of(s, e) >= 0;
+}
+
+uint8_t *moe_store_region(const moe_store *s, const moe_entry *e, int i)
+{
+    const moe_slot_class *c = &s->shard->layout.classes[class_of(s, e)];
+    return s->shard->memory.data + c->offset + (e->slot - c->first_slot) * c->slot_bytes +
+           s->shard->layers[e->layer].matrices[i].offset;
+}
+
+void moe_store_withdraw(moe_entry *e)
+{
+    if (!e->colder)
+        return;
+    e->colder->hotter = e->hotter;
+    e->hotter->colder = e->colder;
+    e->colder = e->hotter = NULL;
+}
+
+void moe_store_offer(moe_store *s, moe_entry *e, bool hot)
+{
+    moe_entry *ends = &s->classes[class_of(s, e)].ends;
+    moe_store_withdraw(e);
+    e->colder = hot ? ends->colder : ends;
+    e->hotter = e->colder->hotter;
+    e->colder->hotter = e->hotter->colder = e;
+}
+
+void moe_store_label(const moe_store *s, const moe_entry *e, moe_label label)
+{
+    s->shard->labels[e->slot] = label == MOE_LABEL_READY   ? (int32_t)(e - s->entries) + 1
+                                : label == MOE_LABEL_EMPTY ? EMPTY
+                                                           : READING;
+}
+
+static void evict(moe_store *s, moe_entry *e)
+{
+    moe_store_withdraw(e);
+    moe_store_label(s, e, MOE_LABEL_EMPTY);
+    s->tenants[e->slot] = NULL;
+    e->slot = -1;
+    e->state[0] = e->state[1] = MOE_ABSENT;
+    e->guessed = e->transient = false;
+}
+
+static void settle(moe_store *s, moe_entry *e, int slot)
+{
+    e->slot = slot;
+    s->tenants[slot] = e;
+}
+
+bool moe_store_take_free(moe_store *s, moe_entry *e)
+{
+    moe_store_class *c = &s->classes[class_of(s, e)];
+    int first = s->shard->layout.classes[class_of(s, e)].first_slot;
+    while (c->first_free < c->usable && s->tenants[first + c->first_free])
+        c->first_free++;
+    if (c->first_free < c->usable)
+        settle(s, e, first + c->first_free);
+    return e->slot >= 0;
+}
+
+void moe_store_commit(const moe_store *s, const moe_entry *e)
+{
+    const moe_slot_class *c = &s->shard->layout.classes[class_of(s, e)];
+    moe_mapping usable = {s->shard->memory.data + c->offset, s->classes[class_of(s, e)].usable * c->slot_bytes};
+    moe_commit_huge(&usable, (e->slot - c->first_slot) * c->slot_bytes, c->slot_bytes);
+}
+
+moe_entry *moe_store_coldest(const moe_store *s, const moe_entry *e)
+{
+    moe_entry *ends = &s->classes[class_of(s, e)].ends;
+    return ends->hotter == ends ? NULL : ends->hotter;
+}
+
+void moe_store_replace(moe_store *s, moe_entry *victim, moe_entry *e)
+{
+    int slot = victim->slot;
+    evict(s, victim);
+    settle(s, e, slot);
+}
+
+void moe_store_resize(moe_store *s, double share)
+{
+    for (int i = 0; i < s->shard->layout.n_classes; i++) {
+        const moe_slot_class *c = &s->shard->layout.classes[i];
+        int usable = moe_usable_slots(c, share), before = s->classes[i].usable;
+        for (int slot = c->first_slot + usable; slot < c->first_slot + before; slot++)
+            if (s->tenants[slot])
+                evict(s, s->tenants[slot]);
+        size_t kept = usable * c->slot_bytes;
+        if (usable < before)
+            moe_discard(&s->shard->memory, c->offset + kept,
+                        moe_round_up(before * c->slot_bytes, MOE_HUGE_PAGE) - kept);
+        s->classes[i].usable = usable;
+        s->classes[i].first_free = 0;
+    }
+}
+
+/*
+ * A read can outlive the process that started it, and land in a slot that is in use again. Discarded pages leave the
+ * segment, so it lands in nothing; but only whole huge pages are sure to, and those reach into the neighbours.
+ */
+static void discard_targets(moe_shard *shard, const moe_slot_class *c)
+{
+    _Atomic int32_t *labels = shard->labels + c->first_slot;
+    for (size_t slot = 0; slot < (size_t)c->n_slots; slot++) {
+        if (labels[slot] != READING)
+            continue;
+        size_t from = slot * c->slot_bytes / MOE_HUGE_PAGE * MOE_HUGE_PAGE,
+               to = moe_round_up((slot + 1) * c->slot_bytes, MOE_HUGE_PAGE);
+        for (size_t i = from / c->slot_bytes; i < (size_t)c->n_slots && i * c->slot_bytes < to; i++)
+            labels[i] = labels[i] == READING ? READING : EMPTY;
+        moe_discard(&shard->memory, c->offset + from, to - from);
+        labels[slot] = EMPTY;
+    }
+}
+
+moe_status moe_store_open(moe_shard *shard, moe_store *s, moe_error *err)
+{
+    const moe_exchange *x = shard->exchange;
+    const moe_slot_layout *layout = &shard->layout;
+    *s = (moe_store){.shard = shard, .n_entries = x->n_layers * x->n_experts * MOE_HALVES};
+    s->entries = calloc(s->n_entries, sizeof *s->entries);
+    s->tenants = calloc(layout->n_slots + 1, sizeof(moe_entry *));
+    s->classes = calloc(layout->n_classes + 1, sizeof *s->classes);
+    if (!s->entries || !s->tenants || !s->classes)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    for (int i = 0; i < s->n_entries; i++)
+        s->entries[i] = (moe_entry){.slot = -1,
+                                    .layer = i / MOE_HALVES / x->n_experts,
+                                    .expert = i / MOE_HALVES % x->n_experts,
+                                    .half = i % MOE_HALVES};
+    for (int i = 0; i < layout->n_classes; i++) {
+        moe_store_class *c = &s->classes[i];
+        c->ends.colder = c->ends.hotter = &c->ends;
+        c->usable = layout->classes[i].n_slots;
+        discard_targets(shard, &layout->classes[i]);
+    }
+    for (int slot = 0; slot < layout->n_slots; slot++) {
+        if (shard->labels[slot] < 1 || shard->labels[slot] > s->n_entries)
+            continue;
+        moe_entry *e = &s->entries[shard->labels[slot] - 1];
+        e->state[0] = e->state[1] = MOE_READY;
+        settle(s, e, slot);
+        moe_store_offer(s, e, true);
+    }
+    return MOE_OK;
+}
