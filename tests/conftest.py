@@ -120,7 +120,7 @@ def cgroup() -> Iterator[Callable[..., list[str]]]:
 
 @pytest.fixture(scope="session")
 def shared() -> Path:
-    """The folder that holds data/vocab."""
+    """The folder that holds data/vocab and data/templates."""
     path = Path(os.environ.get("MOERUN_SHARED", ROOT.parent / "shared"))
     if not (path / "data").is_dir():
         pytest.skip(f"{path}/data is missing: set MOERUN_SHARED")

@@ -36,7 +36,8 @@ const char *moe_chat_source(const moe_chat *c, bool with_tools);
  * `add_generation_prompt` (true by default). Other keys are ignored, and `request` is not changed.
  *
  * Messages are as OpenAI's clients send them: `content` is a string, null or a list of text parts, and a tool call's
- * `arguments` are an object or JSON in a string. Only the template's own text becomes control tokens.
+ * `arguments` are an object or JSON in a string. Only the template's own text becomes control tokens. Where a
+ * template fails on null content or on arguments as an object, it gets "" or the string instead.
  *
  * A malformed request, or one that the template refuses, is MOE_EINPUT; the message is the template's own if it raised
  * one. The caller frees `out`, after a failure too.

@@ -75,13 +75,13 @@ static jj_node *parse_sequence(jj_parser *p, jj_kind kind, const char *closer)
 {
     jj_node *n = jj_new_node(p, JJ_NODE_SEQUENCE);
     n->value.kind = kind;
-    for (jj_node **tail = &n->items; has_more(p, !n->items, closer); tail = &(*tail)->next) {
-        *tail = jj_parse_expression(p);
+    for (jj_node **tail = &n->items; has_more(p, tail == &n->items, closer);) {
+        jj_node *last = *tail = jj_parse_expression(p);
         if (kind == JJ_DICT) {
             jj_expect(p, ":");
-            tail = &(*tail)->next;
-            *tail = jj_parse_expression(p);
+            last = last->next = jj_parse_expression(p);
         }
+        tail = &last->next;
     }
     return n;
 }
@@ -128,7 +128,7 @@ static jj_node *parse_primary(jj_parser *p)
 /* What follows a '('. */
 static void parse_arguments(jj_parser *p, jj_node *call)
 {
-    for (jj_node **tail = &call->items; has_more(p, !call->items, ")"); tail = &(*tail)->next) {
+    for (jj_node **tail = &call->items; has_more(p, tail == &call->items, ")"); tail = &(*tail)->next) {
         jj_node *argument = *tail = jj_new_node(p, JJ_NODE_ARGUMENT);
         if (p->token->kind == JJ_TOKEN_NAME && jj_sees(p->token + 1, "=")) {
             argument->name = p->token->text;
