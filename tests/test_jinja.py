@@ -54,6 +54,7 @@ EXPRESSIONS = {
         'é🦙' | list; rows | map(attribute='f', default=0) | list; n | map('string') | map('center', 3) | list;
         none | select | list; n | select('odd') | list; n | reject('>', 1) | list; rows | selectattr('v') | list;
         1 if [] | select else 0; rows | rejectattr('k', 'in', 'ab') | list;
+        rows | sort(attribute='z');
         rows[2:] | selectattr('f.g', 'equalto', 1) | list""",
     "tests": "; ".join(
         f"[{', '.join(f'{v} is {test}' for v in ['missing', 'none', 'true', '0', '1.0', 's', 'n', 'd', 'd.keys()'])}]"

@@ -106,6 +106,12 @@ bool jj_compare(jj_context *c, jj_operator op, jj_value a, jj_value b)
     }
 }
 
+/* Equal keys need no order, so items that all lack the attribute to sort by stay as they are. */
+static bool goes_before(jj_context *c, jj_value a, jj_value b, bool reverse)
+{
+    return !jj_equal(c, a, b) && (reverse ? is_less(c, b, a) : is_less(c, a, b));
+}
+
 /* A merge sort of our own: a comparison may fail, and must not jump out of qsort. */
 static void sort_indices(jj_context *c, const jj_value *keys, bool reverse, size_t *order, size_t *spare, size_t count)
 {
@@ -117,8 +123,7 @@ static void sort_indices(jj_context *c, const jj_value *keys, bool reverse, size
     for (size_t i = 0; i < half; i++)
         spare[i] = order[i];
     for (size_t left = 0, right = half, out = 0; left < half;) {
-        bool right_first =
-            right < count && jj_compare(c, reverse ? JJ_GREATER : JJ_LESS, keys[order[right]], keys[spare[left]]);
+        bool right_first = right < count && goes_before(c, keys[order[right]], keys[spare[left]], reverse);
         order[out++] = right_first ? order[right++] : spare[left++];
     }
 }
