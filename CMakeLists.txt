@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(moerun VERSION 0.1.0 LANGUAGES C)
 
 option(MOE_WERROR "Treat warnings as errors" OFF)
+option(MOE_MPI "Build the module for several hosts, if Open MPI is found" ON)
 option(MOE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

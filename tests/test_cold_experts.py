@@ -79,7 +79,7 @@ def test_experts_give_way_to_the_kv_cache(model):
     """The whole model fits at first, and a position takes 128 KiB."""
     path = model("qwen3moe", layers=4, heads=64, kv_heads=64, experts=160, top_k=1)
     command = [path, *GREEDY, "-n", 1000, "--json"]
-    budget = least_budget(*command) + 76
+    budget = least_budget(*command) + 84
     result = run(*command, "--mem-budget", f"{budget}M", "--profile", timeout=300)
     assert b"resident: the whole model" in result.stderr
     got = json.loads(result.stdout)

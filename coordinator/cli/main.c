@@ -2,6 +2,7 @@
 #include "coordinator/cli/flags.h"
 #include "coordinator/cli/hub/hub.h"
 #include "coordinator/cli/output.h"
+#include "coordinator/cli/ranks.h"
 #include "worker/worker.h"
 
 #include <fcntl.h>
@@ -10,7 +11,7 @@
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
-static moe_status (*const handlers[MOE_CMD_COUNT])(const moe_options *, moe_error *) = {
+static moe_handler *const handlers[MOE_CMD_COUNT] = {
     [MOE_CMD_SERVE] = moe_cmd_serve,       [MOE_CMD_BATCH] = moe_cmd_batch,   [MOE_CMD_TEMPLATE] = moe_cmd_template,
     [MOE_CMD_PLAN] = moe_cmd_plan,         [MOE_CMD_PACK] = moe_cmd_pack,     [MOE_CMD_GENERATE] = moe_cmd_generate,
     [MOE_CMD_BENCH] = moe_cmd_bench,       [MOE_CMD_LOGITS] = moe_cmd_logits, [MOE_CMD_PERPLEXITY] = moe_cmd_perplexity,
@@ -24,7 +25,7 @@ static moe_status run_command(moe_options options, moe_error *err)
         MOE_TRY(moe_hub_fetch(options.hub_model, options.cache_dir, downloaded, err));
         options.model = downloaded;
     }
-    return handlers[options.command](&options, err);
+    return moe_run_on_ranks(&options, handlers[options.command], err);
 }
 
 static moe_status run(int argc, char **argv, moe_error *err)

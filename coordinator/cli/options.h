@@ -2,6 +2,7 @@
 #ifndef MOE_CLI_OPTIONS_H
 #define MOE_CLI_OPTIONS_H
 
+#include "coordinator/pool/hosts/link.h"
 #include "coordinator/text/sampler.h"
 #include "shm/error.h"
 
@@ -30,6 +31,7 @@ typedef struct {
     const char *model;
     const char *hub_model; /* REPO[:QUANT]; main fetches it and sets `model` */
     bool json;
+    const moe_link *link; /* set by main, if a launcher started several ranks */
 
     /* The commands that run a model. */
     int workers;

@@ -1,5 +1,9 @@
 #include "coordinator/cli/placement.h"
 
+#include "coordinator/cli/output.h"
+
+#include <string.h>
+
 json_t *moe_worker_json(const moe_placement *p, int worker)
 {
     const moe_exchange *x = moe_pool_exchange(p->pool);
@@ -44,4 +48,28 @@ void moe_print_residence(FILE *out, const moe_placement *p)
                 "%.0f MiB)\n",
                 (int)(100 * p->resident_share),
                 (p->limit_bytes > p->least_bytes ? p->limit_bytes : p->least_bytes) * 0x1p-20, p->all_bytes * 0x1p-20);
+}
+
+static double resident_share(const moe_placement *p, int rank)
+{
+    return rank ? moe_hosts_at(p->hosts, rank)->report.resident_share : p->resident_share;
+}
+
+json_t *moe_host_json(const moe_placement *p, int rank)
+{
+    const moe_host *h = moe_hosts_at(p->hosts, rank);
+    return json_pack("{so si si si si sI sf}", "name", moe_json_text(h->greeting.name, strlen(h->greeting.name)),
+                     "threads", h->greeting.threads, "workers", h->greeting.workers, "first_expert", h->first_held,
+                     "experts", h->n_held, "bytes", (json_int_t)(h->n_held * p->expert_bytes), "resident_share",
+                     resident_share(p, rank));
+}
+
+void moe_print_hosts(FILE *out, const moe_placement *p)
+{
+    for (int rank = 0; rank < moe_hosts_count(p->hosts); rank++) {
+        const moe_host *h = moe_hosts_at(p->hosts, rank);
+        fprintf(out, "rank %d on %s: experts %d to %d, %.0f MiB, %d%% resident; threads: %d, workers: %d\n", rank,
+                h->greeting.name, h->first_held, h->first_held + h->n_held - 1, h->n_held * p->expert_bytes * 0x1p-20,
+                (int)(100 * resident_share(p, rank)), h->greeting.threads, h->greeting.workers);
+    }
 }

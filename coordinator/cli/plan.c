@@ -29,18 +29,21 @@ static moe_status plan(moe_run *r, moe_error *err)
     MOE_TRY(moe_engine_plan(r->model, &r->settings, &r->engine, err));
     moe_placement p = moe_engine_placement(r->engine);
     const moe_settings *s = moe_engine_settings(r->engine);
-    json_t *trunk = json_array(), *workers = json_array();
+    json_t *trunk = json_array(), *workers = json_array(), *hosts = json_array();
+    for (int rank = 0; rank < moe_hosts_count(p.hosts); rank++)
+        json_array_append_new(hosts, moe_host_json(&p, rank));
     for (int d = 0; d < p.seating->n_domains; d++)
         json_array_append_new(trunk, node_json(&p, d));
     for (int w = 0; w < s->workers; w++)
         json_array_append_new(workers, moe_worker_json(&p, w));
-    json_t *all = json_pack("{so so si si sI s{sI sI sI sI sf}}", "workers", workers, "trunk", trunk, "threads",
-                            s->threads, "batch", s->batch, "expert_bytes", (json_int_t)r->model->expert_bytes, "memory",
-                            "limit_bytes", (json_int_t)p.limit_bytes, "least_bytes", (json_int_t)p.least_bytes,
-                            "all_bytes", (json_int_t)p.all_bytes, "kv_bytes_per_token",
-                            (json_int_t)p.kv_bytes_per_token, "resident_share", p.resident_share);
+    json_t *all = json_pack("{so so so si si sI s{sI sI sI sI sf}}", "workers", workers, "trunk", trunk, "hosts", hosts,
+                            "threads", s->threads, "batch", s->batch, "expert_bytes",
+                            (json_int_t)r->model->expert_bytes, "memory", "limit_bytes", (json_int_t)p.limit_bytes,
+                            "least_bytes", (json_int_t)p.least_bytes, "all_bytes", (json_int_t)p.all_bytes,
+                            "kv_bytes_per_token", (json_int_t)p.kv_bytes_per_token, "resident_share", p.resident_share);
     if (r->options->json || !all)
         return moe_output_json(all, err);
+    moe_print_hosts(stdout, &p);
     print_parts("trunk", trunk);
     print_parts("worker", workers);
     json_decref(all);

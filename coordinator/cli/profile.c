@@ -76,6 +76,26 @@ static json_t *report_node(const moe_profile *p, const moe_seating *seating, con
                      (json_int_t)kv, "local_bytes", (json_int_t)near);
 }
 
+static json_t *report_host(const moe_profile *p, const moe_placement *placement, int rank)
+{
+    json_t *host = moe_host_json(placement, rank);
+    const moe_host *h = moe_hosts_at(placement->hosts, rank);
+    const uint64_t *t = p->traffic[rank];
+    if (rank == 0)
+        return host;
+    fprintf(stderr,
+            "rank %d on %s: %d experts; %" PRIu64
+            " exchanges, %.2f MB to it, %.2f MB from it; waited %.2f ms; its peak memory %.0f MB\n",
+            rank, h->greeting.name, h->n_held, t[MOE_TRAFFIC_EXCHANGES], t[MOE_TRAFFIC_SENT_BYTES] * 1e-6,
+            t[MOE_TRAFFIC_RECEIVED_BYTES] * 1e-6, t[MOE_TRAFFIC_WAIT_NS] * 1e-6, h->report.peak_bytes * 1e-6);
+    json_object_update_new(host,
+                           json_pack("{sI sI sI sf sI}", "exchanges", (json_int_t)t[MOE_TRAFFIC_EXCHANGES],
+                                     "sent_bytes", (json_int_t)t[MOE_TRAFFIC_SENT_BYTES], "received_bytes",
+                                     (json_int_t)t[MOE_TRAFFIC_RECEIVED_BYTES], "wait_ms",
+                                     t[MOE_TRAFFIC_WAIT_NS] * 1e-6, "peak_bytes", (json_int_t)h->report.peak_bytes));
+    return host;
+}
+
 static int descending(const void *left, const void *right)
 {
     uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
@@ -144,6 +164,12 @@ json_t *moe_profile_report(const char *title, const moe_profile *p, moe_engine *
         json_array_append_new(workers, report_worker(p, &placement, w));
     for (int d = 0; d < placement.seating->n_domains; d++)
         json_array_append_new(nodes, report_node(p, placement.seating, &placement.seating->domains[d]));
+    json_t *hosts = json_array();
+    for (int rank = 0; rank < moe_hosts_count(placement.hosts); rank++) {
+        json_array_append_new(hosts, report_host(p, &placement, rank));
+        n_workers += rank ? moe_hosts_at(placement.hosts, rank)->greeting.workers : 0;
+    }
+    json_object_set_new(total, "hosts", hosts);
     if (n_workers)
         json_object_set_new(total, "cache", report_experts(p, config, n_workers));
     json_object_set_new(total, "nodes", nodes);

@@ -63,12 +63,13 @@ static moe_status open_headers(moe_run *r, moe_error *err)
         .workers = o->workers,
         .batch = o->batch ? o->batch : DEFAULT_BATCH,
         .kv_type = o->kv_type && strcasecmp(o->kv_type, "q8_0") == 0 ? MOE_KV_Q8_0 : MOE_KV_F16,
+        .link = o->link,
         .memory_budget = o->memory_budget,
         .avoid_uring = o->io && strcmp(o->io, "pread") == 0,
         .prefetch = !o->prefetch || strcmp(o->prefetch, "auto") == 0 ? MOE_PREFETCH_AUTO
                     : strcmp(o->prefetch, "on") == 0                 ? MOE_PREFETCH_ON
                                                                      : MOE_PREFETCH_OFF,
-        .on_progress = isatty(STDERR_FILENO) ? draw_progress : NULL,
+        .on_progress = isatty(STDERR_FILENO) && !(o->link && o->link->rank) ? draw_progress : NULL,
         .on_warning = warn,
     };
     MOE_TRY(choose_isa(o->isa, &r->settings.isa, err));
@@ -155,7 +156,9 @@ moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
     if (r->options->profile)
         MOE_TRY(count_choices(r, err));
     moe_placement placement = moe_engine_placement(r->engine);
-    if (placement.resident_share < 1 || r->settings.memory_budget || r->settings.on_progress)
+    if (placement.hosts)
+        moe_print_hosts(stderr, &placement);
+    else if (placement.resident_share < 1 || r->settings.memory_budget || r->settings.on_progress)
         moe_print_residence(stderr, &placement);
     r->load_s = moe_seconds_since(start);
     moe_engine_record(r->engine, &r->prefill);

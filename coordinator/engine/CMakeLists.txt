@@ -1,3 +1,3 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(moe_engine STATIC ${sources})
-target_link_libraries(moe_engine PUBLIC moe_model moe_pool)
+target_link_libraries(moe_engine PUBLIC moe_model moe_pool PRIVATE PkgConfig::XXHASH)

@@ -13,6 +13,7 @@ enum {
     /* The program and its libraries, and for each token its text, its merges and its rows of logits. */
     PROCESS_BYTES = 40 * MIB,
     TOKEN_BYTES = 512,
+    MPI_BYTES = 32 * MIB,
     /* Buffers that are in use in part end inside huge pages. */
     BUFFER_SLACK = 64 * MIB,
     SMALL_ROWS = 64,
@@ -82,11 +83,18 @@ uint64_t moe_engine_peak_bytes(moe_engine *e)
 static void set_batch(moe_engine *e, int batch)
 {
     e->settings.batch = batch;
-    e->budget.buffer_bytes = moe_lay_out_scratch(e) + (e->pool ? moe_pool_buffer_bytes(e->pool, batch) : 0);
+    moe_experts experts = moe_experts_of(e->model);
+    int top_k = e->model->config.top_k;
+    e->budget.buffer_bytes = moe_is_guest(e)
+                                 ? moe_order_bytes(&experts, top_k, batch) + moe_answer_bytes(&experts, top_k, batch)
+                                 : moe_lay_out_scratch(e);
+    e->budget.buffer_bytes += e->pool ? moe_pool_buffer_bytes(e->pool, batch) : 0;
 }
 
 static uint64_t first_kv_bytes(const moe_engine *e)
 {
+    if (moe_is_guest(e))
+        return 0;
     return moe_cache_bytes_for(moe_page_bytes(e->model, e->settings.kv_type), moe_state_bytes(e->model),
                                e->settings.least_positions, e->seating.n_domains);
 }
@@ -115,7 +123,8 @@ void moe_budget_plan(moe_engine *e, bool trust)
     survey(e, false, &limit);
     b->limit = trust && e->settings.memory_budget ? e->settings.memory_budget : limit;
     b->fixed_bytes = PROCESS_BYTES + (uint64_t)TOKEN_BYTES * e->model->vocab + e->model->arena_bytes;
-    for (int d = 0; d < e->seating.n_domains; d++)
+    b->fixed_bytes += e->settings.link ? MPI_BYTES : 0;
+    for (int d = 0; !moe_is_guest(e) && d < e->seating.n_domains; d++)
         b->fixed_bytes += moe_round_up(moe_trunk_bytes(e->model, &e->seating.domains[d]), MOE_HUGE_PAGE);
     set_batch(e, e->settings.batch);
     if (e->pool && e->settings.widest_batch && (int64_t)moe_budget_need(e, 1) > b->limit)

@@ -24,22 +24,15 @@ moe_experts moe_experts_of(const moe_model *model)
                          model->places, c->layers,    c->experts};
 }
 
-static moe_status plan(moe_engine *e, moe_error *err)
+moe_status moe_engine_hold(moe_engine *e, int first_expert, int n_experts, moe_error *err)
 {
-    const moe_config *c = &e->model->config;
-    moe_settings *s = &e->settings;
-    moe_machine machine;
-    MOE_TRY(moe_topology_open(&e->topology, err));
-    moe_topology_describe(e->topology, &machine);
-    moe_seat_threads(&machine, s->threads, weight_bytes(e->model), &e->seating);
-    s->threads = e->seating.n_seats;
-    s->workers = !c->experts ? 0 : s->workers ? s->workers : e->seating.n_domains;
-    if ((int64_t)s->batch * c->top_k > INT32_MAX)
-        return moe_fail(err, MOE_ENOMEM, "a batch of %d tokens is too large; lower -b", s->batch);
+    const moe_settings *s = &e->settings;
     moe_pool_config pool = {
         .experts = moe_experts_of(e->model),
-        .n_held = c->experts,
-        .top_k = c->top_k,
+        .first_held = first_expert,
+        .n_held = n_experts,
+        .hosts = e->hosts,
+        .top_k = e->model->config.top_k,
         .workers = s->workers,
         .isa = s->isa,
         .seating = &e->seating,
@@ -47,13 +40,40 @@ static moe_status plan(moe_engine *e, moe_error *err)
         .avoid_uring = s->avoid_uring,
         .on_warning = s->on_warning,
     };
-    return c->experts ? moe_pool_open(&pool, &e->pool, err) : MOE_OK;
+    moe_pool_close(e->pool);
+    e->pool = NULL;
+    return n_experts ? moe_pool_open(&pool, &e->pool, err) : MOE_OK;
+}
+
+moe_status moe_engine_make(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err)
+{
+    moe_engine *e = *out = calloc(1, sizeof *e);
+    if (!e)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    e->model = model;
+    e->settings = *settings;
+    e->profile = &e->unrecorded;
+    e->budget = (moe_budget){.turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .closing_fd = -1};
+
+    const moe_config *c = &model->config;
+    moe_settings *s = &e->settings;
+    moe_machine machine;
+    MOE_TRY(moe_topology_open(&e->topology, err));
+    moe_topology_describe(e->topology, &machine);
+    moe_seat_threads(&machine, s->threads, weight_bytes(model), &e->seating);
+    s->threads = e->seating.n_seats;
+    s->workers = !c->experts ? 0 : s->workers ? s->workers : e->seating.n_domains;
+    if ((int64_t)s->batch * c->top_k > INT32_MAX)
+        return moe_fail(err, MOE_ENOMEM, "a batch of %d tokens is too large; lower -b", s->batch);
+    return moe_engine_hold(e, 0, c->experts, err);
 }
 
 static void report_progress(const moe_engine *e, uint64_t trunk_bytes)
 {
-    uint64_t loaded = trunk_bytes + (e->pool ? moe_pool_loaded_bytes(e->pool) : 0);
-    uint64_t total = weight_bytes(e->model) - (e->budget.share < 1 ? e->model->expert_bytes : 0);
+    uint64_t loaded = trunk_bytes + (e->pool ? moe_pool_loaded_bytes(e->pool) : 0),
+             total = weight_bytes(e->model) - e->model->expert_bytes;
+    for (int w = 0; e->budget.share >= 1 && w < e->settings.workers; w++)
+        total += moe_pool_shard_bytes(e->pool, w);
     if (e->settings.on_progress)
         e->settings.on_progress(loaded < total ? loaded : total, total);
 }
@@ -67,7 +87,7 @@ static void read_embeddings_ahead(const moe_model *m)
         posix_fadvise(m->config.gguf->files[t->file].fd, (off_t)(t->offset + at), STEP_BYTES, POSIX_FADV_WILLNEED);
 }
 
-static moe_status load(moe_engine *e, moe_error *err)
+static moe_status load_trunk(moe_engine *e, moe_error *err)
 {
     int bind_errno;
     MOE_TRY(moe_trunk_open(e->model, &e->seating, e->team, &e->trunk, &bind_errno, err));
@@ -84,8 +104,13 @@ static moe_status load(moe_engine *e, moe_error *err)
         trunk_bytes += m->bytes;
     }
     read_embeddings_ahead(e->model);
+    return MOE_OK;
+}
+
+static moe_status await_experts(moe_engine *e, moe_error *err)
+{
     for (bool ready = !e->pool; !ready;) {
-        report_progress(e, trunk_bytes);
+        report_progress(e, weight_bytes(e->model) - e->model->expert_bytes);
         MOE_TRY(moe_pool_await_load(e->pool, PROGRESS_MS, &ready, err));
     }
     const moe_gguf *g = e->model->config.gguf;
@@ -99,44 +124,55 @@ static moe_status start(moe_engine *e, moe_error *err)
 {
     const moe_settings *s = &e->settings;
     moe_kernels_init(&e->kernels, s->isa);
-    moe_budget_plan(e, false);
     MOE_TRY(moe_budget_check(e, err));
     if (e->pool)
         MOE_TRY(moe_pool_start(e->pool, s->batch, e->budget.share, err));
-    MOE_TRY(moe_map(-1, 0, moe_lay_out_scratch(e), &e->scratch, err));
-    moe_interleave(&e->scratch, &e->seating);
-    moe_lay_out_scratch(e);
+    if (!moe_is_guest(e)) {
+        MOE_TRY(moe_map(-1, 0, moe_lay_out_scratch(e), &e->scratch, err));
+        moe_interleave(&e->scratch, &e->seating);
+        moe_lay_out_scratch(e);
+    }
     MOE_TRY(moe_cache_open(moe_page_bytes(e->model, s->kv_type), moe_state_bytes(e->model), &e->seating,
                            (moe_cache_guard){moe_budget_reserve, e}, &e->cache, err));
     MOE_TRY(moe_budget_watch(e, err));
     MOE_TRY(moe_team_open(e->topology, &e->seating, &e->team, err));
-    return load(e, err);
+    if (!moe_is_guest(e))
+        MOE_TRY(load_trunk(e, err));
+    return await_experts(e, err);
+}
+
+moe_status moe_engine_start(moe_engine *e, moe_error *err)
+{
+    pthread_mutex_lock(&e->budget.turn);
+    moe_status st = start(e, err);
+    if (st == MOE_OK && e->hosts)
+        st = moe_hosts_await(e->hosts, err);
+    if (st != MOE_OK)
+        moe_budget_stop(&e->budget);
+    pthread_mutex_unlock(&e->budget.turn);
+    return st;
+}
+
+static moe_status set_up(moe_engine *e, bool only_plan, moe_error *err)
+{
+    if (e->settings.link)
+        MOE_TRY(moe_recruit_hosts(e, err));
+    moe_budget_plan(e, only_plan);
+    if (e->hosts)
+        MOE_TRY(moe_hosts_assign(e->hosts, only_plan ? MOE_ORDER_PLAN : MOE_ORDER_LOAD, e->settings.batch, err));
+    return !only_plan ? moe_engine_start(e, err) : e->hosts ? moe_hosts_await(e->hosts, err) : MOE_OK;
 }
 
 static moe_status create(const moe_model *model, const moe_settings *settings, bool only_plan, moe_engine **out,
                          moe_error *err)
 {
-    *out = NULL;
-    moe_engine *e = calloc(1, sizeof *e);
-    if (!e)
-        return moe_fail(err, MOE_ENOMEM, "out of memory");
-    e->model = model;
-    e->settings = *settings;
-    e->profile = &e->unrecorded;
-    e->budget = (moe_budget){.turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .closing_fd = -1};
-    pthread_mutex_lock(&e->budget.turn);
-    moe_status st = plan(e, err);
-    if (st == MOE_OK && only_plan)
-        moe_budget_plan(e, true);
-    else if (st == MOE_OK)
-        st = start(e, err);
-    if (st != MOE_OK)
-        moe_budget_stop(&e->budget);
-    pthread_mutex_unlock(&e->budget.turn);
+    moe_status st = moe_engine_make(model, settings, out, err);
     if (st == MOE_OK)
-        *out = e;
-    else
-        moe_engine_close(e);
+        st = set_up(*out, only_plan, err);
+    if (st != MOE_OK) {
+        moe_engine_close(*out);
+        *out = NULL;
+    }
     return st;
 }
 
@@ -155,10 +191,12 @@ moe_placement moe_engine_placement(moe_engine *e)
     pthread_mutex_lock(&e->budget.turn);
     moe_placement p = {&e->seating,
                        e->pool,
+                       e->hosts,
                        {0},
                        e->budget.limit > 0 ? e->budget.limit : 0,
                        moe_budget_need(e, 0),
                        moe_budget_need(e, 1),
+                       e->pool ? e->model->expert_bytes / e->model->config.experts : 0,
                        moe_page_bytes(e->model, e->settings.kv_type) / MOE_CHUNK,
                        e->budget.share};
     pthread_mutex_unlock(&e->budget.turn);
@@ -174,6 +212,7 @@ void moe_engine_close(moe_engine *e)
     moe_budget_stop(&e->budget);
     moe_team_close(e->team);
     moe_pool_close(e->pool);
+    moe_hosts_close(e->hosts);
     moe_trunk_close(e->trunk);
     moe_cache_close(e->cache);
     moe_unmap(&e->scratch);
@@ -194,6 +233,8 @@ moe_cache *moe_engine_cache(const moe_engine *e)
 
 void moe_engine_record(moe_engine *e, moe_profile *profile)
 {
+    if (e->pool)
+        moe_collect_counts(e, e->profile);
     e->profile = profile ? profile : &e->unrecorded;
 }
 

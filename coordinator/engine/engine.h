@@ -19,6 +19,7 @@ typedef struct {
     int64_t memory_budget; /* for all processes; 0 for what is available */
     const char *pack_path; /* may be NULL */
     bool avoid_uring;
+    const moe_link *link; /* to the other hosts, or NULL */
     moe_prefetch_mode prefetch;
     moe_isa isa;
     moe_kv_type kv_type;
@@ -42,10 +43,12 @@ typedef struct moe_engine moe_engine;
 /* Where things go, and the memory that they take. */
 typedef struct {
     const moe_seating *seating;
-    const moe_pool *pool; /* NULL for a dense model */
+    const moe_pool *pool;   /* NULL for a dense model */
+    const moe_hosts *hosts; /* NULL on one host */
     uint64_t trunk_bytes[MOE_MAX_DOMAINS];
     uint64_t limit_bytes;            /* that all processes keep within */
     uint64_t least_bytes, all_bytes; /* needed with the fewest experts resident, and with all */
+    uint64_t expert_bytes;           /* of one expert in every layer */
     uint64_t kv_bytes_per_token;
     double resident_share; /* of the experts */
 } moe_placement;
@@ -56,6 +59,9 @@ moe_status moe_engine_plan(const moe_model *model, const moe_settings *settings,
 
 /* Valid until the engine is closed. */
 moe_placement moe_engine_placement(moe_engine *e);
+
+/* For the ranks after 0: holds a share of the experts and runs them, until rank 0 ends the job. */
+moe_status moe_engine_serve_as_guest(const moe_model *model, const moe_settings *settings, moe_error *err);
 
 /* The model's experts, for writing a pack. */
 moe_experts moe_experts_of(const moe_model *model);

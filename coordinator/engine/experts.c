@@ -1,6 +1,8 @@
 /* The coordinator's side of the workers' pass. */
 #include "coordinator/engine/state.h"
 
+#include <string.h>
+
 _Static_assert(MOE_PHASE_STALL - MOE_PHASE_GATE_UP == MOE_STEP_STALL, "the workers' phases stand in the same order");
 
 static unsigned input_kinds(const moe_engine *e)
@@ -49,23 +51,50 @@ static void record_worker(moe_engine *e, int w, uint64_t *step_ns)
     }
 }
 
+void moe_collect_counts(moe_engine *e, moe_profile *p)
+{
+    for (moe_disk_counter counter = 0; counter < MOE_DISK_COUNTERS; counter++) {
+        uint64_t total = moe_pool_disk_total(e->pool, counter);
+        p->disk[counter] += total - e->disk_counted[counter];
+        e->disk_counted[counter] = total;
+    }
+    for (int rank = 1; rank < moe_hosts_count(e->hosts); rank++) {
+        for (moe_traffic_counter counter = 0; counter < MOE_TRAFFIC_COUNTERS; counter++) {
+            uint64_t total = moe_hosts_at(e->hosts, rank)->traffic[counter];
+            p->traffic[rank][counter] += total - e->traffic_counted[rank][counter];
+            e->traffic_counted[rank][counter] = total;
+        }
+    }
+}
+
+/* Returns how many different experts were chosen. */
+static int count_choices(moe_engine *e)
+{
+    const moe_config *c = &e->model->config;
+    bool seen[MOE_MAX_EXPERTS];
+    memset(seen, 0, c->experts);
+    int different = 0;
+    for (const int32_t *expert = e->chosen; expert < e->chosen + e->n_live * c->top_k; expert++) {
+        different += !seen[*expert];
+        seen[*expert] = true;
+        if (e->profile->choices)
+            e->profile->choices[e->layer * c->experts + *expert]++;
+    }
+    return different;
+}
+
 /* This reads a cache line of every thread, so it is left out unless a profile is wanted. */
-static void record_step(moe_engine *e, int n_buckets)
+static void record_step(moe_engine *e)
 {
     uint64_t step_ns[MOE_STEP_PHASES] = {0};
-    for (int w = 0; e->profile != &e->unrecorded && w < e->settings.workers; w++)
+    for (int w = 0; w < e->settings.workers; w++)
         record_worker(e, w, step_ns);
     for (int phase = 0; phase < MOE_STEP_PHASES; phase++) {
         e->profile->ns[MOE_PHASE_GATE_UP + phase] += step_ns[phase];
         e->lap_ns += step_ns[phase];
     }
-    for (moe_disk_counter counter = 0; counter < MOE_DISK_COUNTERS; counter++) {
-        uint64_t total = moe_disk_total(e, counter);
-        e->profile->disk[counter] += total - e->disk_counted[counter];
-        e->disk_counted[counter] = total;
-    }
-    for (int i = 0; e->profile->choices && i < e->n_live * e->model->config.top_k; i++)
-        e->profile->choices[e->layer * e->model->config.experts + e->chosen[i]]++;
+    moe_collect_counts(e, e->profile);
+    int n_buckets = count_choices(e);
     moe_lap(e, MOE_PHASE_HAND_OFF);
     count_work(e, MOE_GATE, n_buckets, MOE_PHASE_GATE_UP);
     count_work(e, MOE_UP, n_buckets, MOE_PHASE_GATE_UP);
@@ -83,9 +112,10 @@ moe_status moe_run_experts(moe_engine *e, moe_error *err)
     moe_team_for(e->team, e->n_live, MOE_ROW_GRAIN, quantise, e);
     step.copied = moe_team_copy_rows(e->team, e->n_live, copy_input, e);
     moe_lap(e, MOE_PHASE_QUANTISE);
-    int n_buckets = moe_pool_submit(e->pool, &step, moe_team_crew(e->team));
+    moe_pool_submit(e->pool, &step, moe_team_crew(e->team));
     moe_lap(e, MOE_PHASE_BUCKET);
     MOE_TRY(moe_pool_run(e->pool, moe_team_crew(e->team), err));
-    record_step(e, n_buckets);
+    if (e->profile != &e->unrecorded)
+        record_step(e);
     return MOE_OK;
 }

@@ -11,14 +11,6 @@ enum {
     MAX_REST_STEPS = 64 * TRIAL_STEPS,
 };
 
-uint64_t moe_disk_total(const moe_engine *e, moe_disk_counter counter)
-{
-    uint64_t sum = 0;
-    for (int w = 0; w < e->settings.workers; w++)
-        sum += moe_pool_exchange(e->pool)->workers[w].disk[counter];
-    return sum;
-}
-
 /* A prediction costs a router's product, and a wrong one disk time and a slot. It pays if most of what it reads is
  * used. */
 static bool is_worth_predicting(moe_engine *e)
@@ -32,7 +24,8 @@ static bool is_worth_predicting(moe_engine *e)
     }
     if (++f->trial_steps < TRIAL_STEPS)
         return true;
-    uint64_t guessed = moe_disk_total(e, MOE_DISK_GUESSED), right = moe_disk_total(e, MOE_DISK_RIGHT);
+    uint64_t guessed = moe_pool_disk_total(e->pool, MOE_DISK_GUESSED),
+             right = moe_pool_disk_total(e->pool, MOE_DISK_RIGHT);
     bool paid = 2 * (right - f->right) > guessed - f->guessed;
     int rest = paid ? 0 : f->rest ? 2 * f->rest : 2 * TRIAL_STEPS;
     rest = rest < MAX_REST_STEPS ? rest : MAX_REST_STEPS;
@@ -90,7 +83,7 @@ static int predict(moe_engine *e)
 int moe_list_hints(moe_engine *e)
 {
     const moe_config *c = &e->model->config;
-    if (e->settings.prefetch == MOE_PREFETCH_OFF || e->budget.share >= 1 || e->layer + 1 == c->layers)
+    if (e->settings.prefetch == MOE_PREFETCH_OFF || !moe_pool_streams(e->pool) || e->layer + 1 == c->layers)
         return 0;
     int rows = 0;
     for (int row = 0; row < e->n_live; row++)

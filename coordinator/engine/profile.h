@@ -2,7 +2,7 @@
 #ifndef MOE_ENGINE_PROFILE_H
 #define MOE_ENGINE_PROFILE_H
 
-#include "shm/protocol.h"
+#include "coordinator/pool/hosts/hosts.h"
 
 typedef enum {
     MOE_PHASE_NORMS, /* with embeddings, residuals and the trunk's quantising */
@@ -19,7 +19,7 @@ typedef enum {
     MOE_PHASE_DOWN,
     MOE_PHASE_REPACK, /* or verifying, for a pack */
     MOE_PHASE_STALL,
-    MOE_PHASE_HAND_OFF, /* what remains of the expert pass: batons, the barrier, and seats that finished early */
+    MOE_PHASE_HAND_OFF, /* what remains of the expert pass: batons, barrier, idle seats, other hosts */
     MOE_PHASE_COMBINE,
     MOE_PHASE_COUNT
 } moe_phase;
@@ -42,6 +42,7 @@ typedef struct {
     uint64_t macs[MOE_PHASE_COUNT];
     uint64_t worker_ns[MOE_MAX_WORKERS], barrier_ns[MOE_MAX_WORKERS]; /* averaged over each worker's threads */
     uint64_t disk[MOE_DISK_COUNTERS];                                 /* added up over the workers */
+    uint64_t traffic[MOE_MAX_HOSTS][MOE_TRAFFIC_COUNTERS];
     uint64_t *choices;              /* [layer][expert]: how often it was chosen. Counted if the owner provides it. */
     moe_reads reads[MOE_MAX_SEATS]; /* the report adds them up by domain */
 } moe_profile;

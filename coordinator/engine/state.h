@@ -79,7 +79,8 @@ struct moe_engine {
     moe_cache *cache;
     moe_budget budget;
     moe_forecast forecast;
-    uint64_t disk_counted[MOE_DISK_COUNTERS];
+    moe_hosts *hosts; /* on rank 0 of several */
+    uint64_t disk_counted[MOE_DISK_COUNTERS], traffic_counted[MOE_MAX_HOSTS][MOE_TRAFFIC_COUNTERS];
 
     /* The pass under way. All rows are live until the last layer; then only those that want logits. */
     const moe_row *rows;
@@ -196,9 +197,25 @@ size_t moe_state_bytes(const moe_model *m);
 /* experts.c: has the workers run the `chosen` experts on the live rows' floats in ffn_inputs. */
 moe_status moe_run_experts(moe_engine *e, moe_error *err);
 
+/* experts.c: adds what the disks and the network have done since the last call. */
+void moe_collect_counts(moe_engine *e, moe_profile *p);
+
+/* engine.c, for hosting.c. A new engine holds all experts. It is started once its budget is planned, and
+ * closed also if making it fails. */
+moe_status moe_engine_make(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err);
+moe_status moe_engine_hold(moe_engine *e, int first_expert, int n_experts, moe_error *err);
+moe_status moe_engine_start(moe_engine *e, moe_error *err);
+
+/* hosting.c: on rank 0, shares the experts out among the hosts, and holds only its own. */
+moe_status moe_recruit_hosts(moe_engine *e, moe_error *err);
+
+static inline bool moe_is_guest(const moe_engine *e)
+{
+    return e->settings.link && e->settings.link->rank > 0;
+}
+
 /* prefetch.c: fills `hints` for the next layer, and returns how many. It uses `inputs` and the experts' `scores`. */
 int moe_list_hints(moe_engine *e);
-uint64_t moe_disk_total(const moe_engine *e, moe_disk_counter counter);
 
 /* router.c: turns the output of a layer's router, which it overwrites, into top_k experts and their weights. */
 void moe_choose_experts(const moe_engine *e, int layer, float *scores, int32_t *chosen, float *weights);

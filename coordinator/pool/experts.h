@@ -4,6 +4,7 @@
 
 #include "shm/source.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef struct {
@@ -14,6 +15,15 @@ typedef struct {
     const moe_place *places; /* [layer][expert][matrix] */
     int n_layers, n_experts;
 } moe_experts;
+
+/* What the router has chosen in one layer. */
+typedef struct {
+    int layer, n_tokens;
+    const int32_t *experts; /* [token * top_k + rank]; -1 is skipped */
+    bool copied;            /* every domain has a copy of every input */
+    int hint_layer, n_hints;
+    const int32_t *hints; /* different experts that the next step may need, the likeliest first */
+} moe_step;
 
 static inline size_t moe_count_places(const moe_experts *e)
 {

@@ -34,6 +34,7 @@ struct moe_pool {
     moe_sorter sorter;
     uint32_t step;
     bool io_chosen;
+    atomic_bool host_lost;
 };
 
 moe_status moe_pool_open(const moe_pool_config *config, moe_pool **out, moe_error *err)
@@ -93,7 +94,7 @@ uint64_t moe_pool_buffer_bytes(const moe_pool *p, int tokens)
 {
     moe_exchange sizes;
     moe_exchange_lay_out(&p->config, tokens, &sizes);
-    return sizes.bytes;
+    return sizes.bytes + (p->config.hosts ? moe_hosts_buffer_bytes(p->config.hosts, tokens) : 0);
 }
 
 /* Each thread quantises a bucket's hidden values for itself, and floats stay floats. */
@@ -216,6 +217,8 @@ moe_status moe_pool_resize(moe_pool *p, double share, moe_crew crew, moe_error *
 void moe_pool_fit_buffers(moe_pool *p, int tokens)
 {
     moe_exchange_fit(&p->mapping, tokens);
+    if (!tokens && p->config.hosts)
+        moe_hosts_clear_buffers(p->config.hosts);
 }
 
 uint64_t moe_pool_loaded_bytes(const moe_pool *p)
@@ -240,9 +243,11 @@ void moe_pool_copy_input(moe_pool *p, int domain, moe_input_kind kind, int token
     memcpy(input + moe_exchange_copy_offset(p->x, domain), input, stride);
 }
 
-int moe_pool_submit(moe_pool *p, const moe_step *step, moe_crew crew)
+void moe_pool_submit(moe_pool *p, const moe_step *whole, moe_crew crew)
 {
     moe_exchange *x = p->x;
+    moe_step own = p->host_lost ? (moe_step){0} : p->config.hosts ? moe_hosts_send(p->config.hosts, whole, x) : *whole;
+    const moe_step *step = &own;
     moe_sort_choices(&p->sorter, step->experts, step->n_tokens, crew);
     x->layer = step->layer;
     x->copied = step->copied;
@@ -251,7 +256,6 @@ int moe_pool_submit(moe_pool *p, const moe_step *step, moe_crew crew)
     x->n_hints = step->n_hints;
     for (int i = 0; i < step->n_hints; i++)
         x->hints[i] = step->hints[i];
-    return x->n_buckets;
 }
 
 static void lend(void *pool, int seat)
@@ -273,7 +277,28 @@ moe_status moe_pool_run(moe_pool *p, moe_crew crew, moe_error *err)
             MOE_TRY(moe_pool_await_load(p, MOE_PULSE_MS, &ready, err));
     }
     moe_supervisor_count_step(p->supervisor);
-    return MOE_OK;
+    moe_status st = p->config.hosts ? moe_hosts_await(p->config.hosts, err) : MOE_OK;
+    if (st != MOE_OK)
+        p->host_lost = true;
+    return st;
+}
+
+uint64_t moe_pool_disk_total(const moe_pool *p, moe_disk_counter counter)
+{
+    uint64_t sum = 0;
+    for (int w = 0; w < p->x->n_workers; w++)
+        sum += p->x->workers[w].disk[counter];
+    for (int rank = 1; rank < moe_hosts_count(p->config.hosts); rank++)
+        sum += moe_hosts_at(p->config.hosts, rank)->report.disk[counter];
+    return sum;
+}
+
+bool moe_pool_streams(const moe_pool *p)
+{
+    bool streams = p->x->resident_share < 1;
+    for (int rank = 1; rank < moe_hosts_count(p->config.hosts); rank++)
+        streams |= moe_hosts_at(p->config.hosts, rank)->report.resident_share < 1;
+    return streams;
 }
 
 const moe_exchange *moe_pool_exchange(const moe_pool *p)
@@ -283,8 +308,9 @@ const moe_exchange *moe_pool_exchange(const moe_pool *p)
 
 const float *moe_pool_output(const moe_pool *p, int token, int rank)
 {
-    return (const float *)moe_exchange_at(p->x, p->x->outputs_at) +
-           p->sorter.slots[token * p->sorter.top_k + rank] * p->x->output_stride;
+    int choice = token * p->sorter.top_k + rank, slot = p->sorter.slots[choice];
+    return slot < 0 ? moe_hosts_output(p->config.hosts, choice)
+                    : (const float *)moe_exchange_at(p->x, p->x->outputs_at) + slot * p->x->output_stride;
 }
 
 uint64_t moe_pool_used_bytes(const moe_pool *p, uint64_t *pack_bytes)
@@ -311,5 +337,5 @@ uint64_t moe_pool_restarts(const moe_pool *p)
 
 bool moe_pool_broken(const moe_pool *p)
 {
-    return moe_supervisor_gave_up(p->supervisor);
+    return p->host_lost || moe_supervisor_gave_up(p->supervisor);
 }

@@ -2,14 +2,14 @@
 #ifndef MOE_POOL_POOL_H
 #define MOE_POOL_POOL_H
 
-#include "coordinator/pool/experts.h"
+#include "coordinator/pool/hosts/hosts.h"
 #include "kernels/kernels.h"
-#include "shm/protocol.h"
 
 /* What it points to must outlive the pool. */
 typedef struct {
     moe_experts experts;
-    int first_held, n_held; /* this host's experts. In all calls, they count from 0. */
+    int first_held, n_held; /* this host's experts. Without `hosts`, steps count them from the first. */
+    moe_hosts *hosts;       /* on rank 0 of several: they get the rest of each step. Otherwise NULL. */
     int top_k;
     int workers;
     moe_isa isa;
@@ -61,22 +61,20 @@ uint8_t *moe_pool_inputs(const moe_pool *p, moe_input_kind kind, size_t *stride_
 /* With several domains: copies a token's input into the memory of one. Thread-safe. */
 void moe_pool_copy_input(moe_pool *p, int domain, moe_input_kind kind, int token);
 
-typedef struct {
-    int layer, n_tokens;
-    const int32_t *experts; /* [token * top_k + rank]; -1 is skipped */
-    bool copied;            /* every domain has a copy of every input */
-    int hint_layer, n_hints;
-    const int32_t *hints; /* different experts that the next step may need, the likeliest first */
-} moe_step;
-
-/* Sorts the choices into buckets, and returns how many. */
-int moe_pool_submit(moe_pool *p, const moe_step *step, moe_crew crew);
+/* Sends other hosts their part, and sorts the rest into buckets. */
+void moe_pool_submit(moe_pool *p, const moe_step *step, moe_crew crew);
 
 /* Lends the crew's cores to the workers for the step submitted. If a worker fails, the step is done again. */
 moe_status moe_pool_run(moe_pool *p, moe_crew crew, moe_error *err);
 
 /* The unweighted output of the expert that `token` chose at `rank`. Lasts until the next submit; thread-safe. */
 const float *moe_pool_output(const moe_pool *p, int token, int rank);
+
+/* Of all workers on all hosts. */
+uint64_t moe_pool_disk_total(const moe_pool *p, moe_disk_counter counter);
+
+/* Whether any host has experts that are not resident. */
+bool moe_pool_streams(const moe_pool *p);
 
 /* The rest is for a started pool, and thread-safe. */
 

@@ -1,0 +1,164 @@
+"""Several ranks under mpirun, over TCP: on this host, or in network namespaces where they can be made."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from models import logits, random_ids
+from netns_hosts import network
+from processes import wait_until
+from support import MOERUN, assert_error, least_budget, run, run_ok
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("mpirun") or not (MOERUN.parent / "moerun_mpi.so").exists(),
+    reason="needs Open MPI, and a build with it",
+)
+LOCAL = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+LOCAL += ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo"]
+IDS = random_ids(200)
+GREEDY = ["--raw", "-p", "a", "--temp", 0, "--ignore-eos", "-t", 1]
+
+
+@pytest.fixture(autouse=True)
+def tolerate_open_mpi(monkeypatch):
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")  # it frees little
+
+
+@pytest.fixture
+def three_hosts():
+    with contextlib.ExitStack() as stack:
+        try:
+            made = stack.enter_context(network(3))
+        except (OSError, subprocess.CalledProcessError):
+            pytest.skip("cannot make network namespaces")
+        yield made
+
+
+def ranks(command, *extras):
+    """mpirun's arguments for one rank with each list of extra flags."""
+    return [word for extra in extras for word in (":", "-np", 1, MOERUN, *command, *extra)][1:]
+
+
+def running(path):
+    """The processes that have this model open: ranks and their workers."""
+    found = set()
+    for link in Path("/proc").glob("[0-9]*/fd/*"):
+        with contextlib.suppress(OSError):
+            found |= {int(link.parts[2])} if link.readlink() == path else set()
+    return found
+
+
+def pid_of_rank(path, rank):
+    for pid in running(path):
+        worker = b"--worker-process" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        if not worker and f"OMPI_COMM_WORLD_RANK={rank}\0".encode() in Path(f"/proc/{pid}/environ").read_bytes():
+            return pid
+    raise AssertionError(f"no rank {rank}")
+
+
+@pytest.fixture
+def same_bits(tmp_path):
+    """Gives the profile of a job whose logits are those of one host."""
+
+    def compare(mpirun, path, flags, *extras):
+        want = logits(path, IDS, tmp_path).tobytes()
+        command = ["logits", path, "--tokens", tmp_path / "ids.txt", "-o", tmp_path / "out", "--profile", "--json", *flags]
+        result = run(*ranks(command, *extras), program=mpirun, timeout=300)
+        assert result.returncode == 0 and b"warning" not in result.stderr, result.stderr
+        assert (tmp_path / "out").read_bytes() == want
+        return json.loads(result.stdout)["profile"]["prefill"]
+
+    return compare
+
+
+@pytest.mark.parametrize(("name", "batch"), [("qwen3moe", 1), ("gpt-oss", 150), ("deepseek3", 7), ("gemma4", 512)])
+def test_two_ranks_give_the_same_bits(model, same_bits, name, batch):
+    profile = same_bits(LOCAL, model(name), ["-b", batch], ["-t", 1], ["-t", 1, "--workers", 2])
+    assert [host["experts"] for host in profile["hosts"]] == [8, 8] and profile["hosts"][1]["exchanges"] > 0
+
+
+def test_three_hosts_with_their_own_instruction_sets(model, same_bits, three_hosts):
+    profile = same_bits(three_hosts[0], model(), ["-b", 90, "-t", 1], [], ["--isa", "scalar"], ["-t", 2])
+    assert [(host["name"], host["experts"]) for host in profile["hosts"]] == [("host1", 4), ("host2", 4), ("host3", 8)]
+
+
+def test_a_token_goes_only_to_hosts_with_a_chosen_expert(model, same_bits):
+    guest = same_bits(LOCAL, model(top_k=1), ["-b", 1, "-t", 1], [], [])["hosts"][1]
+    assert 0.3 < guest["exchanges"] / (len(IDS) * 4) < 0.7
+    assert guest["sent_bytes"] < 500 * guest["exchanges"] and guest["received_bytes"] < 1100 * guest["exchanges"]
+
+
+@pytest.mark.parametrize("pack", [False, True], ids=["gguf", "pack"])
+def test_cold_experts_on_every_host(model, same_bits, tmp_path, pack):
+    path, folders = model(experts=200), [["--cache-dir", tmp_path / name] for name in "ab"]
+    if pack:
+        run_ok(*ranks(["pack", path], *folders), program=LOCAL)
+        assert len(list(tmp_path.glob("*/*.pack"))) == 2
+    budget = least_budget(path, *GREEDY, "-b", 70) + 44
+    profile = same_bits(LOCAL, path, ["-b", 70, "-t", 1, "--mem-budget", f"{budget}M"], *folders)
+    assert all(0 < host["resident_share"] < 1 for host in profile["hosts"])
+
+
+def test_shares_follow_memory(model):
+    path = model(experts=200)
+    small = ["--mem-budget", f"{least_budget(path, *GREEDY, '-b', 1) + 50}M"]
+    hosts = json.loads(run_ok(*ranks(["plan", path, "--json", "-b", 1], [], small, []), program=LOCAL))["hosts"]
+    assert [host["resident_share"] for host in hosts] == [1, 1, 1]
+    assert sum(host["experts"] for host in hosts) == 200 and 10 < hosts[1]["experts"] < 60
+    assert [host["first_expert"] for host in hosts] == [0, hosts[0]["experts"], 200 - hosts[2]["experts"]]
+
+
+def test_another_model_on_one_host(model, write):
+    ours, theirs = write(model().read_bytes(), "a.gguf"), write(model(seed=1).read_bytes(), "b.gguf")
+    result = run(*ranks(GREEDY, [ours], [theirs]), program=LOCAL)
+    assert result.returncode == 1 and b"rank 1 on" in result.stderr and b"has a different model" in result.stderr
+    wait_until(lambda: not running(ours) and not running(theirs))
+
+
+def test_missing_model_on_one_host(model):
+    result = run(*ranks(GREEDY, [model()], ["/nonexistent.gguf"]), program=LOCAL)
+    assert result.returncode == 1 and b"moerun: rank 1 on" in result.stderr and b"/nonexistent.gguf" in result.stderr
+
+
+def test_commands_without_weights_answer_once(model):
+    assert run_ok("-np", 2, MOERUN, "tokenize", model(), "-p", "a", program=LOCAL) == run_ok("tokenize", model(), "-p", "a")
+
+
+def test_killed_rank_ends_the_batch_and_the_same_command_resumes(model, write, spawn, tmp_path):
+    path, out = write(model().read_bytes()), tmp_path / "out.jsonl"
+    body = {"prompt": "a b c", "max_tokens": 12, "temperature": 0}
+    lines = [{"custom_id": str(i), "method": "POST", "url": "/v1/completions", "body": body} for i in range(40)]
+    write("".join(json.dumps(line) + "\n" for line in lines).encode(), "in.jsonl")
+    command = ["-np", 2, MOERUN, "batch", path, "-i", tmp_path / "in.jsonl", "-o", out, "-t", 1, "-np", 1]
+    process = spawn(*command, program=LOCAL, stdin=subprocess.DEVNULL)
+    wait_until(lambda: out.exists() and out.stat().st_size)
+    os.kill(pid_of_rank(path, 1), signal.SIGKILL)
+    assert b"rank 1" in process.communicate(timeout=60)[1] and process.returncode
+    wait_until(lambda: not running(path))
+    run_ok(*command, program=LOCAL)
+    records = [json.loads(line) for line in out.read_text().splitlines()]
+    assert sorted(int(record["custom_id"]) for record in records) == list(range(40))
+    assert len({record["response"]["body"]["choices"][0]["text"] for record in records}) == 1
+
+
+def test_silent_rank_ends_the_job(model, write, spawn):
+    path = write(model().read_bytes())
+    process = spawn("-np", 2, MOERUN, path, *GREEDY, program=LOCAL, stdin=subprocess.DEVNULL)
+    process.stdout.read(1)
+    os.kill(pid_of_rank(path, 1), signal.SIGSTOP)
+    assert b"moerun: lost rank 1 on" in process.communicate(timeout=60)[1] and process.returncode
+    wait_until(lambda: not running(path))
+
+
+def test_the_program_itself_does_not_need_mpi(model, tmp_path):
+    assert b"libmpi" not in subprocess.run(["ldd", MOERUN], capture_output=True, check=True).stdout
+    alone = [shutil.copy(MOERUN, tmp_path)]
+    assert run_ok(model(), *GREEDY, "-n", 3, program=alone)
+    result = run(model(), *GREEDY, program=alone, env=os.environ | {"OMPI_COMM_WORLD_SIZE": "2"})
+    assert_error(result, 1, "built without MPI")
