@@ -39,6 +39,14 @@ def model(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Path]:
     return make
 
 
+@pytest.fixture(scope="session")
+def small(model: Callable[..., Path]) -> Callable[..., Path]:
+    """small(shape) is the least model that has each kind of layer, for tests that run thousands of tokens."""
+    return lambda shape="qwen3moe": model(
+        shape, layers=4 if shape == "qwen35moe" else 2, heads=2, kv_heads=1, top_k=2, delta_heads=1
+    )
+
+
 @pytest.fixture
 def write(tmp_path: Path) -> Callable[..., Path]:
     """write(content, name) makes a file in the test's own folder."""

@@ -25,17 +25,17 @@ def choices(data):
 
 
 @pytest.fixture
-def batch(model, tmp_path):
+def batch(small, tmp_path):
     """batch(lines) writes the input, and gives the arguments of the command."""
 
     def prepare(lines):
         (tmp_path / "in.jsonl").write_bytes(b"\n".join(lines))
-        return ["batch", model(), "-t", 1, "-i", tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl"]
+        return ["batch", small(), "-t", 1, "-i", tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl"]
 
     return prepare
 
 
-def test_results_are_the_servers_and_bad_lines_stop_nothing(batch, model, tmp_path):
+def test_results_are_the_servers_and_bad_lines_stop_nothing(batch, small, tmp_path):
     chat = {"messages": user("hi"), "max_tokens": 5, "seed": 1, "logprobs": True, "n": 2}
     lines = [
         b"\xef\xbb\xbf" + line("chat", CHAT, **chat) + b"\r",
@@ -54,7 +54,7 @@ def test_results_are_the_servers_and_bad_lines_stop_nothing(batch, model, tmp_pa
     assert errors == {3: "invalid", 4: "custom_id:", 5: "url:", 6: "custom_id:"}
     responses = {r["custom_id"]: r["response"] for r in results if r["response"]}
     assert {name: r["status_code"] for name, r in responses.items()} == {"chat": 200, "streams": 400, "text": 200}
-    with serve(model()) as server:
+    with serve(small()) as server:
         assert responses["chat"]["body"]["choices"] == server.post(CHAT, **chat)["choices"]
 
 

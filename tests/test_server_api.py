@@ -28,8 +28,8 @@ TOOLS = [
 
 
 @pytest.fixture(scope="module")
-def server(model, tmp_path_factory):
-    with serve(model(), "-c", CONTEXT, "--alias", "tiny", *template_flags(tmp_path_factory.mktemp("serve"))) as server:
+def server(small, tmp_path_factory):
+    with serve(small(), "-c", CONTEXT, "--alias", "tiny", *template_flags(tmp_path_factory.mktemp("serve"))) as server:
         yield server
 
 
@@ -73,11 +73,11 @@ def test_content_may_come_in_parts(client):
     )
 
 
-def test_echoed_logprobs_are_those_of_the_logits(client, model, tmp_path):
+def test_echoed_logprobs_are_those_of_the_logits(client, small, tmp_path):
     prompts = [models.random_ids(40), models.random_ids(3)]
     answer = client.completions.create(model="", prompt=prompts, max_tokens=0, echo=True, logprobs=2)
     for ids, choice in zip(prompts, answer.choices, strict=True):
-        logits = models.logits(model(), ids, tmp_path).astype(np.float64)[:-1]
+        logits = models.logits(small(), ids, tmp_path).astype(np.float64)[:-1]
         expected = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
         first, *rest = choice.logprobs.token_logprobs
         assert first is None
@@ -282,13 +282,13 @@ def test_metrics_count_tokens_and_phases(server):
         ("openai-gpt-oss-120b", "to=functions.weather"),
     ],
 )
-def test_real_templates_are_recognised_and_take_their_calls_back(model, shared, template, marker):
+def test_real_templates_are_recognised_and_take_their_calls_back(small, shared, template, marker):
     function = {"name": "weather", "description": "Forecasts", "parameters": PLACE}
     request = HELLO | {
         "tools": [{"type": "function", "function": function}],
         "chat_template_kwargs": {"enable_thinking": False},
     }
-    with serve(model(), "--chat-template-file", shared / "data" / "templates" / f"{template}.jinja") as server:
+    with serve(small(), "--chat-template-file", shared / "data" / "templates" / f"{template}.jinja") as server:
         forced = {"tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 400, "logprobs": True}
         choice = server.post(CHAT, **request | forced)["choices"][0]
         [call] = choice["message"]["tool_calls"]

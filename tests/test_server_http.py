@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import pytest
 
@@ -18,8 +18,8 @@ HEALTH = b"GET /health HTTP/1.1\r\n\r\n"
 
 
 @pytest.fixture(scope="module")
-def server(model):
-    with serve(model()) as server:
+def server(small):
+    with serve(small()) as server:
         yield server
 
 
@@ -82,18 +82,18 @@ def test_connections_are_limited(server):
     wait_until(lambda: server.request("GET", "/health").status == 200, "room for a connection")
 
 
-def test_idle_slow_and_deaf_clients_are_dropped(model):
-    flood = {"prompt": "a", "max_tokens": 30000, "ignore_eos": True, "stream": True, "n": 16, "logprobs": 20}
-    with serve(model(), "--timeout", 1) as server, server.connect() as idle, server.connect(POST) as slow:
-        with server.connect(encode_post(TEXT, flood)):
+def test_idle_slow_and_deaf_clients_are_dropped(small):
+    flags = ["--timeout", 1, "--alias", "n" * 50000]  # each event holds the name, so the buffers fill soon
+    with serve(small(), *flags) as server, server.connect() as idle, server.connect(POST) as slow:
+        with server.connect(ENDLESS):
             server.wait_for(dropped_clients_total=1, jobs_running=0)
         assert_refused(read_response(slow), 408, "too long")
         assert idle.recv(1) == b""
 
 
-def test_a_key_guards_all_but_health(model, server):
+def test_a_key_guards_all_but_health(small, server):
     assert "Access-Control-Allow-Origin" not in server.request("OPTIONS", TEXT).headers
-    with serve(model(), "--api-key", "secret") as guarded:
+    with serve(small(), "--api-key", "secret") as guarded:
         assert guarded.request("OPTIONS", TEXT).headers["Access-Control-Allow-Origin"] == "*"
         for guarded.headers in ({}, {"Authorization": "Bearer secre"}, {"Authorization": "secret"}):
             assert guarded.request("GET", "/health").status == 200
@@ -104,9 +104,9 @@ def test_a_key_guards_all_but_health(model, server):
         assert "secret" not in guarded.output()
 
 
-def test_a_signal_lets_answers_finish_and_a_second_drops_them(model):
+def test_a_signal_lets_answers_finish_and_a_second_drops_them(small):
     short = encode_post(TEXT, {"prompt": "a", "max_tokens": 5, "ignore_eos": True})
-    with serve(model(), "-np", 1) as server, ExitStack() as stack:
+    with serve(small(), "-np", 1) as server, ExitStack() as stack:
         idle = stack.enter_context(server.connect(HEALTH))
         read_response(idle)
         queue = []
@@ -121,22 +121,19 @@ def test_a_signal_lets_answers_finish_and_a_second_drops_them(model):
         assert b"[DONE]" not in read_to_end(queue[2])
 
 
-def test_a_lost_engine_is_reported_to_clients_and_ends_the_server(model):
-    def kill_workers():
-        with suppress(OSError):
-            for pid in server.workers():
-                os.kill(pid, signal.SIGKILL)
-        return server.process.poll() is not None
-
-    long_prompt = encode_post(TEXT, {"prompt": [300] * 30000})
-    with Server([MOERUN, "serve", model(), "-t", 1, "-b", 4096]) as server, server.connect(long_prompt) as connection:
-        server.wait_for(jobs_running=1)
-        wait_until(kill_workers, "the server to give up")
-        response = read_response(connection)
-        assert_refused(response, 500, "worker")
-        assert server.process.returncode == 1
-        assert server.output().endswith(f"moerun: {json.loads(response.body)['error']['message']}\n")
+def test_a_lost_engine_is_reported_to_clients_and_ends_the_server(small, tmp_path, monkeypatch):
+    (tmp_path / "once.sh").write_text(f'mkdir "{tmp_path}/started" 2>/dev/null && exec "$@"')
+    monkeypatch.setenv("MOERUN_WORKER_PREFIX", f"sh {tmp_path}/once.sh")
+    with Server([MOERUN, "serve", small(), "-t", 1, "-np", 1]) as server, server.connect(ENDLESS) as streaming:
+        wait_until(lambda: server.metrics()["generated_tokens_total"] > 8, "some tokens")
+        with server.connect(encode_post(TEXT, {"prompt": "a"})) as waiting:
+            server.wait_for(jobs_waiting=1)
+            os.kill(server.workers()[0], signal.SIGKILL)
+            assert_refused(read_response(waiting), 500, "worker")
+        last_event = json.loads(read_response(streaming).body.rsplit(b"\ndata: ")[-1])
+        assert server.process.wait(60) == 1
+        assert server.output().endswith(f"moerun: {last_event['error']['message']}\n")
 
 
-def test_a_taken_port_is_an_error(model, server):
-    assert_error(run("serve", model(), "--port", server.port), 1, server.port, "in use")
+def test_a_taken_port_is_an_error(small, server):
+    assert_error(run("serve", small(), "--port", server.port), 1, server.port, "in use")

@@ -12,6 +12,7 @@ import pytest
 import models
 from served import CHAT, TEXT, encode_post, read_response, wait_until
 from serving import ENDLESS, assert_refused, byte_token, serve, template_flags, user
+from support import least_budget
 
 FAMILIES = ["qwen3moe", "qwen35moe", "gpt-oss"]  # plain, recurrent and with a sliding window
 PLAIN = ["--no-prefix-cache", "--draft", 0]
@@ -40,18 +41,18 @@ def answer_all(server, clients):
 
 
 @pytest.fixture(scope="module")
-def alone(model):
+def alone(small):
     @cache
     def answers(family):
-        with serve(model(family), "-np", 1, *PLAIN) as server:
+        with serve(small(family), "-np", 1, *PLAIN) as server:
             return answer_all(server, 1)
 
     return answers
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_load_caches_and_guesses_change_no_answer(model, alone, family):
-    with serve(model(family), "-np", 24, "-b", 96) as server:
+def test_load_caches_and_guesses_change_no_answer(small, alone, family):
+    with serve(small(family), "-np", 24, "-b", 96) as server:
         assert answer_all(server, 32) == alone(family)
         cold = server.metrics()
         assert answer_all(server, 32) == alone(family)
@@ -62,8 +63,8 @@ def test_load_caches_and_guesses_change_no_answer(model, alone, family):
 
 
 @pytest.mark.parametrize("family", FAMILIES[:2])
-def test_a_killed_worker_changes_no_answer(model, alone, family):
-    with serve(model(family), "-np", 32, "--workers", 2, *PLAIN) as server, ThreadPoolExecutor(1) as pool:
+def test_a_killed_worker_changes_no_answer(small, alone, family):
+    with serve(small(family), "-np", 32, "--workers", 2, *PLAIN) as server, ThreadPoolExecutor(1) as pool:
         answers = pool.submit(answer_all, server, 32)
         wait_until(lambda: server.metrics()["generated_tokens_total"], "a first token")
         os.kill(server.workers()[0], signal.SIGKILL)
@@ -73,30 +74,46 @@ def test_a_killed_worker_changes_no_answer(model, alone, family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_second_turn_reuses_the_first_although_its_tail_is_rewritten(model, tmp_path, family):
+def test_a_second_turn_reuses_the_first_although_its_tail_is_rewritten(small, tmp_path, family):
     request = {"max_tokens": 4, "temperature": 0, "logprobs": True, "chat_template_kwargs": {"enable_thinking": True}}
     first = user("so it goes on " * 30)
     second = [*first, {"role": "assistant", "content": "yes"}, *user("and then")]
-    with serve(model(family), *template_flags(tmp_path), "--prefix-cache", "1") as server:
+    with serve(small(family), *template_flags(tmp_path), "--prefix-cache", "1") as server:
         length = server.post(CHAT, messages=first, **request)["usage"]["prompt_tokens"]
         warm = server.post(CHAT, messages=second, **request)
-    with serve(model(family), *template_flags(tmp_path), *PLAIN) as server:
+    with serve(small(family), *template_flags(tmp_path), *PLAIN) as server:
         assert server.post(CHAT, messages=second, **request)["choices"] == warm["choices"]
     assert length - 16 <= warm["usage"]["prompt_tokens_details"]["cached_tokens"] < length
 
 
-def test_guessing_stops_where_it_fails(model):
+def test_short_memory_delays_answers_and_refuses_only_what_cannot_fit(model):
+    path, flags = model(layers=1, heads=8, kv_heads=8), ["-b", 256, "-np", 16]  # much cache for little work
+    budget = least_budget("serve", path, "-t", 1, "--port", 0, *flags)
+
+    def answer(seed):
+        prompt = random.Random(seed).choices(range(1024), k=1000)
+        return server.post(TEXT, prompt=prompt, seed=seed, max_tokens=40, ignore_eos=True, logprobs=1)["choices"]
+
+    with serve(path, *flags, "--mem-budget", f"{budget}M") as server, ThreadPoolExecutor(12) as pool:
+        with server.connect(encode_post(TEXT, {"prompt": [300] * 30000})) as greedy:
+            together = list(pool.map(answer, range(12)))
+            assert_refused(read_response(greedy), 503, "--mem-budget")
+        assert server.metrics()["preemptions_total"] > 0
+        assert together == [answer(seed) for seed in range(12)]
+
+
+def test_guessing_stops_where_it_fails(small):
     coin = {byte_token(b): 100 for b in b"abc"}
-    with serve(model()) as server:
+    with serve(small()) as server:
         same = server.post(TEXT, prompt="a", max_tokens=200, logit_bias={300: 100})["timings"]
         assert server.metrics()["passes_total"] < 50
-        varied = server.post(TEXT, prompt="a", max_tokens=200, logit_bias=coin, temperature=4, seed=1, top_k=3)["timings"]
+        varied = server.post(TEXT, prompt="a", max_tokens=200, logit_bias=coin, temperature=100, seed=1, top_k=3)["timings"]
     assert same["accepted_tokens"] == same["drafted_tokens"] > 150
     assert varied["drafted_tokens"] <= 10
 
 
-def test_a_long_prompt_holds_up_nobody_and_stops_when_its_client_leaves(model):
-    with serve(model(), "-b", 32, "-np", 2) as server:
+def test_a_long_prompt_holds_up_nobody_and_stops_when_its_client_leaves(small):
+    with serve(small(), "-b", 32, "-np", 2) as server:
         with server.connect(encode_post(TEXT, {"prompt": models.random_ids(32000)})):
             server.wait_for(prompt_tokens_total=32000)
             assert server.post(TEXT, prompt=models.random_ids(50), ignore_eos=True)["usage"]["completion_tokens"] == 16
@@ -109,9 +126,9 @@ def test_a_long_prompt_holds_up_nobody_and_stops_when_its_client_leaves(model):
     assert after['jobs_total{end="cancelled"}'] == 1
 
 
-def test_the_queue_is_bounded_and_those_who_leave_it_free_their_place(model):
+def test_the_queue_is_bounded_and_those_who_leave_it_free_their_place(small):
     short = {"prompt": "a", "max_tokens": 1}
-    with serve(model(), "-np", 1, "--max-queue", 2) as server, server.connect(ENDLESS) as running:
+    with serve(small(), "-np", 1, "--max-queue", 2) as server, server.connect(ENDLESS) as running:
         server.wait_for(jobs_running=1)
         with server.connect(encode_post(TEXT, short)) as patient, server.connect(ENDLESS) as impatient:
             server.wait_for(jobs_waiting=2)
@@ -124,9 +141,9 @@ def test_the_queue_is_bounded_and_those_who_leave_it_free_their_place(model):
             assert read_response(patient).status == 200
 
 
-def test_many_choices_of_one_request_do_not_take_every_turn(model):
+def test_many_choices_of_one_request_do_not_take_every_turn(small):
     many = encode_post(TEXT, {"prompt": "a", "max_tokens": 30000, "ignore_eos": True, "n": 4})
-    with serve(model(), "-np", 2) as server, ExitStack() as stack:
+    with serve(small(), "-np", 2) as server, ExitStack() as stack:
         blockers = [stack.enter_context(server.connect(ENDLESS)) for _ in range(2)]
         server.wait_for(jobs_running=2)
         stack.enter_context(server.connect(many))

@@ -39,7 +39,8 @@ moe_status moe_service_load(moe_run *r, int parallel, int max_queue, int stream_
         .parallel = parallel,
         .max_queue = max_queue,
         .draft = o->draft,
-        .stream_rows = stream_rows,
+        /* Where experts come from the disk, a narrow pass takes as long as a wide one. */
+        .stream_rows = moe_engine_placement(r->engine).resident_share < 1 ? 0 : stream_rows,
         .cache_bytes = prefix_cache_bytes(o),
         .prefill = &r->prefill,
         .decode = &r->decode,
