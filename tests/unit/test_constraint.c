@@ -65,6 +65,7 @@ MOE_TEST(values_follow_their_schema)
     CHECK("{'type': 'string', 'pattern': '^(a|b\\\\d{2})+[^x]?$'}", "\"ab12\\\"\"", "\"aé\"", "!\"b1\"", "!\"ax\"");
     CHECK("{'type': 'string', 'format': 'date'}", "\"2024-02-29\"", "!\"2100-02-29\"", "!\"2024-04-31\"");
     CHECK("{'anyOf': [{'type': 'null'}, {'type': 'array', 'items': {'$ref': '#'}}]}", "[[null],[[]]]", "![[1]]");
+    CHECK("{'type': 'number', 'maximum': 1e30}", "12.5", "!1e40");
     CHECK("{'oneOf': [{'type': 'integer'}, {'type': 'string'}]}", "1", "\"\"", "!null");
     CHECK("{'type': 'null'}", "<think>[</think>\n\nnull", "!<think>null", "!null<think></think>");
 }
@@ -107,6 +108,7 @@ MOE_TEST(what_cannot_be_enforced_is_refused)
         {"{'type': 'string', 'pattern': '(?=a)'}", "kind of group"},
         {"{'type': 'string', 'pattern': '[a'}", "class"},
         {"{'type': 'string', 'format': 'colour'}", "'colour'"},
+        {"{'type': 'string', 'pattern': '{2}'}", "out of place"},
         {"{'type': 'text'}", "'type'"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {

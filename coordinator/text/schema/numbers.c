@@ -91,7 +91,7 @@ moe_node moe_compile_number(moe_compiler *c, const json_t *schema, bool whole, m
 {
     moe_grammar *g = c->grammar;
     int decimals = whole ? 0 : DECIMALS, scale = whole ? 1 : MILLION;
-    units endless = -power_of_ten(WHOLE_DIGITS + decimals), low = endless, minus_high = endless;
+    units endless = -power_of_ten(WHOLE_DIGITS + decimals + 2), low = endless, minus_high = endless;
     raise_bound(c, schema, "minimum", 1, scale, &low);
     raise_bound(c, schema, "exclusiveMinimum", 1, scale, &low);
     raise_bound(c, schema, "maximum", -1, scale, &minus_high);

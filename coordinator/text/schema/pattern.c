@@ -105,7 +105,7 @@ static moe_node read_atom(reader *r)
             continue;
         return moe_grammar_bytes(r->compiler->grammar, start, r->at - start, MOE_RETURN);
     }
-    if (strchr("^$*+?", *start))
+    if (strchr("^$*+?{", *start))
         return refuse(r, "an anchor or a repeat out of place");
     moe_characters set = {0};
     if (take(r, '[')) {
