@@ -20,6 +20,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 import make_model  # noqa: E402
+from cgroups import limited  # noqa: E402
 from processes import wait_until  # noqa: E402
 from support import MOERUN, ROOT, Result, gguf_bytes, run  # noqa: E402
 
@@ -101,29 +102,15 @@ def paused(spawn: Callable[..., subprocess.Popen]) -> Callable[..., SimpleNamesp
 @pytest.fixture
 def cgroup() -> Iterator[Callable[..., list[str]]]:
     """cgroup(controller, version 1 settings, version 2 settings) gives a launcher into a new child of our own cgroup."""
-    made = []
+    with contextlib.ExitStack() as stack:
 
-    def make(controller: str, version1: dict, version2: dict) -> list[str]:
-        lines = [line.split(":") for line in Path("/proc/self/cgroup").read_text().splitlines()]
-        own = [(f"{controller}{path}", version1) for _, names, path in lines if controller in names.split(",")]
-        parent, settings = (own or [(lines[-1][2], version2)])[0]
-        folder = Path(f"/sys/fs/cgroup/{parent}/moerun-test-{os.getpid()}-{len(made)}")
-        try:
-            folder.mkdir()
-            made.append(folder)
-            for name, value in settings.items():
-                (folder / name).write_text(str(value))
-        except OSError as error:
-            pytest.skip(f"cannot make a {controller} cgroup: {error}")
-        return ["sh", "-c", f'echo $$ > {folder}/cgroup.procs && exec "$@"', "sh"]
+        def make(controller: str, version1: dict, version2: dict) -> list[str]:
+            try:
+                return stack.enter_context(limited(controller, version1, version2))
+            except OSError as error:
+                pytest.skip(f"cannot make a {controller} cgroup: {error}")
 
-    yield make
-    for folder in made:
-        for pid in (folder / "cgroup.procs").read_text().split():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(int(pid), signal.SIGKILL)
-        wait_until(lambda folder=folder: not (folder / "cgroup.procs").read_text())
-        folder.rmdir()
+        yield make
 
 
 @pytest.fixture(scope="session")

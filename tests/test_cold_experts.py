@@ -88,6 +88,7 @@ def test_experts_give_way_to_the_kv_cache(model):
     assert got["tokens"] == run_json(*command, timeout=300)["tokens"]
 
 
+@pytest.mark.slow
 def test_kv_cache_that_outgrows_the_budget_is_an_error(model):
     command = [model("qwen3moe", layers=1, heads=64, kv_heads=64), *GREEDY]
     result = run(*command, "--mem-budget", f"{least_budget(*command)}M", timeout=300)
@@ -109,6 +110,7 @@ def test_experts_give_way_to_another_program_even_while_idle(large, cgroup, spaw
     assert other.poll() is None and b"warning" not in result.stderr
 
 
+@pytest.mark.slow
 def test_prefill_does_not_flush_what_it_will_need_again(large):
     result = run_json(
         "bench", large, "-p", 400, "-n", 0, "-r", 4, "--no-limits", "--mem-budget", "400M", "--profile", "--json"

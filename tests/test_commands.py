@@ -149,3 +149,12 @@ def test_progress_bar_only_on_a_terminal():
     os.close(ours)
     os.close(theirs)
     assert b"loading" not in run("bench", SAMPLE, "-p", 1, "-n", 0, "--no-limits").stderr
+
+
+@pytest.mark.parametrize("sampling", [["--temp", 0], ["--temp", 0.3, "--seed", 2]])
+def test_speculation_changes_no_token(sampling):
+    prompt = "And the LORD spake unto Moses, saying, Speak unto the children of Israel, and say unto them, " * 3
+    command = [SAMPLE, "--raw", "-p", prompt, "-n", 150, "--ignore-eos", "--profile", "--json", *sampling]
+    guessing, plain = run_json(*command), run_json(*command, "--draft", 0)
+    assert guessing["tokens"] == plain["tokens"]
+    assert guessing["profile"]["decode"]["tokens"] > plain["profile"]["decode"]["tokens"]  # some guesses were wrong

@@ -147,6 +147,7 @@ def test_killed_rank_ends_the_batch_and_the_same_command_resumes(model, write, s
     assert len({record["response"]["body"]["choices"][0]["text"] for record in records}) == 1
 
 
+@pytest.mark.slow
 def test_silent_rank_ends_the_job(model, write, spawn):
     path = write(model().read_bytes())
     process = spawn("-np", 2, MOERUN, path, *GREEDY, program=LOCAL, stdin=subprocess.DEVNULL)

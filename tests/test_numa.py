@@ -115,6 +115,7 @@ def test_plan_as_a_table(big):
     assert "does not fit" in run_ok("plan", big[0], "--mem-budget", "100M").decode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nodes", [2, 4, 8])
 def test_nodes_read_their_own_memory_and_equally_much(model, nodes):
     env = os.environ | {"HWLOC_SYNTHETIC": f"node:{nodes} core:1 pu:1"}

@@ -24,6 +24,7 @@ from models import (
 )
 from support import ROOT, SAMPLE, run_json
 
+pytestmark = pytest.mark.slow
 TOLERANCE_F32, TOLERANCE_QUANTISED = 1e-3, 4e-2
 TEXT = (ROOT / "LICENSE").read_text().lower()
 

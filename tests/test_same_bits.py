@@ -70,7 +70,10 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("name", "kv_type", "split"), CASES)
+@pytest.mark.parametrize(
+    ("name", "kv_type", "split"),
+    [pytest.param(*case, marks=[] if case[2] == MIXED_SPLITS[2] else pytest.mark.slow) for case in CASES],
+)
 def test_logits_do_not_depend_on_the_split(models, baseline, tmp_path, name, kv_type, split):
     flags = split.split()
     if "--isa" in flags and not has_isa(flags[-1]):
@@ -78,7 +81,14 @@ def test_logits_do_not_depend_on_the_split(models, baseline, tmp_path, name, kv_
     assert logits(models[name], IDS, tmp_path, "--kv-type", kv_type, *flags).tobytes() == baseline(name, kv_type)
 
 
-@pytest.mark.parametrize("flags", ["-t 2", "-t 3 -b 1", "-t 5 --workers 2", "-t 4 --workers 5", "-t 6 -b 9"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-t 6 -b 9",
+        "-t 2",
+        *(pytest.param(f, marks=pytest.mark.slow) for f in ("-t 3 -b 1", "-t 5 --workers 2", "-t 4 --workers 5")),
+    ],
+)
 @pytest.mark.parametrize("name", ["odd", "window", "many heads", "qwen35moe"])
 def test_logits_do_not_depend_on_numa_nodes(models, baseline, tmp_path, name, flags):
     env = os.environ | {"HWLOC_SYNTHETIC": "node:3 core:2 pu:2"}

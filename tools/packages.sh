@@ -24,10 +24,25 @@ install_build_packages() {
     install_packages gcc libc6-dev make cmake pkg-config "${LIBRARIES[@]/%/:$(dpkg --print-architecture)}"
 }
 
+# For cross builds. libevent-dev cannot be installed for two architectures, but only its links and .pc files differ.
+install_arm_packages() {
+    local wanted=() package folder
+    for package in "${LIBRARIES[@]}" libevent-{,core-,extra-,pthreads-}2.1-7; do
+        [ "$package" = libevent-dev ] || wanted+=("$package:arm64")
+    done
+    install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross "${wanted[@]}"
+    [ -e /usr/lib/aarch64-linux-gnu/libevent_core.so ] && return
+    folder=$(mktemp -d)
+    (cd "$folder" && apt-get download -qq libevent-dev:arm64)
+    dpkg --fsys-tarfile "$folder"/*.deb | as_root tar -x -C / ./usr/lib/aarch64-linux-gnu
+    rm -r "$folder"
+}
+
 # Makes .venv, with the Python packages of the tests and the linters.
 install_test_packages() {
     install_build_packages
-    install_packages "libcmocka-dev:$(dpkg --print-architecture)" python3-venv ca-certificates
+    install_packages "libcmocka-dev:$(dpkg --print-architecture)" python3-venv ca-certificates \
+        libopenmpi-dev openmpi-bin iproute2
     [ -x .venv/bin/pip ] || python3 -m venv .venv
     .venv/bin/pip install -q -r tests/requirements.txt
 }

@@ -9,4 +9,4 @@ install_test_packages
 cmake -B "$BUILD"
 cmake --build "$BUILD" -j "$(nproc)"
 ctest --test-dir "$BUILD" --output-on-failure -j "$(nproc)"
-MOERUN=$BUILD/moerun .venv/bin/pytest -q "$@"
+MOERUN=$BUILD/moerun .venv/bin/pytest -q -n 2 --dist worksteal "$@"

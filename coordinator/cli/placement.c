@@ -60,7 +60,7 @@ json_t *moe_host_json(const moe_placement *p, int rank)
     const moe_host *h = moe_hosts_at(p->hosts, rank);
     return json_pack("{so si si si si sI sf}", "name", moe_json_text(h->greeting.name, strlen(h->greeting.name)),
                      "threads", h->greeting.threads, "workers", h->greeting.workers, "first_expert", h->first_held,
-                     "experts", h->n_held, "bytes", (json_int_t)(h->n_held * p->expert_bytes), "resident_share",
+                     "experts", h->n_held, "bytes", h->n_held * (json_int_t)p->expert_bytes, "resident_share",
                      resident_share(p, rank));
 }
 

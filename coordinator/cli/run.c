@@ -11,7 +11,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { DEFAULT_BATCH = 512, WIDEST_BATCH = 4096, REPLY_POSITIONS = 512, LOGIT_ROWS = 64, BAR_CELLS = 30 };
+enum { DEFAULT_BATCH = 512, WIDEST_BATCH = 4096, REPLY_POSITIONS = 512, BAR_CELLS = 30 };
 
 static moe_status choose_isa(const char *name, moe_isa *out, moe_error *err)
 {
@@ -150,7 +150,7 @@ moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
     MOE_TRY(st);
     r->settings = *moe_engine_settings(r->engine);
     r->rows = calloc(r->settings.batch, sizeof *r->rows);
-    r->logits = malloc(sizeof *r->logits * LOGIT_ROWS * r->model->vocab);
+    r->logits = malloc(sizeof *r->logits * MOE_RUN_LOGIT_ROWS * r->model->vocab);
     if (!r->rows || !r->logits)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     if (r->options->profile)
@@ -176,8 +176,8 @@ moe_status moe_run_feed(moe_run *r, const int32_t *ids, size_t n, size_t first_w
             wanted += r->rows[i].wants_logits;
         }
         MOE_TRY(moe_engine_forward(r->engine, r->rows, rows, err));
-        for (int first = 0; first < wanted; first += LOGIT_ROWS) {
-            int count = wanted - first < LOGIT_ROWS ? wanted - first : LOGIT_ROWS;
+        for (int first = 0; first < wanted; first += MOE_RUN_LOGIT_ROWS) {
+            int count = wanted - first < MOE_RUN_LOGIT_ROWS ? wanted - first : MOE_RUN_LOGIT_ROWS;
             MOE_TRY(moe_engine_logits(r->engine, first, count, r->logits, err));
             for (int i = 0; sink && i < count; i++)
                 MOE_TRY(sink(context, start + rows - wanted + first + i, r->logits + (size_t)i * r->model->vocab, err));

@@ -9,6 +9,8 @@
 #include <jansson.h>
 #include <limits.h>
 
+enum { MOE_RUN_LOGIT_ROWS = 64 };
+
 typedef struct {
     const moe_options *options;
     moe_settings settings;
@@ -47,8 +49,8 @@ moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err);
 /* Takes the logits after token `index`, and may overwrite them. */
 typedef moe_status moe_logits_sink(void *context, size_t index, float *logits, moe_error *err);
 
-/* Appends tokens to r->sequence. Those from `first_wanted` on get logits, which go to `sink` if there is one. The last
- * token's stay at the start of r->logits if it alone is wanted. */
+/* Appends tokens to r->sequence. Those from `first_wanted` on get logits, which go to `sink` if there is one. They stay
+ * in r->logits if they come from one pass and are at most MOE_RUN_LOGIT_ROWS. */
 moe_status moe_run_feed(moe_run *r, const int32_t *ids, size_t n, size_t first_wanted, moe_logits_sink *sink,
                         void *context, moe_error *err);
 

@@ -144,8 +144,9 @@ static void attend_chunks(const plan *p, const moe_query_block *b, int group, in
         to_end[i] = MOE_CHUNK;
     }
     const moe_sequence *s = live_row(e, b->first)->sequence;
+    int first = first_seen(e, live_row(e, b->first)->position), last = live_row(e, b->first + b->count - 1)->position;
     for (int chunk = from; chunk < to; chunk += step) {
-        int positions = (chunk + 1 < b->chunks ? MOE_CHUNK : ends[rows - 1]) - (chunk ? 0 : starts[0]);
+        int positions = (chunk + 1 < b->chunks ? MOE_CHUNK : last % MOE_CHUNK + 1) - (chunk ? 0 : first % MOE_CHUNK);
         moe_count_read(e->profile, &e->seating, seat, MOE_READ_KV, moe_sequence_domain(s, b->first_chunk + chunk),
                        moe_chunk_bytes(p->shape) / MOE_CHUNK * positions);
         e->kernels.attention.attend(&(moe_attend){

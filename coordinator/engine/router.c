@@ -1,6 +1,7 @@
 /* Chooses each token's experts. */
 #include "coordinator/engine/state.h"
 
+#include <assert.h>
 #include <math.h>
 
 /* The best `size` of what was offered. An entry passes only those that it beats, so ties go to the earlier. */
@@ -12,6 +13,7 @@ typedef struct {
 
 static inline void offer(ranking *r, int id, float score)
 {
+    assert(r->size > 0);
     if (r->count == r->size && !(score > r->scores[r->size - 1]))
         return;
     int rank = r->count < r->size ? r->count++ : r->size - 1;

@@ -155,30 +155,36 @@ INLINE void unpack_block(lane_block b, int v, panel_block *restrict out)
 }
 
 /* The partial sums of RUN steps from step `first`. */
-INLINE void tile_run(int n, const panel_block *w, const uint8_t *const *inputs, size_t first, vu (*parts)[VECTORS]){
 #ifdef MOE_SQUARE_DOT
-    MOE_UNROLLED (two, (n + 1) / 2){int i = 2 * two, j = smaller(i + 1, n - 1);
-MOE_UNROLLED (v, VECTORS) {
-    MOE_UNROLLED (step, RUN / 2) {
-        size_t q = first + 2 * step;
-        square_step(&parts[i][v], &parts[i + 1][v], w->codes[q][v], w->codes[q + 1][v], inputs[i] + 4 * q,
-                    inputs[j] + 4 * q);
+INLINE void tile_run(int n, const panel_block *w, const uint8_t *const *inputs, size_t first, vu parts[][VECTORS])
+{
+    MOE_UNROLLED (two, (n + 1) / 2) {
+        int i = 2 * two, j = smaller(i + 1, n - 1);
+        MOE_UNROLLED (v, VECTORS) {
+            MOE_UNROLLED (step, RUN / 2) {
+                size_t q = first + 2 * step;
+                square_step(&parts[i][v], &parts[i + 1][v], w->codes[q][v], w->codes[q + 1][v], inputs[i] + 4 * q,
+                            inputs[j] + 4 * q);
+            }
+            square_end(&parts[i][v], &parts[i + 1][v]);
+        }
     }
-    square_end(&parts[i][v], &parts[i + 1][v]);
-}
 }
 #else
-    MOE_UNROLLED (step, RUN){vu codes[VECTORS];
-MOE_UNROLLED (v, VECTORS)
-    codes[v] = pinned(w->codes[first + step][v]);
-MOE_UNROLLED (i, n) {
-    vu four = pinned(splat_at(inputs[i] + 4 * (first + step)));
-    MOE_UNROLLED (v, VECTORS)
-        parts[i][v] = pinned(dot_step(parts[i][v], codes[v], four, WIDE));
-}
+INLINE void tile_run(int n, const panel_block *w, const uint8_t *const *inputs, size_t first, vu parts[][VECTORS])
+{
+    MOE_UNROLLED (step, RUN) {
+        vu codes[VECTORS];
+        MOE_UNROLLED (v, VECTORS)
+            codes[v] = pinned(w->codes[first + step][v]);
+        MOE_UNROLLED (i, n) {
+            vu four = pinned(splat_at(inputs[i] + 4 * (first + step)));
+            MOE_UNROLLED (v, VECTORS)
+                parts[i][v] = pinned(dot_step(parts[i][v], codes[v], four, WIDE));
+        }
+    }
 }
 #endif
-}
 
 INLINE void tile_block(int n, const panel_block *w, const uint8_t *const *inputs, strip_sums *sums, int row,
                        prefetcher *ahead)

@@ -9,7 +9,7 @@
 
 #include "coordinator/text/tokens.h"
 
-enum { MOE_MAX_DRAFT = 64 };
+enum { MOE_DEFAULT_DRAFT = 16, MOE_MAX_DRAFT = 64 };
 
 /* Starts as {0}. */
 typedef struct {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_DRAFT = 16, DEFAULT_CACHE_SHARE = 4 };
+enum { DEFAULT_CACHE_SHARE = 4 };
 
 moe_status moe_scheduler_open(moe_engine *engine, const moe_scheduler_settings *settings, moe_scheduler **out,
                               moe_error *err)
@@ -18,7 +18,7 @@ moe_status moe_scheduler_open(moe_engine *engine, const moe_scheduler_settings *
     s->engine = engine;
     s->batch = moe_engine_settings(engine)->batch;
     s->settings = *settings;
-    s->settings.draft = settings->draft < 0 ? DEFAULT_DRAFT : MIN(settings->draft, MOE_MAX_DRAFT);
+    s->settings.draft = settings->draft < 0 ? MOE_DEFAULT_DRAFT : MIN(settings->draft, MOE_MAX_DRAFT);
     s->settings.stream_rows = settings->stream_rows ? settings->stream_rows : s->batch;
     if (settings->cache_bytes < 0)
         s->settings.cache_bytes = (int64_t)(moe_available_memory("") / DEFAULT_CACHE_SHARE) + 1;

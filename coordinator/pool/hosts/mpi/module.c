@@ -84,7 +84,7 @@ static void exchange_pulses(int peer)
     MPI_Request request;
     MPI_Isend(NULL, 0, MPI_BYTE, peer, PULSE_TAG, MPI_COMM_WORLD, &request);
     MPI_Request_free(&request);
-    peers[peer].silent_rounds++;
+    peers[peer].silent_rounds++; /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker): a freed request needs no wait */
     for (int found = 1, misses = 0; misses < 16; misses += !found) { /* a probe does not always look at the network */
         MPI_Iprobe(peer, PULSE_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
         if (found) {

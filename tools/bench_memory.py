@@ -1,0 +1,135 @@
+#!/usr/bin/env python3
+"""Time a model that does not fit in memory, and the start from a pack.
+
+    bench_memory.py bench.gguf --limit 2200 --llama A/llama-bench --ik B/llama-bench --parts decode prefill start
+    bench_memory.py trained.gguf --limit 900 --parts prefetch
+
+decode, prefill   Each program under the same cgroup limit, with the model out of the page cache. moerun gets no flag.
+prefetch          Decode of a story under the limit, with each --prefetch mode.
+start             Seconds from the command to the first token's logits, with a warm page cache and no limit.
+"""
+
+import argparse
+import json
+import mmap
+import os
+import random
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from bench_programs import command_line, execute, measure_load, parse_peer
+from bench_results import Entry, Sample, Workload
+from bench_rounds import Part, run_parts
+from benchmark import warm_page_cache
+from cgroups import memory_limited
+
+MIB = 1 << 20
+STORY = "Write a long story about a lighthouse keeper."
+
+
+def drop_from_page_cache(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def disk_gb_s(path: Path, seconds: float = 1, threads: int = 16) -> float:
+    """Direct reads of 1 MiB from random places, into huge pages."""
+    descriptor, blocks = os.open(path, os.O_RDONLY | os.O_DIRECT), path.stat().st_size // MIB
+    memory = mmap.mmap(-1, threads * MIB, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    memory.write(bytes(threads * MIB))
+    start = time.perf_counter()
+
+    def read(thread: int) -> int:
+        total, buffer = 0, memoryview(memory)[thread * MIB : (thread + 1) * MIB]
+        while time.perf_counter() - start < seconds:
+            total += os.preadv(descriptor, [buffer], random.randrange(blocks) * MIB)
+        return total
+
+    with ThreadPoolExecutor(threads) as pool:
+        total = sum(pool.map(read, range(threads)))
+    os.close(descriptor)
+    return total / (time.perf_counter() - start) / 1e9
+
+
+def run_cold(args: argparse.Namespace, entry: Entry, w: Workload) -> Sample:
+    [speed] = w.speeds
+    for path in (args.model, *args.packs.iterdir()):
+        drop_from_page_cache(path)
+    command = command_line(entry, args.model, w)
+    if entry.program != "moerun":
+        with memory_limited(args.limit * MIB) as launcher:
+            return {f"{speed} tok/s": parse_peer(execute([*launcher, *command]), w, entry.program)[speed]}
+    with memory_limited((1 << 20 if "resident" in entry.name else args.limit) * MIB) as launcher:
+        report = json.loads(execute([*launcher, *command, "--no-limits", "--profile"]).output)
+    cache, rate = report["profile"][speed]["cache"], report[f"{speed}_tok_s"]
+    sample = {f"{speed} tok/s": rate, "peak MiB": report["memory"]["peak_bytes"] / MIB}
+    if w.generate:
+        disk = disk_gb_s(next(args.packs.iterdir()) if "pack" in entry.name else args.model)
+        missed_gb_s = cache["missed_bytes"] / report["profile"][speed]["tokens"] * rate / 1e9
+        sample |= {"hit rate": cache["hit_rate"], "disk GB/s": disk, "missed bytes over disk speed": missed_gb_s / disk}
+    return sample
+
+
+def run_story(args: argparse.Namespace, entry: Entry) -> Sample:
+    drop_from_page_cache(args.model)
+    flags = ["-p", STORY, "-n", args.generate, "--temp", 0, "--ignore-eos", "-t", args.threads, "--profile", "--json"]
+    flags += ["--draft", 0]
+    with memory_limited(args.limit * MIB) as launcher:
+        profile = json.loads(execute([*launcher, *entry.command, args.model, *flags]).output)["profile"]["decode"]
+    shares = {name: profile["cache"][name] for name in ("hit_rate", "prefetch_accuracy")}
+    return {"decode tok/s": 1000 * profile["tokens"] / profile["ms"]} | shares
+
+
+def plan(args: argparse.Namespace, name: str) -> Part:
+    def workload(prompt: int, generate: int) -> Workload:
+        return Workload(prompt, generate, 0, args.threads, 1, "f16")
+
+    plain = Entry("moerun", "moerun", [args.moerun, "--no-cache"])
+    if name == "prefetch":
+        modes = [Entry(f"--prefetch {m}", "moerun", [*plain.command, "--prefetch", m]) for m in ("auto", "on", "off")]
+        return modes, partial(run_story, args)
+    if not any(args.packs.iterdir()):
+        execute([args.moerun, "pack", args.model, "--cache-dir", args.packs])
+    packed = Entry("moerun, with a pack", "moerun", [args.moerun, "--cache-dir", str(args.packs)])
+    peers = [Entry("llama.cpp, mmap", "llama", [args.llama, *args.llama_mmap.split()])] if args.llama else []
+    peers += [Entry("ik, mmap", "ik", [args.ik])] if args.ik else []
+    if name == "start":
+        for path in (args.model, *args.packs.iterdir()):
+            warm_page_cache(path)
+        return [packed, plain, *peers], lambda entry: measure_load(entry, args.model, workload(1, 0))
+    if name == "prefill":
+        resident = Entry("moerun, all resident", "moerun", plain.command)
+        return [plain, packed, resident], lambda entry: run_cold(args, entry, workload(2048, 0))
+    return [plain, packed, *peers], lambda entry: run_cold(
+        args, entry, workload(0, args.generate if entry.program == "moerun" else args.peer_generate)
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("model", type=Path)
+    add("--moerun", default="build/moerun", metavar="PATH")
+    add("--llama", metavar="PATH", help="llama.cpp's llama-bench")
+    add("--llama-mmap", default="", metavar="FLAGS", help="its flags for not repacking, without which it is killed")
+    add("--ik", metavar="PATH", help="ik_llama.cpp's llama-bench")
+    add("--limit", type=int, default=2200, metavar="MIB", help="default: 2200")
+    add("--parts", nargs="+", choices=["decode", "prefill", "prefetch", "start"], default=["decode", "prefill", "start"])
+    add("-n", "--generate", type=int, default=64, help="default: 64")
+    add("--peer-generate", type=int, default=32, metavar="N", help="for the peers, which are slow; default: 32")
+    add("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=args.model.parent) as packs:  # on the model's disk
+        args.packs = Path(packs)
+        return run_parts(args.parts, partial(plan, args), args.rounds)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
