@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum { PROGRESS_MS = 50 };
 
@@ -104,6 +105,8 @@ static moe_status load_trunk(moe_engine *e, moe_error *err)
         trunk_bytes += m->bytes;
     }
     read_embeddings_ahead(e->model);
+    if (e->budget.share >= 1)
+        madvise(e->scratch.data, e->scratch.bytes, MADV_POPULATE_WRITE);
     return MOE_OK;
 }
 
@@ -138,7 +141,9 @@ static moe_status start(moe_engine *e, moe_error *err)
     MOE_TRY(moe_team_open(e->topology, &e->seating, &e->team, err));
     if (!moe_is_guest(e))
         MOE_TRY(load_trunk(e, err));
-    return await_experts(e, err);
+    MOE_TRY(await_experts(e, err));
+    return e->budget.share >= 1 ? moe_budget_admit(e, s->batch, err)
+                                : MOE_OK; /* so that the first request waits for no page */
 }
 
 moe_status moe_engine_start(moe_engine *e, moe_error *err)
