@@ -36,12 +36,46 @@ static inline void load_four_words(const uint8_t *const rows[4], size_t at, moe_
     memcpy(&b, rows[1] + at, sizeof b);
     memcpy(&c, rows[2] + at, sizeof c);
     memcpy(&d, rows[3] + at, sizeof d);
-    moe_word ab01 = {a[0], b[0], a[1], b[1]}, ab23 = {a[2], b[2], a[3], b[3]};
-    moe_word cd01 = {c[0], d[0], c[1], d[1]}, cd23 = {c[2], d[2], c[3], d[3]};
-    out[0] = (moe_word){ab01[0], ab01[1], cd01[0], cd01[1]};
-    out[1] = (moe_word){ab01[2], ab01[3], cd01[2], cd01[3]};
-    out[2] = (moe_word){ab23[0], ab23[1], cd23[0], cd23[1]};
-    out[3] = (moe_word){ab23[2], ab23[3], cd23[2], cd23[3]};
+    moe_word ab01 = __builtin_shufflevector(a, b, 0, 4, 1, 5), ab23 = __builtin_shufflevector(a, b, 2, 6, 3, 7);
+    moe_word cd01 = __builtin_shufflevector(c, d, 0, 4, 1, 5), cd23 = __builtin_shufflevector(c, d, 2, 6, 3, 7);
+    out[0] = __builtin_shufflevector(ab01, cd01, 0, 1, 4, 5);
+    out[1] = __builtin_shufflevector(ab01, cd01, 2, 3, 6, 7);
+    out[2] = __builtin_shufflevector(ab23, cd23, 0, 1, 4, 5);
+    out[3] = __builtin_shufflevector(ab23, cd23, 2, 3, 6, 7);
+}
+
+static inline void pack_odd_bytes(block_parts p, const uint8_t *const blocks[4], int first, uint8_t *out)
+{
+    uint8_t *odd = out + p.words * PLANE_BYTES + p.odd * first;
+    for (int r = 0; p.odd && r < 4; r++) {
+        if (p.odd == 2)
+            memcpy(odd + 2 * r, blocks[r] + p.odd_at, 2);
+        else
+            odd[r] = blocks[r][p.odd_at];
+    }
+}
+
+/* The common case, which sets the pace of experts that come from disk. It prefetches the group that follows. */
+static void transpose_group(block_parts p, const uint8_t *source, size_t start, size_t row_bytes, uint8_t *out)
+{
+    size_t block_bytes = 4 * p.words + p.odd;
+    const uint8_t *ahead = source + MOE_GROUP_ROWS * row_bytes;
+    for (size_t at = start; at < row_bytes; at += block_bytes) {
+        uint8_t *block = out + at * MOE_GROUP_ROWS;
+        for (int first = 0; first < MOE_GROUP_ROWS; first += 4) {
+            const uint8_t *row = source + first * row_bytes + at;
+            const uint8_t *blocks[] = {row, row + row_bytes, row + 2 * row_bytes, row + 3 * row_bytes};
+            for (size_t j = 0; j < (size_t)p.words; j += 4, ahead += 64) {
+                size_t from = j + 4 <= (size_t)p.words ? j : (size_t)p.words - 4;
+                moe_word words[4];
+                __builtin_prefetch(ahead);
+                load_four_words(blocks, p.words_at + 4 * from, words);
+                for (size_t i = 0; i < 4; i++)
+                    memcpy(block + (from + i) * PLANE_BYTES + 4 * first, &words[i], sizeof words[i]);
+            }
+            pack_odd_bytes(p, blocks, first, block);
+        }
+    }
 }
 
 /* Packs one block of four rows, which are rows `first` onwards of their group. */
@@ -57,13 +91,7 @@ static inline void pack_blocks(const moe_format *format, block_parts p, const ui
         format->arrange(words);
     for (int j = 0; j < p.words; j++)
         memcpy(out + j * PLANE_BYTES + 4 * first, &words[j], sizeof words[j]);
-    uint8_t *odd = out + p.words * PLANE_BYTES + p.odd * first;
-    for (int r = 0; r < 4; r++) {
-        if (p.odd == 2)
-            memcpy(odd + 2 * r, blocks[r] + p.odd_at, 2);
-        else if (p.odd)
-            odd[r] = blocks[r][p.odd_at];
-    }
+    pack_odd_bytes(p, blocks, first, out);
 }
 
 static void pack_quantised(moe_type type, const uint8_t *source, int rows, int cols, uint8_t *out)
@@ -72,7 +100,13 @@ static void pack_quantised(moe_type type, const uint8_t *source, int rows, int c
     const moe_type_info *t = &moe_types[type];
     size_t row_bytes = moe_type_row_bytes(type, cols);
     block_parts p = parts_of(type);
+    if (rows == MOE_GROUP_ROWS && !moe_formats[type]->arrange) {
+        transpose_group(p, source, t->row_header_bytes, row_bytes, out);
+        return;
+    }
     for (size_t at = t->row_header_bytes; at < row_bytes; at += t->block_bytes) {
+        for (int line = 0; line < t->block_bytes * MOE_GROUP_ROWS; line += 64)
+            __builtin_prefetch(source + (row_bytes + at) * MOE_GROUP_ROWS + line);
         for (int first = 0; first < MOE_GROUP_ROWS; first += 4) {
             const uint8_t *blocks[4];
             for (int r = 0; r < 4; r++)
@@ -103,7 +137,7 @@ void moe_pack(moe_type type, const void *source, int rows, int cols, void *packe
         int n = rows - first < MOE_GROUP_ROWS ? rows - first : MOE_GROUP_ROWS;
         if (n < MOE_GROUP_ROWS)
             memset(out, 0, MOE_GROUP_ROWS * row_bytes);
-        for (int r = 0; r < n; r++)
+        for (int r = 0; t->row_header_bytes && r < n; r++)
             memcpy(out + r * t->row_header_bytes, in + r * row_bytes, t->row_header_bytes);
         if (t->block_weights > 1)
             pack_quantised(type, in, n, cols, out);

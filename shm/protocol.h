@@ -72,7 +72,7 @@ typedef struct {
     char model_path[256], pack_path[256];
     int32_t isa, crowded, use_uring;
     _Atomic int32_t map_pack; /* use the pack where it lies, for as long as all experts may be resident */
-    _Atomic int32_t preload;  /* a worker reads its whole shard before it parks; cleared at the first resume */
+    _Atomic int32_t preload;  /* a worker prepares its shard before it parks; cleared at the first resume */
     int32_t n_files, n_layers, n_experts, max_tokens, max_slots;
     int32_t n_workers, n_seats, n_holders;
     moe_worker_plan workers[MOE_MAX_WORKERS];

@@ -27,7 +27,7 @@ from bench_rounds import Part, run_parts
 from benchmark import warm_page_cache
 from cgroups import memory_limited
 
-MIB = 1 << 20
+MIB, BUFFER_MIB = 1 << 20, 512
 STORY = "Write a long story about a lighthouse keeper."
 
 
@@ -37,18 +37,19 @@ def drop_from_page_cache(path: Path) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def disk_gb_s(path: Path, seconds: float = 1, threads: int = 16) -> float:
-    """Direct reads of 1 MiB from random places, into huge pages."""
+def disk_gb_s(path: Path, seconds: float = 2, threads: int = 16) -> float:
+    """Direct reads of 1 MiB from random places, into more huge pages than the CPU's caches hold."""
     descriptor, blocks = os.open(path, os.O_RDONLY | os.O_DIRECT), path.stat().st_size // MIB
-    memory = mmap.mmap(-1, threads * MIB, mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, BUFFER_MIB * MIB, mmap.MAP_PRIVATE)
     memory.madvise(mmap.MADV_HUGEPAGE)
-    memory.write(bytes(threads * MIB))
+    memory[::4096] = bytes(len(memory) // 4096)
     start = time.perf_counter()
 
-    def read(thread: int) -> int:
-        total, buffer = 0, memoryview(memory)[thread * MIB : (thread + 1) * MIB]
+    def read(_: int) -> int:
+        total = 0
         while time.perf_counter() - start < seconds:
-            total += os.preadv(descriptor, [buffer], random.randrange(blocks) * MIB)
+            at = random.randrange(BUFFER_MIB) * MIB
+            total += os.preadv(descriptor, [memoryview(memory)[at : at + MIB]], random.randrange(blocks) * MIB)
         return total
 
     with ThreadPoolExecutor(threads) as pool:
@@ -97,15 +98,15 @@ def plan(args: argparse.Namespace, name: str) -> Part:
     if not any(args.packs.iterdir()):
         execute([args.moerun, "pack", args.model, "--cache-dir", args.packs])
     packed = Entry("moerun, with a pack", "moerun", [args.moerun, "--cache-dir", str(args.packs)])
-    peers = [Entry("llama.cpp, mmap", "llama", [args.llama, *args.llama_mmap.split()])] if args.llama else []
-    peers += [Entry("ik, mmap", "ik", [args.ik])] if args.ik else []
+    peers = [Entry("llama.cpp, no repacking", "llama", [args.llama, "--repack", "0"])] if args.llama else []
+    peers += [Entry("ik, no repacking", "ik", [args.ik])] if args.ik else []
     if name == "start":
         for path in (args.model, *args.packs.iterdir()):
             warm_page_cache(path)
         return [packed, plain, *peers], lambda entry: measure_load(entry, args.model, workload(1, 0))
     if name == "prefill":
         resident = Entry("moerun, all resident", "moerun", plain.command)
-        return [plain, packed, resident], lambda entry: run_cold(args, entry, workload(2048, 0))
+        return [plain, resident], lambda entry: run_cold(args, entry, workload(2048, 0))
     return [plain, packed, *peers], lambda entry: run_cold(
         args, entry, workload(0, args.generate if entry.program == "moerun" else args.peer_generate)
     )
@@ -117,7 +118,6 @@ def main() -> int:
     add("model", type=Path)
     add("--moerun", default="build/moerun", metavar="PATH")
     add("--llama", metavar="PATH", help="llama.cpp's llama-bench")
-    add("--llama-mmap", default="", metavar="FLAGS", help="its flags for not repacking, without which it is killed")
     add("--ik", metavar="PATH", help="ik_llama.cpp's llama-bench")
     add("--limit", type=int, default=2200, metavar="MIB", help="default: 2200")
     add("--parts", nargs="+", choices=["decode", "prefill", "prefetch", "start"], default=["decode", "prefill", "start"])

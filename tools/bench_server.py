@@ -24,7 +24,8 @@ from pathlib import Path
 
 from bench_programs import execute
 from bench_results import BenchmarkError, Entry, Sample
-from served import CHAT, HOST, TEXT, Server, ServerError
+from bench_rounds import Part, run_parts
+from served import CHAT, HOST, TEXT, Server
 
 ROOT = Path(__file__).resolve().parent.parent
 BATCH_PROMPTS, BATCH_TOKENS = 64, 128
@@ -148,32 +149,6 @@ def plan(part: str, setup: Setup) -> tuple[list[Entry], Callable[[Setup, Entry],
     )
 
 
-def run_part(part: str, setup: Setup, rounds: int) -> list[Entry]:
-    entries, measure = plan(part, setup)
-    for number in range(rounds):
-        for entry in entries[number % len(entries) :] + entries[: number % len(entries)]:
-            if not entry.error:
-                print(f"{part}, round {number + 1}: {entry.name}", file=sys.stderr)
-                try:
-                    entry.add(measure(setup, entry))
-                except (BenchmarkError, ServerError, OSError) as error:
-                    entry.error = " ".join(str(error).split())
-    return entries
-
-
-def table_rows(part: str, entries: list[Entry]) -> Iterator[str]:
-    for entry in entries:
-        if entry.error:
-            yield f"| {part} | {entry.name} | failed: {entry.error} | | |"
-            continue
-        for metric in entry.samples:
-            others = [e.median(metric) for e in entries[1:] if not e.error]
-            has_ratio = entry is entries[0] and others and metric.endswith("tok/s")
-            ratio = f"{entry.median(metric) / max(others):.2f}" if has_ratio else ""
-            spread = f" ± {entry.spread(metric):.0%}" if entry.median(metric) else ""
-            yield f"| {part} | {entry.name} | {metric} | {entry.median(metric):.5g}{spread} | {ratio} |"
-
-
 def peer(text: str) -> tuple[str, list[str]]:
     name, command = text.split("=", 1)
     return name, shlex.split(command)
@@ -191,13 +166,12 @@ def main() -> int:
     args = parser.parse_args()
 
     setup = Setup(args.moerun, args.model, args.threads, dict(args.peer))
-    print("| Part | Program | Figure | Median | Ratio to the best other |\n| --- | --- | --- | --- | --- |", flush=True)
-    failed = False
-    for part in args.parts:
-        entries = run_part(part, setup, args.rounds)
-        print("\n".join(table_rows(part, entries)), flush=True)
-        failed = failed or any(entry.error for entry in entries)
-    return int(failed)
+
+    def part(name: str) -> Part:
+        entries, measure = plan(name, setup)
+        return entries, partial(measure, setup)
+
+    return run_parts(args.parts, part, args.rounds)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ enum { LOAD_CLAIM_BYTES = 64 << 20 };
 
 struct moe_residence {
     moe_work_cursor load_cursor;
+    atomic_int parts_taken;
     moe_exchange *x;
     moe_store store;
     moe_fetcher fetcher;
@@ -83,7 +84,7 @@ static void map_pack(moe_residence *r)
 
 static bool preloads(const moe_residence *r)
 {
-    return r->x->preload && !r->pack;
+    return r->x->preload && has_room(r) && !r->pack;
 }
 
 moe_status moe_residence_open(moe_shard *shard, moe_give_up *give_up, moe_residence **out, moe_error *err)
@@ -131,6 +132,8 @@ static void load_entry(moe_residence *r, moe_entry *e, void *room)
 /* Threads take long runs, so that they seldom meet on a huge page and the kernel reads ahead for each. */
 void moe_residence_load(moe_residence *r, int threads, void *room)
 {
+    if (r->x->preload && !has_room(r))
+        moe_store_commit_part(&r->store, r->parts_taken++, threads);
     moe_work_item all = {.units = r->store.n_entries, .unit_cost = 1};
     int run = 1 + (int)((double)LOAD_CLAIM_BYTES * all.units / (r->store.shard->layout.bytes + LOAD_CLAIM_BYTES));
     for (moe_claim c; preloads(r) && moe_work_claim(&all, 1, &r->load_cursor, threads, run, &c);)

@@ -18,7 +18,8 @@ typedef void moe_give_up(const moe_error *err);
 /* It lives as long as the process. */
 moe_status moe_residence_open(moe_shard *shard, moe_give_up *give_up, moe_residence **out, moe_error *err);
 
-/* Reads the whole shard, if the exchange asks for that. Each of the `threads` calls it. `room` holds a group of rows.
+/* On a first start: reads the whole shard if it fits, or else commits the slots. Each of the `threads` calls it. `room`
+ * holds a group of rows.
  */
 void moe_residence_load(moe_residence *r, int threads, void *room);
 

@@ -87,8 +87,8 @@ void moe_shard_repack(const moe_extent *e, uint8_t *region, void *room)
     size_t row_bytes = moe_type_row_bytes(m->type, m->cols);
     for (int row = 0; row < m->rows; row += MOE_GROUP_ROWS) {
         int rows = m->rows - row < MOE_GROUP_ROWS ? m->rows - row : MOE_GROUP_ROWS;
-        memcpy(room, moe_landing(e, region) + row * row_bytes, rows * row_bytes);
-        moe_pack(m->type, room, rows, m->cols, region + row * row_bytes);
+        moe_pack(m->type, moe_landing(e, region) + row * row_bytes, rows, m->cols, room);
+        memcpy(region + row * row_bytes, room, MOE_GROUP_ROWS * row_bytes);
     }
 }
 

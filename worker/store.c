@@ -74,11 +74,25 @@ bool moe_store_take_free(moe_store *s, moe_entry *e)
     return e->slot >= 0;
 }
 
+static moe_mapping usable_memory(const moe_store *s, int index)
+{
+    const moe_slot_class *c = &s->shard->layout.classes[index];
+    return (moe_mapping){s->shard->memory.data + c->offset, s->classes[index].usable * c->slot_bytes};
+}
+
 void moe_store_commit(const moe_store *s, const moe_entry *e)
 {
     const moe_slot_class *c = &s->shard->layout.classes[class_of(s, e)];
-    moe_mapping usable = {s->shard->memory.data + c->offset, s->classes[class_of(s, e)].usable * c->slot_bytes};
+    moe_mapping usable = usable_memory(s, class_of(s, e));
     moe_commit_huge(&usable, (e->slot - c->first_slot) * c->slot_bytes, c->slot_bytes);
+}
+
+void moe_store_commit_part(const moe_store *s, int part, int parts)
+{
+    for (int i = 0; i < s->shard->layout.n_classes; i++) {
+        moe_mapping usable = usable_memory(s, i);
+        moe_commit_huge(&usable, usable.bytes / parts * part, usable.bytes / parts);
+    }
 }
 
 moe_entry *moe_store_coldest(const moe_store *s, const moe_entry *e)

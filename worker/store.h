@@ -63,6 +63,9 @@ uint8_t *moe_store_region(const moe_store *s, const moe_entry *e, int i);
 bool moe_store_take_free(moe_store *s, moe_entry *e);
 void moe_store_commit(const moe_store *s, const moe_entry *e);
 
+/* Commits one of `parts` of the usable slots. Thread-safe. */
+void moe_store_commit_part(const moe_store *s, int part, int parts);
+
 /* The entry whose slot `e` would get, or NULL; and the handover. */
 moe_entry *moe_store_coldest(const moe_store *s, const moe_entry *e);
 void moe_store_replace(moe_store *s, moe_entry *victim, moe_entry *e);

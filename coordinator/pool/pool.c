@@ -187,7 +187,7 @@ moe_status moe_pool_start(moe_pool *p, int max_tokens, double share, moe_error *
     moe_exchange *x = p->x = memcpy(p->mapping.data, &p->plan, sizeof p->plan);
     MOE_TRY(fill_exchange(p, err));
     set_share(p, share);
-    x->preload = share >= 1;
+    x->preload = true;
 
     p->sorter = (moe_sorter){x, c->top_k, calloc(x->max_slots, sizeof(int32_t)),
                              calloc(MOE_MAX_SORT_PARTS, x->n_experts * sizeof(int32_t))};
