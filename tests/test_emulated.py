@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from support import SAMPLE, assert_error, run, run_json
 
 
@@ -15,6 +17,8 @@ def test_missing_instruction_set_is_an_error(emulated):
 
 
 def test_kernels_match_their_references(emulated):
+    if emulated.isa == "scalar":
+        pytest.skip("the scalar kernels are the references")
     command = [*emulated.launcher, emulated.build / "check_kernels", "--quick", "--isa", emulated.isa]
     result = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0 and f"{emulated.isa}: checked" in result.stdout, result.stdout

@@ -35,7 +35,8 @@ def test_each_worker_is_pinned_and_maps_only_its_shard(start):
         threads = [int(task.name) for task in Path(f"/proc/{pid}/task").iterdir() if int(task.name) != pid]
         assert threads and all(len(os.sched_getaffinity(thread)) == 1 for thread in threads)
     assert len(shards) == 3
-    assert "/dev/shm" not in "".join(Path(f"/proc/{pid}/maps").read_text() for pid in [process.pid, *workers])
+    maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in [process.pid, *workers])
+    assert "/dev/shm" not in maps and "/SYSV" not in maps  # those would outlive a crash
 
 
 @pytest.mark.parametrize("until_text", [False, True], ids=["loading", "generating"])
@@ -43,13 +44,11 @@ def test_each_worker_is_pinned_and_maps_only_its_shard(start):
     ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL), (os.kill, signal.SIGTERM)]
 )
 def test_nothing_outlives_the_coordinator(start, send, number, until_text):
-    segments = set(os.listdir("/dev/shm")), Path("/proc/sysvipc/shm").read_text()
     process, _ = start(until_text)
     send(process.pid, number)
     _, errors = process.communicate(timeout=30)
     assert (process.returncode, errors) == (-number, b"")
     wait_until(lambda: not members(process.pid))
-    assert segments == (set(os.listdir("/dev/shm")), Path("/proc/sysvipc/shm").read_text())
 
 
 def test_file_cut_short_while_in_use(start, model, write):

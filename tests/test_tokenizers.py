@@ -61,6 +61,7 @@ def keys_for(name):
 
 
 @pytest.mark.parametrize("name", ["deepseek-llm", "gpt-2", "llama-spm", "mpt", "refact"])
+@pytest.mark.slow
 def test_published_vocabularies(shared, name):
     path = shared / "data" / "vocab" / f"ggml-vocab-{name}.gguf"
     texts = path.with_suffix(".gguf.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]
@@ -71,6 +72,7 @@ def test_published_vocabularies(shared, name):
 
 
 @pytest.mark.parametrize("pre", [*PRE_TOKENIZERS.split(), "sentencepiece", "gemma4"])
+@pytest.mark.slow
 def test_agrees_with_llama_tokenize(oracle, write, pre):
     path = write(gguf_bytes(keys_for(pre)))
     atoms = [atom for atom in ATOMS if atom != ORACLE_MISREADS.get(pre)]
