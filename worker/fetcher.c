@@ -7,7 +7,7 @@
 enum {
     /* Bytes under way beyond which no read starts. A guess cannot be recalled once a step needs the disk. */
     NEEDED_WINDOW = 32 << 20,
-    GUESS_WINDOW = 2 << 20,
+    GUESS_WINDOW = 4 << 20,
 };
 
 moe_status moe_fetcher_open(moe_store *store, void (*give_up)(const moe_error *err), moe_fetcher *f, moe_error *err)
