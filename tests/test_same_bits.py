@@ -24,7 +24,7 @@ MIXED_SPLITS = [
     "-b 3 -t 3 --workers 4",
     "-b 7 -t 4 --workers 2 --isa avx2",
     "-b 150 -t 40 --workers 9",  # far more threads than row groups
-    "-b 299 -t 2 --isa scalar",
+    "-b 299 -t 2",
 ]
 
 
@@ -67,6 +67,7 @@ CASES = [
     *product(["odd"], ["q8_0"], SPLITS),
     *product([*ARCHITECTURES, "window", "many heads", "mixed", "odd", "dense", "extras", "trained"], ["f16"], MIXED_SPLITS),
     *product(["odd", "window", "deepseek2"], ["q8_0"], MIXED_SPLITS),
+    *product(["window", "deepseek2", "qwen35", "gemma4"], ["f16"], ["--isa scalar"]),  # it is slow, so one of each block
 ]
 
 
