@@ -155,6 +155,8 @@ const moe_flag moe_flags[] = {
      .help = "use no pack"},
     {{"--profile"}, NULL, RUNNING, FIELD(SWITCH, profile),
      .help = "report the time of each subphase"},
+    {{"--trace"}, "FILE", RUNNING, FIELD(TEXT, trace),
+     .help = "write a timeline of coordinator, workers and disk reads, for Perfetto"},
     {{"--json"}, NULL, (PLACING | INFO) & ~SERVE, FIELD(SWITCH, json),
      .help = "print one JSON object"},
     {{"-h", "--help"}, NULL, ALL, FIELD(SWITCH, help),

@@ -41,6 +41,7 @@ typedef struct {
     const char *isa;     /* not checked */
     const char *kv_type; /* "f16" or "q8_0", in lower case */
     bool profile;
+    const char *trace;
     int64_t memory_budget; /* bytes */
     const char *io;        /* "uring" or "pread", in lower case */
     const char *prefetch;  /* "auto", "on" or "off", in lower case */
