@@ -1,4 +1,4 @@
-/* Reading the files that hold weights. */
+/* Reading the files that hold weights. folder.h has the cache folder. */
 #ifndef MOE_SHM_FILE_H
 #define MOE_SHM_FILE_H
 

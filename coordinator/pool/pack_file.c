@@ -3,6 +3,7 @@
 
 #include "kernels/pack.h"
 #include "shm/file.h"
+#include "shm/folder.h"
 #include "shm/memory.h"
 #include "shm/slots.h"
 
@@ -17,21 +18,12 @@
 
 moe_status moe_pack_path(const char *folder, const char *model_path, char path[PATH_MAX], moe_error *err)
 {
-    const char *cache = getenv("XDG_CACHE_HOME"), *below = folder ? "" : "/moerun";
-    if (!folder && !(cache && *cache == '/')) {
-        cache = getenv("HOME");
-        below = "/.cache/moerun";
-    }
-    folder = folder ? folder : cache;
-    if (!folder || !*folder)
-        return moe_fail(err, MOE_EINPUT, "there is no cache folder; name one with --cache-dir");
-    char real[PATH_MAX];
+    char real[PATH_MAX], name[160];
     if (!realpath(model_path, real))
         return moe_fail(err, MOE_ESYSTEM, "%s: %s", model_path, strerror(errno));
-    if (snprintf(path, PATH_MAX, "%s%s/%.128s-%016" PRIx64 ".pack", folder, below, strrchr(real, '/') + 1,
-                 (uint64_t)XXH3_64bits(real, strlen(real))) >= PATH_MAX)
-        return moe_fail(err, MOE_EINPUT, "the cache folder's name is too long");
-    return MOE_OK;
+    snprintf(name, sizeof name, "%.128s-%016" PRIx64 ".pack", strrchr(real, '/') + 1,
+             (uint64_t)XXH3_64bits(real, strlen(real)));
+    return moe_cache_path(folder, name, path, err);
 }
 
 static void mix(uint64_t *id, uint64_t a, uint64_t b)

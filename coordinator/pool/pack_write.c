@@ -3,6 +3,7 @@
 
 #include "kernels/pack.h"
 #include "shm/file.h"
+#include "shm/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* The page cache holds a file in pieces no larger than its writes, and maps the largest as huge pages. */
@@ -39,12 +39,9 @@ static moe_status cannot_write(const writer *w, int cause, moe_error *err)
 
 static moe_status create(writer *w, moe_error *err)
 {
+    MOE_TRY(moe_make_parents(w->path, err));
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%s", w->path);
-    for (char *slash = folder; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        mkdir(folder, 0777);
-    }
     *strrchr(folder, '/') = '\0';
     unsigned random = getpid();
     if (getrandom(&random, sizeof random, 0) < 0)
