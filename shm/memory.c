@@ -11,12 +11,17 @@
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25 /* since Linux 6.1 */
 #endif
+#ifndef MFD_NOEXEC_SEAL
+#define MFD_NOEXEC_SEAL 8U /* since Linux 6.3, where vm.memfd_noexec can demand it */
+#endif
 
 enum { MAX_NODES = 1024 };
 
 moe_status moe_segment_create(const char *name, size_t bytes, int *fd, moe_error *err)
 {
-    *fd = memfd_create(name, MFD_CLOEXEC);
+    *fd = memfd_create(name, MFD_CLOEXEC | MFD_NOEXEC_SEAL);
+    if (*fd < 0 && errno == EINVAL)
+        *fd = memfd_create(name, MFD_CLOEXEC);
     if (*fd >= 0 && ftruncate(*fd, (off_t)bytes) == 0)
         return MOE_OK;
     int cause = errno;
@@ -39,12 +44,13 @@ moe_status moe_map(int fd, uint64_t offset, size_t bytes, moe_mapping *out, moe_
             munmap(room, lead);
         munmap(room + lead + bytes, MOE_HUGE_PAGE - lead);
         *out = (moe_mapping){room + lead, bytes};
-        if (fd < 0) {
+        if (fd < 0)
             madvise(out->data, bytes, MADV_HUGEPAGE);
+        if (fd < 0 ||
+            mmap(out->data, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, (off_t)offset) != MAP_FAILED) {
+            madvise(out->data, bytes, MADV_DONTDUMP); /* dumping a shard would hold up the worker's replacement */
             return MOE_OK;
         }
-        if (mmap(out->data, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, (off_t)offset) != MAP_FAILED)
-            return MOE_OK;
     }
     moe_error_set(err, "cannot map %zu MiB of memory: %s", (bytes >> 20) + 1, strerror(errno));
     moe_unmap(out);
@@ -58,6 +64,7 @@ void moe_unmap(moe_mapping *m)
     *m = (moe_mapping){0};
 }
 
+/* mbind ignores shared mappings of ordinary files, but a memfd keeps the policy, for every process that maps it. */
 static int set_policy(const moe_mapping *m, int policy, const moe_domain *domains, int n_domains)
 {
     enum { WORD_BITS = sizeof(unsigned long) * CHAR_BIT };

@@ -9,6 +9,7 @@
 #include "shm/event.h"
 #include "shm/slots.h"
 #include "shm/topology.h"
+#include "shm/trace.h"
 
 #include <stddef.h>
 
@@ -82,6 +83,7 @@ typedef struct {
     uint64_t layers_at;      /* moe_layer_source[n_layers]; coordinator */
     uint64_t places_at;      /* moe_place[n_layers][n_experts][MOE_EXPERT_MATRICES]; coordinator */
     uint64_t pack_places_at; /* the same in the pack */
+    uint64_t rings_at;       /* moe_span_ring[n_workers + n_holders], or 0 without a trace */
     uint64_t slot_tokens_at; /* int32_t[max_slots]; coordinator, in each step */
     uint64_t inputs_at[MOE_EXCHANGE_INPUT_KINDS], input_stride_bytes[MOE_EXCHANGE_INPUT_KINDS]; /* by token; likewise */
     uint64_t copies_at, copy_bytes;     /* with several domains, the inputs again for each; coordinator, if `copied` */
@@ -107,6 +109,17 @@ typedef struct {
 static inline void *moe_exchange_at(moe_exchange *x, uint64_t offset)
 {
     return (uint8_t *)x + offset;
+}
+
+/* The ring of a worker's reads, and that of one of its threads. NULL without a trace. */
+static inline moe_span_ring *moe_disk_ring(moe_exchange *x, const moe_worker_plan *plan)
+{
+    return x->rings_at ? (moe_span_ring *)moe_exchange_at(x, x->rings_at) + (plan - x->workers) : NULL;
+}
+
+static inline moe_span_ring *moe_holder_ring(moe_exchange *x, const moe_holder *holder)
+{
+    return x->rings_at ? moe_disk_ring(x, x->workers) + x->n_workers + (holder - x->holders) : NULL;
 }
 
 /* The copy of the inputs in a domain's memory is this far from the first. */

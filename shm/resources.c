@@ -123,14 +123,24 @@ uint64_t moe_available_memory(const char *root)
 
 moe_usage moe_memory_usage(pid_t pid)
 {
-    char folder[32];
-    snprintf(folder, sizeof folder, "/proc/%d", (int)pid);
-    uint64_t bytes[4];
-    for (int i = 0; i < 4; i++)
-        bytes[i] = 1024 * either(read_number(folder, "status",
-                                             (const char *[]){"RssAnon:", "VmPTE:", "RssFile:", "VmHWM:"}[i], 0),
-                                 0);
-    return (moe_usage){bytes[0] + bytes[1], bytes[2], bytes[3]};
+    moe_usage usage = {0};
+    const struct {
+        const char *label;
+        uint64_t *sum;
+    } fields[] = {{"RssAnon:", &usage.own_bytes},
+                  {"VmPTE:", &usage.own_bytes},
+                  {"RssFile:", &usage.file_bytes},
+                  {"VmHWM:", &usage.peak_bytes}};
+    char line[256];
+    snprintf(line, sizeof line, "/proc/%d/status", (int)pid);
+    FILE *file = fopen(line, "re");
+    while (file && fgets(line, sizeof line, file))
+        for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
+            if (strncmp(line, fields[i].label, strlen(fields[i].label)) == 0)
+                *fields[i].sum += 1024 * strtoull(line + strlen(fields[i].label), NULL, 10);
+    if (file)
+        fclose(file);
+    return usage;
 }
 
 double moe_local_share(pid_t pid, const char *segment, int node)

@@ -71,22 +71,27 @@ static hwloc_obj_t nearest_memory(const moe_topology *t, struct hwloc_distances_
     return best;
 }
 
-static uint64_t kind_mhz(const moe_topology *t, int kind)
+/* The top frequency of a kind of core, or 0, and its rank by performance, or -1. */
+static uint64_t kind_mhz(const moe_topology *t, int kind, int *rank)
 {
     unsigned n = 0;
     struct hwloc_info_s *infos;
-    hwloc_cpukinds_get_info(t->hwloc, kind, NULL, NULL, &n, &infos, 0);
+    *rank = -1;
+    hwloc_cpukinds_get_info(t->hwloc, kind, NULL, rank, &n, &infos, 0);
     for (unsigned i = 0; i < n; i++)
         if (strcmp(infos[i].name, "FrequencyMaxMHz") == 0)
             return strtoull(infos[i].value, NULL, 10);
     return 0;
 }
 
-/* Kinds rise in performance. Cores that only boost a little less are a kind of their own too, but not slow. */
+/* Kinds that hwloc cannot rank are in no order. Cores that only boost a little less are a kind too, but not slow. */
 static bool is_slow(const moe_topology *t, hwloc_obj_t pu)
 {
-    int kind = hwloc_cpukinds_get_by_cpuset(t->hwloc, pu->cpuset, 0), best = hwloc_cpukinds_get_nr(t->hwloc, 0) - 1;
-    return kind >= 0 && kind < best && 100 * kind_mhz(t, kind) <= 85 * kind_mhz(t, best);
+    int kind = hwloc_cpukinds_get_by_cpuset(t->hwloc, pu->cpuset, 0), rank, best_rank;
+    if (kind < 0)
+        return false;
+    uint64_t mhz = kind_mhz(t, kind, &rank), best_mhz = kind_mhz(t, hwloc_cpukinds_get_nr(t->hwloc, 0) - 1, &best_rank);
+    return rank < best_rank && 100 * mhz <= 85 * best_mhz;
 }
 
 /* Starts at the CPU that the kernel chose for this process, so that several small runs do not all take the first. */

@@ -1,7 +1,9 @@
 """Well-formed GGUF files that are not a model which moerun can run."""
 
 import random
+import shutil
 
+import gguf
 import pytest
 
 from make_model import Model, Tensor
@@ -68,9 +70,33 @@ def test_tensor_that_would_be_ignored(attempt):
     assert_error(result, 1, "blk.0.ffn_up_exps.bias", "has no role")
 
 
-@pytest.mark.parametrize("name", ["blk.0.ffn_norm.weight", "blk.0.ffn_gate_inp.weight", "blk.1.attn_k_norm.weight"])
-def test_nan_weights(attempt, name):
-    assert_error(attempt(edit_tensor(name, mean=float("nan"))), 1, "bad.gguf", "not finite")
+def poison(source, name, path):
+    """Makes the middle value of each row of an F32 tensor NaN; of the router, that of its last expert alone."""
+    [tensor] = [t for t in gguf.GGUFReader(shutil.copy(source, path), "r+").tensors if t.name == name]
+    rows = tensor.data[-1:] if "gate_inp" in name else tensor.data
+    rows[..., -1 if rows.ndim == 1 else rows.shape[-1] // 2] = float("nan")
+    return path
+
+
+@pytest.mark.parametrize("name", ["gpt-oss", "deepseek3", "qwen35moe", "gemma4"])
+def test_nan_in_any_tensor_gives_an_error_that_names_its_layer(model, tmp_path, name):
+    source = model(name, "F32", layers=2, experts=8 if name == "deepseek3" else 2, top_k=2, heads=2, kv_heads=1)
+    places = {"token_embd": "the embedding layer", "output": "the output layer", "blk.1": "of layer 1 (blk.1)"}
+    tensors = [(t.name, places[k]) for t in gguf.GGUFReader(source).tensors for k in places if t.name.startswith(k)]
+    assert len(tensors) > 12
+    for tensor, place in tensors:
+        result = run(poison(source, tensor, tmp_path / "bad.gguf"), "--raw", "-p", "a b", "-n", 2)
+        assert result.returncode == 1, tensor
+        assert_error(result, 1, "bad.gguf", place, "not finite")
+
+
+@pytest.mark.parametrize("batch", [1, 3, 512])
+@pytest.mark.parametrize(
+    ("name", "block"), [("blk.0.attn_k_norm.weight", "attention"), ("blk.0.ffn_norm.weight", "feed-forward")]
+)
+def test_nan_is_blamed_on_the_block_where_it_began(model, tmp_path, name, block, batch):
+    path = poison(model(layers=2), name, tmp_path / "bad.gguf")
+    assert_error(run(path, "--raw", "-p", "a b c", "-b", batch), 1, f"the {block} block of layer 0")
 
 
 @pytest.mark.parametrize("name", ["qwen3moe", "gpt-oss", "deepseek3", "qwen3next", "gemma4"])

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 
@@ -138,8 +139,10 @@ def test_prefetch_backs_off_when_it_guesses_wrong(tmp_path):
     assert auto["prefetched_bytes"] < on["prefetched_bytes"] / 2
 
 
-@pytest.mark.parametrize("io", ["uring", "pread"])
-@pytest.mark.parametrize("fault", ["short", "eintr", "eio-once", "direct", "eio"])
+@pytest.mark.parametrize(
+    ("io", "fault"),
+    [*product(["uring", "pread"], ["short", "eintr", "eio-once", "direct", "eio"]), ("uring", "busy"), ("uring", "lost")],
+)
 def test_faulty_reads(model, io, fault):
     command = [model(), *GREEDY, "-n", 20, "--io", io]
     env = os.environ | {
@@ -149,9 +152,10 @@ def test_faulty_reads(model, io, fault):
     }
     result = run(*command, "--mem-budget", f"{least_budget(*command)}M", env=env)
     assert b"fault\n" in result.stderr
-    if fault == "eio":
+    fatal = {"eio": f"{model()}: cannot read: Input/output error", "lost": "io_uring has failed"}
+    if fault in fatal:
         assert (result.returncode, result.stdout) == (1, b"")
-        assert f"{model()}: cannot read: Input/output error" in result.stderr.decode().splitlines()[-1]
+        assert fatal[fault] in result.stderr.decode().splitlines()[-1]
     else:
         assert (result.returncode, result.stdout) == (0, run_ok(*command))
 

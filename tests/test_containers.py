@@ -25,10 +25,11 @@ def test_forbidden_binding_gives_one_warning():
     assert result.stderr.count(b"\n") == 1 and b"warning: cannot bind memory" in result.stderr
 
 
-def test_forbidden_io_uring_gives_one_warning_once_it_is_needed(model):
+@pytest.mark.parametrize("call", ["io_uring_setup", "io_uring_enter"])
+def test_forbidden_io_uring_gives_one_warning_once_it_is_needed(model, call):
     command = [model(), *GREEDY, "--workers", 3]
-    resident = run(*command, program=without("io_uring_setup"))
-    cold = run(*command, "--mem-budget", f"{least_budget(*command)}M", program=without("io_uring_setup"))
+    resident = run(*command, program=without(call))
+    cold = run(*command, "--mem-budget", f"{least_budget(*command)}M", program=without(call))
     assert b"warning" not in resident.stderr
     assert cold.stderr.count(b"warning") == 1 and b"cannot use io_uring" in cold.stderr
     assert cold.stdout.split(b'"finish')[0] == resident.stdout.split(b'"finish')[0] != b""

@@ -28,7 +28,7 @@ def mask(bits):
     return ",".join(f"0x{value >> shift & 0xFFFFFFFF:08x}" for shift in range(value.bit_length() // 32 * 32, -1, -32))
 
 
-def describe(packages):
+def describe(packages, kinds=""):
     """hwloc's XML for packages, each a list of nodes as (cores, GiB)."""
 
     def element(kind, index, cpus, nodes, inner="", extra=""):
@@ -47,18 +47,17 @@ def describe(packages):
             groups += element("Group", node, cpus, [node], inner)
             cpu, node = cpu + cores, node + 1
         text += element("Package", number, range(first_cpu, cpu), range(first_node, node), groups)
-    return (
-        f'<?xml version="1.0"?>\n<topology version="2.0">{element("Machine", 0, range(cpu), range(node), text)}</topology>'
-    )
+    machine = element("Machine", 0, range(cpu), range(node), text)
+    return f'<?xml version="1.0"?>\n<topology version="2.0">{machine}{kinds}</topology>'
 
 
 @pytest.fixture
 def plan(big, tmp_path):
-    def make(machine, threads, *flags):
+    def make(machine, threads, *flags, kinds=""):
         if isinstance(machine, str):
             env = {"HWLOC_SYNTHETIC": machine}
         else:
-            (tmp_path / "machine.xml").write_text(describe(machine))
+            (tmp_path / "machine.xml").write_text(describe(machine, kinds))
             env = {"HWLOC_XMLFILE": str(tmp_path / "machine.xml")}
         workers = run_json("plan", big[0], "--json", "-t", threads, *flags, env=os.environ | env)["workers"]
         cpus = [cpu for worker in workers for cpu in worker["cpus"]]
@@ -99,6 +98,23 @@ def test_lopsided_machines(plan, machine, nodes, shares):
     workers, got = plan(machine, 16)
     assert [worker["node"] for worker in workers] == nodes
     assert got == pytest.approx(shares, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "shares"),
+    [
+        ("FrequencyMaxMHz", (3000, 5000), [1 / 3, 2 / 3]),
+        ("FrequencyMaxMHz", (4800, 5000), [0.5, 0.5]),
+        ("Stepping", (1, 2), [0.5, 0.5]),
+    ],
+    ids=["efficiency cores", "less boost", "kinds that cannot be ranked"],
+)
+def test_kinds_of_cores(plan, key, values, shares):
+    kinds = "".join(
+        f'<cpukind cpuset="{mask(range(4 * i, 4 * i + 4))}"><info name="{key}" value="{value}"/></cpukind>'
+        for i, value in enumerate(values)
+    )
+    assert plan([[(4, 64)], [(4, 64)]], 8, kinds=kinds)[1] == pytest.approx(shares, abs=0.01)
 
 
 @pytest.mark.parametrize(("count", "nodes"), [(1, [None]), (2, [None, None]), (8, [0, 0, 1, 1, 2, 2, 3, 3])])

@@ -71,3 +71,22 @@ def test_worker_flag_from_a_user_is_a_bad_flag():
 def test_one_worker_for_each_node():
     result = run_json(*QUICK, "-t", 6, env=os.environ | {"HWLOC_SYNTHETIC": "node:3 core:2 pu:2"})
     assert result["workers"] == 3
+
+
+def test_workers_leave_sigterm_to_the_coordinator(paused, model):
+    """A service manager sends it to every process, and the server then finishes its replies."""
+    job = paused(model(), "--raw", "-p", "a", "-n", 60, "--ignore-eos", "--workers", 2)
+    workers = set(members(job.pid)) - {job.pid}
+    assert len(workers) == 2
+    for pid in workers:
+        os.kill(pid, signal.SIGTERM)
+    result = job.finish()
+    assert result.returncode == 0 and b"warning" not in result.stderr
+
+
+def test_core_dumps_leave_out_the_weights(paused, model):
+    job = paused(model(), "--raw", "-p", "a", "-n", 60, "--ignore-eos", "--workers", 1)
+    [worker] = set(members(job.pid)) - {job.pid}
+    shard = Path(f"/proc/{worker}/smaps").read_text().split("moerun-shard")[1]
+    assert "dd" in shard.split("VmFlags:")[1].splitlines()[0].split()
+    job.finish()

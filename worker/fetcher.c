@@ -67,6 +67,7 @@ static void land(void *fetcher, moe_read *read, const moe_error *err)
     moe_entry *e = fetch->entry;
     count_time(f);
     count(f, MOE_DISK_READ, read->extent.bytes);
+    moe_trace(moe_disk_ring(f->store->shard->exchange, f->store->shard->plan), fetch->span);
     f->n_reads--;
     f->reading_bytes -= read->extent.bytes;
     fetch->entry = NULL;
@@ -91,8 +92,10 @@ static void read_entry(moe_fetcher *f, moe_entry *e)
     for (int i = 0; i < moe_entry_matrices(e); i++) {
         while (fetch->entry)
             fetch++;
-        *fetch =
-            (moe_fetch){{.extent = moe_store_extent(f->store, e, i), .region = moe_store_region(f->store, e, i)}, e, i};
+        moe_read read = {.extent = moe_store_extent(f->store, e, i), .region = moe_store_region(f->store, e, i)};
+        moe_trace_span span = {e->guessed ? MOE_SPAN_PREFETCH : MOE_SPAN_READ, e->layer, e->expert, read.extent.bytes,
+                               .start_ns = f->counted_ns};
+        *fetch = (moe_fetch){read, e, i, span};
         e->state[i] = MOE_READING;
         e->reads++;
         f->n_reads++;

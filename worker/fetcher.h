@@ -21,6 +21,7 @@ typedef struct {
     moe_read read;
     moe_entry *entry; /* NULL while it is unused */
     int matrix;
+    moe_trace_span span;
 } moe_fetch;
 
 typedef struct {

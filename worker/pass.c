@@ -19,8 +19,8 @@ enum {
 
 moe_status moe_pass_open(moe_pass_team *team, moe_holder *holder, moe_pass *p, moe_error *err)
 {
-    const moe_exchange *x = team->shard.exchange;
-    *p = (moe_pass){.team = team, .holder = holder};
+    moe_exchange *x = team->shard.exchange;
+    *p = (moe_pass){.team = team, .holder = holder, .ring = moe_holder_ring(x, holder)};
     p->items = calloc(x->n_experts, sizeof *p->items);
     p->inputs = calloc(x->max_tokens, sizeof *p->inputs);
     p->up = aligned_alloc(64, sizeof *p->up * MOE_PASS_INPUTS * UP_STRIDE);
@@ -35,6 +35,11 @@ static void lap(moe_pass *p, int phase)
     uint64_t now = moe_now_ns();
     p->holder->step_ns[phase] += now - p->lap_ns;
     p->lap_ns = now;
+}
+
+static void trace(const moe_pass *p, moe_span_kind kind, int expert, uint64_t start_ns)
+{
+    moe_trace(p->ring, (moe_trace_span){kind, p->team->shard.exchange->layer, expert, .start_ns = start_ns});
 }
 
 static bool is_valid_step(moe_exchange *x)
@@ -94,6 +99,7 @@ static tile await_tile(moe_pass *p, int matrix, moe_claim c)
     tile t = {*moe_residence_bucket(p->team->residence, half_of(matrix), c.item), row, rows < left ? rows : left, {0}};
     uint64_t repack_ns = 0;
     if (moe_residence_await(p->team->residence, half_of(matrix), t.bucket.expert, t.weights, p->room, &repack_ns)) {
+        trace(p, MOE_SPAN_AWAIT, t.bucket.expert, p->lap_ns);
         p->holder->step_ns[MOE_STEP_REPACK] += repack_ns;
         p->lap_ns += repack_ns;
         lap(p, MOE_STEP_STALL);
@@ -166,7 +172,7 @@ static void gate_up(moe_pass *p, const tile *t, int first_slot, int n)
 moe_status moe_pass_gate_up(moe_pass *p, moe_error *err)
 {
     moe_exchange *x = p->team->shard.exchange;
-    p->lap_ns = moe_now_ns();
+    uint64_t start = p->lap_ns = moe_now_ns();
     memset(p->holder->step_ns, 0, sizeof p->holder->step_ns);
     p->holder->step_bytes = 0;
     if (!is_valid_step(x))
@@ -182,6 +188,8 @@ moe_status moe_pass_gate_up(moe_pass *p, moe_error *err)
             gate_up(p, &t, b.first + done, b.count - done < MOE_PASS_INPUTS ? b.count - done : MOE_PASS_INPUTS);
         moe_residence_release(p->team->residence, MOE_FIRST_HALF, b.expert, t.rows);
     }
+    trace(p, MOE_SPAN_GATE_UP, -1, start);
+    p->lap_ns = p->ring ? moe_now_ns() : 0;
     return MOE_OK;
 }
 
@@ -203,7 +211,8 @@ void moe_pass_down(moe_pass *p)
 {
     moe_exchange *x = p->team->shard.exchange;
     const moe_shard_matrix *m = matrix_of(p, MOE_DOWN);
-    p->lap_ns = moe_now_ns();
+    trace(p, MOE_SPAN_BARRIER, -1, p->lap_ns);
+    uint64_t start = p->lap_ns = moe_now_ns();
     atomic_store(&p->team->gate_up_cursor.next, 0);
     list_work(p, MOE_DOWN);
     moe_claim c;
@@ -223,6 +232,7 @@ void moe_pass_down(moe_pass *p)
         moe_residence_release(p->team->residence, MOE_SECOND_HALF, b.expert, t.rows);
         lap(p, MOE_STEP_DOWN);
     }
+    trace(p, MOE_SPAN_DOWN, -1, start);
 }
 
 void moe_pass_rewind(moe_pass_team *team)

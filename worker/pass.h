@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     moe_pass_team *team;
     moe_holder *holder;
+    moe_span_ring *ring;
     uint64_t lap_ns;
     moe_work_item *items; /* [bucket] */
     const void **inputs;  /* [token of a bucket] */

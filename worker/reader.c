@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { POOL_THREADS = 16, MAX_CALL_BYTES = 1 << 30 };
+enum { POOL_THREADS = 16, MAX_REFUSALS = 5000, MAX_CALL_BYTES = 1 << 30 };
 
 struct moe_reader {
     const moe_shard *shard;
@@ -101,8 +101,15 @@ static void *reap(void *reader)
     unpin(r->shard);
     for (;;) {
         struct io_uring_cqe *completion;
-        if (io_uring_wait_cqe(&r->ring, &completion))
+        int cause = -io_uring_wait_cqe(&r->ring, &completion);
+        if (cause == EINTR || cause == EAGAIN)
             continue;
+        if (cause) { /* a completion may be lost, and its step would wait for ever */
+            moe_error err;
+            moe_error_set(&err, "io_uring has failed: %s; try --io pread", strerror(cause));
+            r->handler(r->context, NULL, &err);
+            break;
+        }
         moe_read *read = io_uring_cqe_get_data(completion);
         int result = completion->res;
         io_uring_cqe_seen(&r->ring, completion);
@@ -129,18 +136,28 @@ static void *read_queued(void *reader)
     return NULL;
 }
 
-/* Buffers are not registered: that counts against RLIMIT_MEMLOCK, and would pin slots that must be given back. */
+/*
+ * Buffers are not registered: that counts against RLIMIT_MEMLOCK, and would pin slots that must be given back.
+ * There is always a free entry, since each is submitted before the next is taken and a failure ends the process.
+ */
 static int submit(moe_reader *r, moe_read *read)
 {
     call c = next_call(r, read);
     struct io_uring_sqe *entry = io_uring_get_sqe(&r->ring);
     io_uring_prep_read(entry, c.fd, c.into, c.bytes, c.offset);
     io_uring_sqe_set_data(entry, read);
-    int result;
-    do
-        result = io_uring_submit(&r->ring);
-    while (result == 0 || result == -EINTR || result == -EAGAIN);
-    return result < 0 ? -result : 0;
+    for (int refusals = 0; refusals < MAX_REFUSALS;) {
+        int result = io_uring_submit(&r->ring);
+        if (result > 0)
+            return 0;
+        if (result == -EINTR)
+            continue;
+        if (result < 0 && result != -EAGAIN && result != -EBUSY)
+            return -result;
+        refusals++; /* the kernel is short of memory, and reads that end will free some */
+        usleep(1000);
+    }
+    return EAGAIN;
 }
 
 moe_status moe_reader_start(moe_reader *r, moe_read *read, moe_error *err)
@@ -177,9 +194,7 @@ moe_status moe_reader_open(const moe_shard *shard, moe_read_handler *handler, vo
         snprintf(path, sizeof path, "/proc/self/fd/%d", r->files[i].fd);
         r->direct_fds[i] = open(path, O_RDONLY | O_DIRECT | O_CLOEXEC);
     }
-    /* That feature came with the plain read operation, in Linux 5.6. */
-    r->has_ring =
-        x->use_uring && !io_uring_queue_init(MOE_MAX_READS, &r->ring, 0) && r->ring.features & IORING_FEAT_RW_CUR_POS;
+    r->has_ring = x->use_uring && !io_uring_queue_init(MOE_MAX_READS, &r->ring, 0);
     for (int i = 0; i < (r->has_ring ? 1 : POOL_THREADS); i++) {
         pthread_t thread;
         int cause = pthread_create(&thread, NULL, r->has_ring ? reap : read_queued, r);

@@ -71,7 +71,9 @@ static void *serve(void *holder)
     moe_pass pass;
     moe_topology_pin(self.topology, turn.holder->cpu);
     exit_unless_ok(moe_pass_open(&self.team, turn.holder, &pass, &err), &err);
+    moe_trace_span load = {MOE_SPAN_LOAD, -1, -1, .start_ns = moe_now_ns()};
     moe_residence_load(self.team.residence, self.team.threads, pass.room);
+    moe_trace(pass.ring, load);
     for (;;) {
         moe_turn_park(&turn, report_parked, &self.team);
         while (take_step(&turn, &pass))

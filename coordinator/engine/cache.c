@@ -34,6 +34,7 @@ struct moe_cache {
 struct moe_sequence {
     moe_cache *cache;
     int length, capacity;
+    moe_fault fault;
     page **pages;
     _Alignas(64) uint8_t state[];
 };
@@ -222,6 +223,7 @@ moe_status moe_sequence_assign(moe_sequence *s, const moe_sequence *source, moe_
     MOE_TRY(make_room(s, pages_for(source->length), err));
     moe_sequence_truncate(s, 0);
     s->length = source->length;
+    s->fault = source->fault;
     for (int i = 0; i < pages_for(s->length); i++) {
         s->pages[i] = source->pages[i];
         s->pages[i]->users++;
@@ -237,6 +239,8 @@ void moe_sequence_truncate(moe_sequence *s, int length)
     for (int i = pages_for(s->length) - 1; i >= pages_for(length); i--)
         release(s->cache, s->pages[i]);
     s->length = length;
+    if (length <= s->fault.position)
+        s->fault = (moe_fault){0};
 }
 
 int moe_sequence_length(const moe_sequence *s)
@@ -247,6 +251,11 @@ int moe_sequence_length(const moe_sequence *s)
 void *moe_sequence_state(const moe_sequence *s)
 {
     return (void *)s->state;
+}
+
+moe_fault *moe_sequence_fault(moe_sequence *s)
+{
+    return &s->fault;
 }
 
 moe_status moe_sequence_extend(moe_sequence *s, moe_error *err)

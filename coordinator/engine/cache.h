@@ -16,6 +16,11 @@
 typedef struct moe_cache moe_cache;
 typedef struct moe_sequence moe_sequence;
 
+/* Where a sequence's values first stopped being finite. `place` is 0 while they are sound; faults.c has the others. */
+typedef struct {
+    int place, position;
+} moe_fault;
+
 /* Asked before the cache takes more memory. */
 typedef struct {
     moe_status (*reserve)(void *context, size_t bytes, moe_error *err);
@@ -61,6 +66,9 @@ void moe_sequence_truncate(moe_sequence *s, int length);
 
 int moe_sequence_length(const moe_sequence *s);
 void *moe_sequence_state(const moe_sequence *s);
+
+/* Forks inherit it, and it is forgotten with its position. */
+moe_fault *moe_sequence_fault(moe_sequence *s);
 
 /* Adds one position, in a page that `s` alone may write. */
 moe_status moe_sequence_extend(moe_sequence *s, moe_error *err);

@@ -39,6 +39,7 @@ moe_status moe_engine_hold(moe_engine *e, int first_expert, int n_experts, moe_e
         .seating = &e->seating,
         .pack_path = s->pack_path,
         .avoid_uring = s->avoid_uring,
+        .traced = s->trace != NULL,
         .on_warning = s->on_warning,
     };
     moe_pool_close(e->pool);
@@ -54,6 +55,7 @@ moe_status moe_engine_make(const moe_model *model, const moe_settings *settings,
     e->model = model;
     e->settings = *settings;
     e->profile = &e->unrecorded;
+    moe_timeline_begin(&e->timeline, settings->trace);
     e->budget = (moe_budget){.turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .closing_fd = -1};
 
     const moe_config *c = &model->config;
@@ -128,8 +130,10 @@ static moe_status start(moe_engine *e, moe_error *err)
     const moe_settings *s = &e->settings;
     moe_kernels_init(&e->kernels, s->isa);
     MOE_TRY(moe_budget_check(e, err));
-    if (e->pool)
+    if (e->pool) {
         MOE_TRY(moe_pool_start(e->pool, s->batch, e->budget.share, err));
+        moe_timeline_watch(&e->timeline, moe_pool_exchange(e->pool));
+    }
     if (!moe_is_guest(e)) {
         MOE_TRY(moe_map(-1, 0, moe_lay_out_scratch(e), &e->scratch, err));
         moe_interleave(&e->scratch, &e->seating);
@@ -152,6 +156,7 @@ moe_status moe_engine_start(moe_engine *e, moe_error *err)
     moe_status st = start(e, err);
     if (st == MOE_OK && e->hosts)
         st = moe_hosts_await(e->hosts, err);
+    moe_timeline_span(&e->timeline, "load", "threads", e->settings.threads, e->timeline.origin_ns, moe_now_ns());
     if (st != MOE_OK)
         moe_budget_stop(&e->budget);
     pthread_mutex_unlock(&e->budget.turn);
@@ -215,6 +220,7 @@ void moe_engine_close(moe_engine *e)
     if (!e)
         return;
     moe_budget_stop(&e->budget);
+    moe_timeline_end(&e->timeline);
     moe_team_close(e->team);
     moe_pool_close(e->pool);
     moe_hosts_close(e->hosts);
@@ -246,9 +252,4 @@ void moe_engine_record(moe_engine *e, moe_profile *profile)
 uint64_t moe_engine_restarts(const moe_engine *e)
 {
     return e->pool ? moe_pool_restarts(e->pool) : 0;
-}
-
-bool moe_engine_broken(const moe_engine *e)
-{
-    return e->pool && moe_pool_broken(e->pool);
 }

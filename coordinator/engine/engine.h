@@ -7,6 +7,8 @@
 #include "coordinator/model/model.h"
 #include "coordinator/pool/pool.h"
 
+#include <stdio.h>
+
 typedef enum { MOE_PREFETCH_AUTO, MOE_PREFETCH_ON, MOE_PREFETCH_OFF } moe_prefetch_mode;
 
 /* None of these changes a bit of the logits, except kv_type. */
@@ -19,6 +21,7 @@ typedef struct {
     int64_t memory_budget; /* for all processes; 0 for what is available */
     const char *pack_path; /* may be NULL */
     bool avoid_uring;
+    FILE *trace;          /* gets a timeline, which is whole once the engine is closed; may be NULL */
     const moe_link *link; /* to the other hosts, or NULL */
     moe_prefetch_mode prefetch;
     moe_isa isa;
@@ -81,7 +84,8 @@ moe_cache *moe_engine_cache(const moe_engine *e);
  * empty if their recurrent state had begun to change. */
 moe_status moe_engine_forward(moe_engine *e, const moe_row *rows, int n_rows, moe_error *err);
 
-/* Writes out[count][vocab] for the last pass's rows that wanted logits, from the `first` of them. All are finite. */
+/* Writes out[count][vocab] for the last pass's rows that wanted logits, from the `first` of them. All are finite:
+ * a row whose sequence has met other values fails, with the layer that gave them. */
 moe_status moe_engine_logits(moe_engine *e, int first, int count, float *out, moe_error *err);
 
 /* Later passes add to `profile`, which is borrowed. NULL stops that. */
@@ -90,9 +94,8 @@ void moe_engine_record(moe_engine *e, moe_profile *profile);
 /* Coordinator and workers together, shared pages counted once. */
 uint64_t moe_engine_peak_bytes(moe_engine *e);
 
-/* Thread-safe: how often a worker was replaced, and whether one kept dying, so that every pass now fails. */
+/* Thread-safe: how often a worker was replaced. */
 uint64_t moe_engine_restarts(const moe_engine *e);
-bool moe_engine_broken(const moe_engine *e);
 
 /* Measures what the engine's cores can do with the CPU's best instructions. It raises the peak of memory. */
 moe_status moe_engine_measure_limits(moe_engine *e, moe_limits *out, moe_error *err);

@@ -34,19 +34,23 @@ static void count_work(moe_engine *e, int matrix, int n_buckets, moe_phase phase
     e->profile->macs[phase] += (uint64_t)m->rows * m->cols * e->n_live * e->model->config.top_k;
 }
 
-/* A worker that spans several domains has its pages on all of them, so none of its reads counts as local. */
+/*
+ * A worker that spans several domains has its pages on all of them, so none of its reads counts as local.
+ * Each thread's figures cost a cache miss, so unless the profile is thorough the first thread stands for all.
+ */
 static void record_worker(moe_engine *e, int w, uint64_t *step_ns)
 {
     const moe_exchange *x = moe_pool_exchange(e->pool);
     const moe_worker_plan *plan = &x->workers[w];
-    const moe_holder *first = &x->holders[plan->first_holder], *last = first + plan->n_holders - 1;
-    int home = e->seating.seats[last->seat].domain == plan->domain ? plan->domain : -1;
-    for (const moe_holder *h = first; h <= last; h++) {
+    const moe_holder *first = &x->holders[plan->first_holder];
+    int n = e->profile->choices ? plan->n_holders : 1;
+    int home = e->seating.seats[first[n - 1].seat].domain == plan->domain ? plan->domain : -1;
+    for (const moe_holder *h = first; h < first + n; h++) {
         for (int phase = 0; phase < MOE_STEP_PHASES; phase++) {
-            step_ns[phase] += h->step_ns[phase] / x->n_seats;
-            e->profile->worker_ns[w] += phase == MOE_STEP_STALL ? 0 : h->step_ns[phase] / plan->n_holders;
+            step_ns[phase] += h->step_ns[phase] * plan->n_holders / n / x->n_seats;
+            e->profile->worker_ns[w] += phase == MOE_STEP_STALL ? 0 : h->step_ns[phase] / n;
         }
-        e->profile->barrier_ns[w] += h->barrier_ns / plan->n_holders;
+        e->profile->barrier_ns[w] += h->barrier_ns / n;
         moe_count_read(e->profile, &e->seating, h->seat, MOE_READ_WEIGHTS, home, h->step_bytes);
     }
 }
@@ -83,19 +87,20 @@ static int count_choices(moe_engine *e)
     return different;
 }
 
-/* This reads a cache line of every thread, so it is left out unless a profile is wanted. */
-static void record_step(moe_engine *e)
+/* The step has been charged to the hand-off, which keeps what the workers do not account for. */
+static void record_step(moe_engine *e, uint64_t whole_ns)
 {
     uint64_t step_ns[MOE_STEP_PHASES] = {0};
     for (int w = 0; w < e->settings.workers; w++)
         record_worker(e, w, step_ns);
     for (int phase = 0; phase < MOE_STEP_PHASES; phase++) {
-        e->profile->ns[MOE_PHASE_GATE_UP + phase] += step_ns[phase];
-        e->lap_ns += step_ns[phase];
+        uint64_t ns = step_ns[phase] < whole_ns ? step_ns[phase] : whole_ns;
+        e->profile->ns[MOE_PHASE_GATE_UP + phase] += ns;
+        e->profile->ns[MOE_PHASE_HAND_OFF] -= ns;
+        whole_ns -= ns;
     }
     moe_collect_counts(e, e->profile);
     int n_buckets = count_choices(e);
-    moe_lap(e, MOE_PHASE_HAND_OFF);
     count_work(e, MOE_GATE, n_buckets, MOE_PHASE_GATE_UP);
     count_work(e, MOE_UP, n_buckets, MOE_PHASE_GATE_UP);
     count_work(e, MOE_DOWN, n_buckets, MOE_PHASE_DOWN);
@@ -115,7 +120,9 @@ moe_status moe_run_experts(moe_engine *e, moe_error *err)
     moe_pool_submit(e->pool, &step, moe_team_crew(e->team));
     moe_lap(e, MOE_PHASE_BUCKET);
     MOE_TRY(moe_pool_run(e->pool, moe_team_crew(e->team), err));
-    if (e->profile != &e->unrecorded)
-        record_step(e);
+    uint64_t start = e->lap_ns;
+    moe_timeline_gather(&e->timeline);
+    moe_lap(e, MOE_PHASE_HAND_OFF);
+    record_step(e, e->lap_ns - start);
     return MOE_OK;
 }

@@ -11,9 +11,10 @@ static void prepare_ffn(void *engine, int row, int seat)
     unsigned kinds = moe_kind_for(l->dense.gate) | moe_kind_for(l->dense.up);
     if (l->router)
         kinds |= moe_kind_bit(MOE_F32) | moe_kind_for(l->router) | moe_kind_for(l->shared_gate);
-    float *branch = moe_row_of(e->branch, row);
+    float *branch = moe_row_of(e->branch, row), *x = moe_row_of(e->x, e->live[row]);
     moe_join(e, row, branch, l->mixer_post_norm);
-    moe_normalise(e, moe_row_of(e->x, e->live[row]), l->ffn_norm, branch, kinds, &e->ffn_inputs, row);
+    moe_inspect(e, row, MOE_IN_MIXER, x, e->model->config.width);
+    moe_normalise(e, x, l->ffn_norm, branch, kinds, &e->ffn_inputs, row);
 }
 
 static void prepare_down(void *engine, int row, int seat)
@@ -82,6 +83,7 @@ static void finish_row(void *engine, int row, int seat)
     moe_join(e, row, l->router ? combine(e, row) : moe_row_of(e->branch, row), l->ffn_post_norm);
     if (l->output_scale)
         e->kernels.vector.scale(*l->output_scale, x, e->model->config.width, x);
+    moe_inspect(e, row, MOE_IN_FFN, x, e->model->config.width);
 }
 
 moe_status moe_feed_forward(moe_engine *e, moe_error *err)

@@ -14,6 +14,7 @@ static void embed(void *engine, int row, int seat)
     float *x = moe_row_of(e->x, row);
     moe_dequantise(m->embedding->type, moe_row_of(e->branch, row), m->config.width, x);
     e->kernels.vector.scale((float)m->config.embedding_scale, x, m->config.width, x);
+    moe_inspect(e, row, MOE_IN_MIXER, x, m->config.width);
     for (int i = 0; i < MOE_MAX_ROPES; i++) {
         float *angles = moe_row_of(e->angles[i], row);
         moe_rope_angles(&m->ropes[i], e->rows[row].position, angles, angles + m->ropes[i].pairs);
@@ -80,6 +81,7 @@ static moe_status admit(moe_engine *e, int row, moe_error *err)
                         moe_sequence_length(r->sequence));
     MOE_TRY(moe_model_read_rows(e->model, e->model->embedding, r->token, 1, moe_row_of(e->branch, row), err));
     e->live[row] = row;
+    e->fault_places[row] = 0;
     return moe_sequence_extend(r->sequence, err);
 }
 
@@ -95,9 +97,13 @@ static moe_status run_pass(moe_engine *e, int n_rows, moe_error *err)
     e->n_live = n_rows;
     e->live_inputs = e->inputs;
     moe_for_live_rows(e, embed);
-    for (e->layer = 0; e->layer < e->model->config.layers; e->layer++)
+    for (e->layer = 0; e->layer < e->model->config.layers; e->layer++) {
+        uint64_t start = e->lap_ns;
         MOE_TRY(run_layer(e, err));
+        moe_timeline_span(&e->timeline, "layer", "layer", e->layer, start, e->lap_ns);
+    }
     moe_for_live_rows(e, prepare_logits);
+    moe_settle_faults(e);
     moe_lap(e, MOE_PHASE_NORMS);
     return MOE_OK;
 }
@@ -125,6 +131,8 @@ moe_status moe_engine_forward(moe_engine *e, const moe_row *rows, int n_rows, mo
         undo_pass(e);
     e->profile->tokens += n_rows;
     e->profile->total_ns += e->lap_ns - start;
+    moe_timeline_span(&e->timeline, "pass", "tokens", n_rows, start, e->lap_ns);
+    moe_timeline_flush(&e->timeline);
     pthread_mutex_unlock(&e->budget.turn);
     return st;
 }

@@ -1,6 +1,5 @@
 /* Logits for the rows of the last pass. */
 #include "coordinator/engine/state.h"
-#include "kernels/half.h"
 
 typedef struct {
     const moe_engine *engine;
@@ -8,23 +7,16 @@ typedef struct {
     atomic_bool overflow;
 } finishing;
 
-/* Divides, and says whether all results are finite. Blocks of a fixed length let the compiler use vectors. */
-static bool divide(float *logits, size_t n, float divisor)
+/* Blocks of a fixed length let the compiler use vectors. */
+static void divide(float *logits, size_t n, float divisor)
 {
     enum { BLOCK = 16 };
-    uint32_t overflow = 0;
     size_t i = 0;
-    for (; i + BLOCK <= n; i += BLOCK) {
-        for (size_t j = 0; j < BLOCK; j++) {
+    for (; i + BLOCK <= n; i += BLOCK)
+        for (size_t j = 0; j < BLOCK; j++)
             logits[i + j] /= divisor;
-            overflow |= (moe_float_bits(logits[i + j]) & 0x7f800000) + 0x800000;
-        }
-    }
-    for (; i < n; i++) {
+    for (; i < n; i++)
         logits[i] /= divisor;
-        overflow |= (moe_float_bits(logits[i]) & 0x7f800000) + 0x800000;
-    }
-    return !(overflow >> 31);
 }
 
 static void finish_row(void *context, int row, int seat)
@@ -33,7 +25,9 @@ static void finish_row(void *context, int row, int seat)
     finishing *f = context;
     const moe_model *m = f->engine->model;
     float *logits = moe_row_of(f->logits, row);
-    if (!divide(logits, m->vocab, (float)m->config.logit_divisor))
+    if (m->config.logit_divisor != 1)
+        divide(logits, m->vocab, (float)m->config.logit_divisor);
+    if (!moe_all_finite(logits, m->vocab))
         f->overflow = true;
     if (m->config.logit_cap > 0)
         f->engine->kernels.vector.soft_cap(logits, m->vocab, (float)m->config.logit_cap);
@@ -45,6 +39,8 @@ moe_status moe_engine_logits(moe_engine *e, int first, int count, float *out, mo
     if (first < 0 || count < 1 || count > e->n_live - first)
         return moe_fail(err, MOE_EINPUT, "the last pass has logits for %d rows, not for %d from row %d", e->n_live,
                         count, first);
+    for (int row = first; row < first + count; row++)
+        MOE_TRY(moe_check_row(e, row, err));
     pthread_mutex_lock(&e->budget.turn);
     uint64_t start = e->lap_ns = moe_now_ns();
     finishing f = {e, {out, m->vocab}, false};
@@ -56,7 +52,6 @@ moe_status moe_engine_logits(moe_engine *e, int first, int count, float *out, mo
     e->profile->total_ns += e->lap_ns - start;
     pthread_mutex_unlock(&e->budget.turn);
     if (f.overflow)
-        return moe_fail(err, MOE_EINPUT, "%s: the logits are not finite; the file's weights may be damaged",
-                        m->config.gguf->path);
+        return moe_fail(err, MOE_EINPUT, "%s: the output layer" MOE_NOT_FINITE, m->config.gguf->path);
     return MOE_OK;
 }

@@ -43,7 +43,7 @@ typedef struct {
     uint64_t worker_ns[MOE_MAX_WORKERS], barrier_ns[MOE_MAX_WORKERS]; /* averaged over each worker's threads */
     uint64_t disk[MOE_DISK_COUNTERS];                                 /* added up over the workers */
     uint64_t traffic[MOE_MAX_HOSTS][MOE_TRAFFIC_COUNTERS];
-    uint64_t *choices;              /* [layer][expert]: how often it was chosen. Counted if the owner provides it. */
+    uint64_t *choices; /* [layer][expert]: how often it was chosen. Providing it makes the profile thorough. */
     moe_reads reads[MOE_MAX_SEATS]; /* the report adds them up by domain */
 } moe_profile;
 

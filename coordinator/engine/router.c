@@ -76,6 +76,9 @@ static void choose(void *engine, int row, int seat)
     (void)seat;
     const moe_engine *e = engine;
     int at = row * e->model->config.top_k;
+    const float *ranked[] = {moe_row_of(e->scores, row), moe_current_layer(e)->selection_bias};
+    for (int i = 0; i < 2 && ranked[i]; i++) /* ranking would pass over a NaN */
+        moe_inspect(e, row, MOE_IN_FFN, ranked[i], e->model->config.experts);
     moe_choose_experts(e, e->layer, moe_row_of(e->scores, row), e->chosen + at, e->chosen_weights + at);
 }
 

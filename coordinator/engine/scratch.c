@@ -85,6 +85,7 @@ static void carve_lists(moe_engine *e, carver *c)
     for (int i = 0; e->offsets && i < m->layers; i++)
         e->offsets[i] = bytes_before(m, i, e->settings.kv_type, m->layer[i].mixer == MOE_MIXER_DELTA);
     e->live = carve(c, batch * sizeof *e->live);
+    e->fault_places = carve(c, batch * sizeof *e->fault_places);
     e->blocks = carve(c, batch * sizeof *e->blocks);
     e->runs = carve(c, batch * sizeof *e->runs);
     e->first_runs = carve(c, batch * sizeof(moe_row_run *));

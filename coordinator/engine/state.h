@@ -3,6 +3,7 @@
 #define MOE_ENGINE_STATE_H
 
 #include "coordinator/engine/budget.h"
+#include "coordinator/engine/timeline.h"
 #include "coordinator/engine/trunk.h"
 #include "shm/clock.h"
 #include "shm/memory.h"
@@ -87,7 +88,8 @@ struct moe_engine {
     int n_rows, n_live;
     int *live;              /* [live row]: its index in the batch */
     moe_inputs live_inputs; /* the mixer's `inputs`, by live row */
-    int layer;
+    int *fault_places;      /* [row] */
+    int layer;              /* -1 before the first */
 
     moe_mapping scratch;              /* holds all that follows, down to attention_scratch */
     size_t *offsets;                  /* [layer]: where its memory starts, in a page or in a sequence's state */
@@ -120,6 +122,7 @@ struct moe_engine {
 
     moe_profile *profile, unrecorded;
     uint64_t lap_ns;
+    moe_timeline timeline;
 };
 
 /* Charges the time since the last lap to `phase`. */
@@ -127,6 +130,8 @@ static inline void moe_lap(moe_engine *e, moe_phase phase)
 {
     uint64_t now = moe_now_ns();
     e->profile->ns[phase] += now - e->lap_ns;
+    if (e->timeline.file)
+        moe_timeline_phase(&e->timeline, phase, e->lap_ns, now);
     e->lap_ns = now;
 }
 
@@ -188,6 +193,14 @@ moe_status moe_attend_cache(moe_engine *e, moe_error *err);
 
 /* ffn.c: adds the mixer's `branch` to the residual stream, and then the layer's second half. */
 moe_status moe_feed_forward(moe_engine *e, moe_error *err);
+
+/* faults.c. Any thread may inspect a live row's values. Once the pass is settled, a live row can be checked. */
+#define MOE_NOT_FINITE " gives values that are not finite; the file's weights may be damaged"
+typedef enum { MOE_IN_MIXER, MOE_IN_FFN } moe_layer_half;
+bool moe_all_finite(const float *values, size_t n);
+void moe_inspect(const moe_engine *e, int row, moe_layer_half half, const float *values, int n);
+void moe_settle_faults(moe_engine *e);
+moe_status moe_check_row(const moe_engine *e, int row, moe_error *err);
 
 /* scratch.c. The first returns the bytes needed, and sets the pointers once `scratch` is mapped. */
 size_t moe_lay_out_scratch(moe_engine *e);

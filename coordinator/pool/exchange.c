@@ -28,6 +28,7 @@ void moe_exchange_lay_out(const moe_pool_config *c, int max_tokens, moe_exchange
     x->layers_at = reserve(x, e->n_layers * sizeof *e->layers);
     x->places_at = reserve(x, moe_count_places(e) * sizeof *e->places);
     x->pack_places_at = reserve(x, moe_count_places(e) * sizeof *e->places);
+    x->rings_at = c->traced ? reserve(x, (x->n_workers + x->n_holders) * sizeof(moe_span_ring)) : 0;
     x->slot_tokens_at = reserve(x, x->max_slots * sizeof(int32_t));
     x->hidden_at = reserve(x, x->max_slots * x->hidden_stride * sizeof(float));
     x->outputs_at = reserve(x, x->max_slots * x->output_stride * sizeof(float));

@@ -33,8 +33,7 @@ struct moe_pool {
     moe_supervisor *supervisor;
     moe_sorter sorter;
     uint32_t step;
-    bool io_chosen;
-    atomic_bool host_lost;
+    bool io_chosen, host_lost;
 };
 
 moe_status moe_pool_open(const moe_pool_config *config, moe_pool **out, moe_error *err)
@@ -53,8 +52,8 @@ moe_status moe_pool_open(const moe_pool_config *config, moe_pool **out, moe_erro
                     .exchange_fd = -1,
                     .pack_fd = -1,
                     .layouts = layouts};
-    moe_exchange_lay_out(config, 1, p->x);
     moe_plan_workers(config->seating, p->x);
+    moe_exchange_lay_out(config, 1, p->x);
     for (int w = 0; w < config->workers; w++)
         moe_lay_out_slots(p->x->workers[w].portion, config->experts.layers, config->experts.n_layers, config->n_held,
                           &layouts[w]);
@@ -93,6 +92,8 @@ uint64_t moe_pool_shard_bytes(const moe_pool *p, int worker)
 uint64_t moe_pool_buffer_bytes(const moe_pool *p, int tokens)
 {
     moe_exchange sizes;
+    sizes.n_workers = p->x->n_workers;
+    sizes.n_holders = p->x->n_holders;
     moe_exchange_lay_out(&p->config, tokens, &sizes);
     return sizes.bytes + (p->config.hosts ? moe_hosts_buffer_bytes(p->config.hosts, tokens) : 0);
 }
@@ -127,20 +128,30 @@ static void warn(const moe_pool *p, const moe_error *note)
         p->config.on_warning(note->message);
 }
 
+/* Returns 0 or an errno. A filter may forbid either call, and the feature came with the plain read, in Linux 5.6. */
+static int try_uring(void)
+{
+    struct io_uring_params params = {0};
+    int ring = (int)syscall(SYS_io_uring_setup, 1, &params);
+    if (ring < 0)
+        return errno;
+    int cause = syscall(SYS_io_uring_enter, ring, 0, 0, 0, NULL, 0) < 0 ? errno : 0;
+    close(ring);
+    return cause || params.features & IORING_FEAT_RW_CUR_POS ? cause : ENOSYS;
+}
+
 /* Left until it matters, so that a model which fits gives no warning where io_uring is forbidden. */
 static void choose_io(moe_pool *p)
 {
     if (p->io_chosen || p->config.avoid_uring)
         return;
     p->io_chosen = true;
-    int ring = (int)syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){0});
-    p->x->use_uring = ring >= 0;
-    if (ring >= 0) {
-        close(ring);
+    int cause = try_uring();
+    p->x->use_uring = !cause;
+    if (!cause)
         return;
-    }
     moe_error note;
-    moe_error_set(&note, "cannot use io_uring (%s); reading experts with pread", strerror(errno));
+    moe_error_set(&note, "cannot use io_uring (%s); reading experts with pread", strerror(cause));
     warn(p, &note);
 }
 
@@ -301,7 +312,7 @@ bool moe_pool_streams(const moe_pool *p)
     return streams;
 }
 
-const moe_exchange *moe_pool_exchange(const moe_pool *p)
+moe_exchange *moe_pool_exchange(const moe_pool *p)
 {
     return p->x;
 }
@@ -333,9 +344,4 @@ double moe_pool_local_share(const moe_pool *p, int worker)
 uint64_t moe_pool_restarts(const moe_pool *p)
 {
     return moe_supervisor_restarts(p->supervisor);
-}
-
-bool moe_pool_broken(const moe_pool *p)
-{
-    return p->host_lost || moe_supervisor_gave_up(p->supervisor);
 }

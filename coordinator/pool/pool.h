@@ -15,7 +15,7 @@ typedef struct {
     moe_isa isa;
     const moe_seating *seating;
     const char *pack_path; /* NULL to look for none */
-    bool avoid_uring;
+    bool avoid_uring, traced;
     void (*on_warning)(const char *message); /* may be NULL; called on other threads too */
 } moe_pool_config;
 
@@ -28,7 +28,7 @@ moe_status moe_pool_open(const moe_pool_config *config, moe_pool **out, moe_erro
 void moe_pool_close(moe_pool *p);
 
 /* The workers' plans and, once started, what they have measured. */
-const moe_exchange *moe_pool_exchange(const moe_pool *p);
+moe_exchange *moe_pool_exchange(const moe_pool *p);
 
 /* A worker's weights, as the model stores them. */
 uint64_t moe_pool_shard_bytes(const moe_pool *p, int worker);
@@ -84,8 +84,7 @@ uint64_t moe_pool_used_bytes(const moe_pool *p, uint64_t *pack_bytes);
 /* The share of a shard's pages that lie on its worker's node. Negative if unknown. */
 double moe_pool_local_share(const moe_pool *p, int worker);
 
-/* How often a worker was replaced, and whether one kept dying, so that every step now fails. */
+/* How often a worker was replaced. */
 uint64_t moe_pool_restarts(const moe_pool *p);
-bool moe_pool_broken(const moe_pool *p);
 
 #endif

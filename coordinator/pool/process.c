@@ -26,7 +26,8 @@ static int pass_descriptors(posix_spawn_file_actions_t *actions, moe_exchange *x
     return cause;
 }
 
-/* Ctrl-C reaches the whole group, and is the coordinator's to handle, so a worker is born with it blocked. */
+/* Ctrl-C and a service manager's stop reach all processes. They are the coordinator's to handle, so workers block them.
+ */
 static int spawn_masked(pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions, char **argv)
 {
     posix_spawnattr_t attributes;
@@ -36,6 +37,7 @@ static int spawn_masked(pid_t *pid, const char *file, const posix_spawn_file_act
     sigset_t blocked;
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGINT);
+    sigaddset(&blocked, SIGTERM);
     posix_spawnattr_setsigmask(&attributes, &blocked);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
     cause = posix_spawnp(pid, file, actions, &attributes, argv, environ);

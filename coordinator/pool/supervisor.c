@@ -248,11 +248,6 @@ uint64_t moe_supervisor_restarts(const moe_supervisor *s)
     return s->restarts;
 }
 
-bool moe_supervisor_gave_up(const moe_supervisor *s)
-{
-    return s->status != MOE_OK;
-}
-
 pid_t moe_supervisor_pid(moe_supervisor *s, int worker)
 {
     pthread_mutex_lock(&s->lock);

@@ -28,7 +28,6 @@ moe_status moe_supervisor_resume(moe_supervisor *s, int timeout_ms, bool *resume
 void moe_supervisor_count_step(moe_supervisor *s);
 
 uint64_t moe_supervisor_restarts(const moe_supervisor *s);
-bool moe_supervisor_gave_up(const moe_supervisor *s);
 
 pid_t moe_supervisor_pid(moe_supervisor *s, int worker);
 

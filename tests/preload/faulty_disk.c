@@ -3,7 +3,8 @@
  *
  *   short      every read is cut to a random length      direct     O_DIRECT reads fail with EINVAL
  *   eintr      every other call is interrupted           eio-once   each part of the file fails the first time
- *   eio        every read fails
+ *   eio        every read fails                          busy       the ring lacks memory for every other call
+ *   lost       the ring drops a completion
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -63,6 +64,8 @@ int io_uring_submit(struct io_uring *ring)
     int (*real)(struct io_uring *) = dlsym(RTLD_NEXT, "io_uring_submit");
     if (is("eintr") && ++calls % 2)
         return -EINTR;
+    if (is("busy") && ++calls % 2)
+        return calls % 4 == 1 ? -EAGAIN : -EBUSY;
     struct io_uring_sqe *entry = &ring->sq.sqes[(ring->sq.sqe_tail - 1) & *ring->sq.kring_mask];
     if (fails(entry->off)) {
         entry->fd = memory_fd = memory_fd ? memory_fd : open("/proc/self/mem", O_RDONLY);
@@ -73,4 +76,13 @@ int io_uring_submit(struct io_uring *ring)
         entry->off = -2ULL;
     }
     return real(ring);
+}
+
+/* What liburing's inline io_uring_wait_cqe calls when no completion is ready. */
+int __io_uring_get_cqe(struct io_uring *ring, struct io_uring_cqe **cqe_ptr, unsigned submit,
+                       unsigned wait_nr, // NOLINT(*-reserved-identifier,cert-dcl*)
+                       sigset_t *sigmask)
+{
+    int (*real)(struct io_uring *, struct io_uring_cqe **, unsigned, unsigned, sigset_t *) = dlsym(RTLD_NEXT, __func__);
+    return is("lost") ? -EBADR : real(ring, cqe_ptr, submit, wait_nr, sigmask);
 }
