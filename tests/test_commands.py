@@ -100,6 +100,12 @@ def test_logits_never_overwrite_an_input(write):
     assert copy.read_bytes() == SAMPLE.read_bytes() and ids.read_bytes() == b"1 2 3"
 
 
+def test_logits_on_standard_output(tmp_path):
+    command = ["logits", SAMPLE, "--tokens", "-", "-o", "-"]
+    assert run_ok(*command, stdin=b"1 2 3", cwd=tmp_path) == logits(SAMPLE, [1, 2, 3], tmp_path).tobytes()
+    assert_error(run(*command, "--json", stdin=b"1"), 2, "--json")
+
+
 @pytest.mark.parametrize("target", ["/dev/full", "/nonexistent/out.bin"])
 def test_logits_that_cannot_be_written(write, target):
     assert_error(run("logits", SAMPLE, "--tokens", write(b"1 2 3", "ids.txt"), "-o", target), 1, target, "cannot write")

@@ -1,8 +1,12 @@
 import os
+import re
+import subprocess
 
 import pytest
 
-from support import assert_error, run, run_json, run_ok
+from support import MOERUN, SAMPLE, assert_error, run, run_json, run_ok
+
+COMMANDS = ["serve", "batch", "bench", "logits", "perplexity", "tokenize", "template", "info", "plan", "pack"]
 
 
 @pytest.mark.parametrize(
@@ -30,6 +34,24 @@ from support import assert_error, run, run_json, run_ok
         ("logits m.gguf --tokens x", "needs -o"),
         ("perplexity m.gguf", "needs -f"),
         ("tokenize m.gguf", "needs -f or -p"),
+        ("template m.gguf -f - --chat-template-file -", "both read standard input"),
+        ("sevre", "did you mean 'serve'?"),
+        ("help bnch", "did you mean 'bench'?"),
+        ("run m.gguf", "'moerun MODEL' chats"),
+        ("m.gguf serve", "the command goes before it"),
+        ("m.gguf hello", "give a prompt as -p"),
+        ("m.gguf --tmep 1", "did you mean --temp?"),
+        ("m.gguf -temp 1", "did you mean --temp?"),
+        ("m.gguf --ctx 1", "did you mean --ctx-size?"),
+        ("m.gguf --ngl 1", "did you mean -ngl?"),
+        ("m.gguf -t8", "did you mean -t 8?"),
+        ("serve m.gguf --prot 1", "did you mean --port?"),
+        ("m.gguf --prot 1", "see 'moerun --help'"),
+        ("m.gguf --" + "long" * 40, "unknown flag --long"),
+        ("m.gguf --io urng", "did you mean uring?"),
+        ("m.gguf -np 2", "it belongs to serve, batch"),
+        ("serve m.gguf -r 2", "it belongs to bench"),
+        ("serve m.gguf --temp 1", "each request sets that"),
     ],
 )
 def test_wrong_usage(args, phrase):
@@ -37,9 +59,31 @@ def test_wrong_usage(args, phrase):
 
 
 def test_help_is_per_command():
-    assert b"--temp" in run_ok("--help") and b"moerun bench" in run_ok("-h")
+    assert b"--temp" in run_ok("--help")
+    assert re.findall(r"^  (\w+)  ", run_ok("-h").decode(), re.MULTILINE) == [*COMMANDS, "help"]
     assert b"--repetitions" in run_ok("bench", "--help") and b"--temp" not in run_ok("bench", "--help")
     assert run_ok("--version").startswith(b"moerun 0.")
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_examples_in_the_help_are_good_usage(command, tmp_path):
+    text = run_ok(*command.split(), "--help").decode()
+    assert text == run_ok("help", *command.split()).decode()
+    examples = re.findall(r"^  # .*\n  (.*)", text, re.MULTILINE)
+    assert examples and all(f"moerun {command}" in line for line in examples)
+    for line in examples:
+        if "-hf" not in line:
+            script = f'git() {{ :; }}; moerun() {{ "$0" "$@"; }}; {line}'
+            assert_error(run(program=["bash", "-c", script, MOERUN], cwd=tmp_path), 1, "model.gguf: cannot open")
+
+
+def test_repository_without_its_flag(tmp_path):
+    assert_error(run("owner/repo:Q8_0", cwd=tmp_path), 1, "owner/repo:Q8_0", "-hf")
+
+
+def test_speeds_get_their_own_line_in_a_shared_log():
+    log = run_ok(SAMPLE, "--raw", "-p", "And", "-n", 2, "--temp", 0, stderr=subprocess.STDOUT)
+    assert log.splitlines()[-1].startswith(b"prompt: ")
 
 
 def test_flags_go_anywhere(model):

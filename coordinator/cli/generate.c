@@ -36,6 +36,8 @@ static moe_status read_prompt(moe_run *r, generation *g, moe_error *err)
     if (!g->prompt.tokens.count)
         return moe_fail(err, MOE_EINPUT,
                         "the prompt is empty, and this model starts from no token of its own; give -p or -f");
+    if (o->file && !text.length)
+        r->settings.on_warning("the file of -f is empty, so the model starts from nothing");
     return moe_run_check_length(r, "the prompt", g->prompt.tokens.count, err);
 }
 
@@ -58,7 +60,7 @@ static moe_status report_json(const moe_run *r, const generation *g, moe_error *
 
 static moe_status report(const moe_run *r, const generation *g, moe_error *err)
 {
-    fputs(isatty(STDERR_FILENO) ? "\n" : "", stderr);
+    fputs(isatty(STDERR_FILENO) || moe_output_is_shared() ? "\n" : "", stderr);
     moe_answer_print_speed(&g->answer);
     fprintf(stderr, "; %s, threads: %d, workers: %d\n", moe_isa_names[r->settings.isa], r->settings.threads,
             r->settings.workers);

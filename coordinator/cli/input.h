@@ -11,10 +11,18 @@ typedef struct {
     size_t length;
 } moe_text;
 
-/* Drops a UTF-8 byte order mark, converts UTF-16 that has one, and turns CRLF into LF. All else is kept. */
+/* The most bytes in a file that makes one prompt, and in any other. */
+enum { MOE_MAX_PROMPT_BYTES = 16 << 20, MOE_MAX_TEXT_BYTES = 256 << 20 };
+
+/* Drops a UTF-8 byte order mark, converts UTF-16 that has one, and turns CRLF into LF. All else is kept. Refuses a file
+ * that is full of NULs, or has more than `limit_bytes`, a whole number of MiB. */
+moe_status moe_read_text_within(const char *path, size_t limit_bytes, moe_text *out, moe_error *err);
+
+/* The same, within MOE_MAX_TEXT_BYTES. */
 moe_status moe_read_text(const char *path, moe_text *out, moe_error *err);
 
-/* The text of -p unaltered, else that of -f, else piped input. A terminal with neither flag is a usage error. */
+/* The text of -p unaltered, else that of -f, else piped input. A terminal with neither flag is a usage error. Warns
+ * of a file that is not UTF-8. */
 moe_status moe_read_prompt(const moe_options *o, moe_text *out, moe_error *err);
 
 /* Appends at least one id below `n_vocab`, from ids between white space or from a JSON array. The caller frees `out`,

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 typedef struct {
     const char *path;
@@ -30,23 +31,37 @@ static bool is_same_file(const char *left, const char *right)
     return !stat(left, &a) && !stat(right, &b) && S_ISREG(a.st_mode) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
-static moe_status write_logits(moe_run *r, moe_tokens *tokens, moe_error *err)
+static moe_status check_output(const moe_run *r, moe_error *err)
 {
     const moe_options *o = r->options;
+    if (moe_is_standard_stream(o->output) && (o->json || isatty(STDOUT_FILENO)))
+        return moe_fail(err, MOE_EUSAGE, "-o: standard output %s; name a file",
+                        o->json ? "is taken by --json" : "is a terminal");
+    if (moe_is_standard_stream(o->output))
+        return MOE_OK;
     bool is_input = is_same_file(o->output, o->tokens);
     for (int i = 0; i < r->gguf->n_files; i++)
         is_input |= is_same_file(o->output, r->gguf->files[i].path);
     if (is_input)
         return moe_fail(err, MOE_EUSAGE, "-o: %s is an input of this command; name another file", o->output);
+    return MOE_OK;
+}
+
+static moe_status write_logits(moe_run *r, moe_tokens *tokens, moe_error *err)
+{
+    const moe_options *o = r->options;
+    MOE_TRY(check_output(r, err));
     MOE_TRY(moe_read_tokens(o->tokens, r->model->vocab, tokens, err));
     MOE_TRY(moe_run_check_length(r, moe_input_name(o->tokens), tokens->count, err));
     MOE_TRY(moe_run_load(r, tokens->count, err));
 
-    destination d = {o->output, fopen(o->output, "wbe"), r->model->vocab};
+    destination d = {"standard output", stdout, r->model->vocab};
+    if (!moe_is_standard_stream(o->output))
+        d = (destination){o->output, fopen(o->output, "wbe"), d.vocab};
     if (!d.file)
         return write_failed(d.path, err);
     moe_status st = moe_run_feed(r, tokens->ids, tokens->count, 0, write_row, &d, err);
-    if (fclose(d.file) && st == MOE_OK)
+    if (d.file != stdout && fclose(d.file) && st == MOE_OK)
         st = write_failed(d.path, err);
     MOE_TRY(st);
     return moe_run_report(

@@ -1,13 +1,14 @@
 #include "coordinator/cli/commands.h"
-#include "coordinator/cli/flags.h"
 #include "coordinator/cli/hub/hub.h"
 #include "coordinator/cli/output.h"
 #include "coordinator/cli/ranks.h"
+#include "coordinator/cli/syntax/describe.h"
 #include "worker/worker.h"
 
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
@@ -28,16 +29,30 @@ static moe_status run_command(moe_options options, moe_error *err)
     return moe_run_on_ranks(&options, handlers[options.command], err);
 }
 
-static moe_status run(int argc, char **argv, moe_error *err)
+static moe_status obey(int argc, char **argv, moe_error *err)
 {
     moe_options options;
     MOE_TRY(moe_options_parse(argc, argv, &options, err));
-    if (options.help)
+    if (options.help) {
         moe_print_help(options.command);
-    else if (options.version)
+    } else if (options.version) {
         puts("moerun " MOE_VERSION);
+    } else {
+        moe_options_print_notes(argc, argv, &options);
+        return run_command(options, err);
+    }
+    return MOE_OK;
+}
+
+/* The two hidden commands serve the files in packaging/. */
+static moe_status run(int argc, char **argv, moe_error *err)
+{
+    if (argc > 2 && strcmp(argv[1], "__complete") == 0)
+        moe_print_completions(argc - 1, argv + 1);
+    else if (argc == 2 && strcmp(argv[1], "__manual") == 0)
+        moe_print_manual();
     else
-        MOE_TRY(run_command(options, err));
+        MOE_TRY(obey(argc, argv, err));
     return moe_output_flush(err);
 }
 

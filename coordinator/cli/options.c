@@ -1,175 +1,117 @@
 #include "coordinator/cli/options.h"
 
-#include "coordinator/cli/flags.h"
+#include "coordinator/cli/syntax/mistakes.h"
+#include "coordinator/cli/syntax/scanner.h"
+#include "coordinator/cli/syntax/values.h"
 
-#include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
 enum { PERPLEXITY_CONTEXT = 512 };
 
-static bool is_flag(const char *arg)
+typedef struct {
+    moe_options *options;
+    const char *k_type, *v_type; /* of -ctk and -ctv */
+} parser;
+
+static bool names_model(const moe_argument *a)
 {
-    return arg[0] == '-' && arg[1] != '\0';
+    return !*a->name || (a->flag && (a->flag->offset == offsetof(moe_options, model) ||
+                                     a->flag->offset == offsetof(moe_options, hub_model)));
 }
 
-/* The row for `arg`, which may end in "=VALUE", among those that one of `commands` takes. */
-static const moe_flag *find_flag(const char *arg, unsigned commands)
+/* A bare word that names no file was meant as a command if it looks like one, or if `rest` has a model. */
+static bool is_failed_command(const char *word, moe_scanner rest)
 {
-    size_t length = strcspn(arg, "=");
-    for (const moe_flag *flag = moe_flags; flag->commands; flag++)
-        for (int i = 0; (flag->commands & commands) && i < MOE_MAX_SPELLINGS && flag->spellings[i]; i++)
-            if (strlen(flag->spellings[i]) == length && strncmp(flag->spellings[i], arg, length) == 0)
-                return flag;
-    return NULL;
-}
-
-/* The index of the first argument that is neither a flag nor a flag's value, or 0 if there is none before "--". */
-static int find_first_word(int argc, char *const *argv)
-{
-    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
-        if (!is_flag(argv[i]))
-            return i;
-        const moe_flag *flag = find_flag(argv[i], ~0U);
-        if (!flag)
-            break;
-        if (flag->value_name && !strchr(argv[i], '='))
-            i++;
-    }
-    return 0;
-}
-
-static moe_command find_command(const char *word)
-{
-    for (moe_command command = MOE_CMD_GENERATE + 1; command < MOE_CMD_COUNT; command++)
-        if (strcmp(word, moe_commands[command].name) == 0)
-            return command;
-    return MOE_CMD_GENERATE;
-}
-
-/* A bare word that names no file, with a model besides it, was meant as a command. */
-static moe_status check_not_a_command(int argc, char *const *argv, int index, moe_error *err)
-{
-    const char *word = argv[index];
     if (!*word || strpbrk(word, "./") || access(word, F_OK) == 0)
-        return MOE_OK;
-    bool has_model = find_first_word(argc - index, argv + index) != 0;
-    for (int i = index + 1; i < argc; i++) {
-        const moe_flag *flag = find_flag(argv[i], ~0U);
-        has_model = has_model || (flag && (flag->offset == offsetof(moe_options, model) ||
-                                           flag->offset == offsetof(moe_options, hub_model)));
-    }
-    if (!has_model)
-        return MOE_OK;
-    return moe_fail(err, MOE_EUSAGE, "unknown command '%s'; 'moerun --help' lists the commands", word);
-}
-
-static moe_status set_number(const moe_flag *flag, const char *name, const char *value, void *field, moe_error *err)
-{
-    /* strtod alone would also take spaces, hexadecimal, "inf" and "nan". Every range is exact in a double. */
-    bool is_real = flag->kind == MOE_FLAG_REAL;
-    bool is_plain = value[strspn(value, is_real ? "0123456789+-.eE" : "0123456789+-")] == '\0';
-    char *end;
-    double number = strtod(value, &end);
-    if (!is_plain || end == value || *end || number < flag->min || number > flag->max)
-        return moe_fail(err, MOE_EUSAGE, "%s: expected a %s from %.16g to %.16g, got '%s'", name,
-                        is_real ? "number" : "whole number", flag->min, flag->max, value);
-    if (is_real)
-        *(double *)field = number;
-    else if (flag->kind == MOE_FLAG_INT64)
-        *(int64_t *)field = (int64_t)number;
-    else
-        *(int *)field = (int)number;
-    return MOE_OK;
-}
-
-/* Units are powers of 1024, however they are spelled. */
-static moe_status set_size(const char *name, const char *value, int64_t *field, moe_error *err)
-{
-    static const char units[] = "KMGT";
-    char *end;
-    double bytes = strtod(value, &end);
-    bool is_plain = end > value && end == value + strspn(value, "0123456789.");
-    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
-    if (unit) {
-        bytes *= (double)(1024LL << 10 * (unit - units));
-        end += 1 + (tolower((unsigned char)end[1]) == 'i');
-    }
-    end += toupper((unsigned char)*end) == 'B';
-    if (!is_plain || *end || bytes < 1 || bytes > 0x1p60)
-        return moe_fail(err, MOE_EUSAGE, "%s: expected a size such as 2500M or 48G, got '%s'", name, value);
-    *field = (int64_t)bytes;
-    return MOE_OK;
-}
-
-static moe_status set_choice(const moe_flag *flag, const char *name, const char *value, const char **field,
-                             moe_error *err)
-{
-    char list[128] = "";
-    for (const char *const *choice = flag->choices; *choice; choice++) {
-        if (strcasecmp(value, *choice) == 0) {
-            *field = *choice;
-            return MOE_OK;
-        }
-        size_t used = strlen(list);
-        snprintf(list + used, sizeof list - used, "%s%s", used ? " or " : "", *choice);
-    }
-    return moe_fail(err, MOE_EUSAGE, "%s: expected %s, got '%s'", name, list, value);
+        return false;
+    for (moe_argument a; moe_scan_next(&rest, &a) && (a.flag || a.foreign || !*a.name);)
+        if (names_model(&a))
+            return true;
+    return moe_resembles_command(word);
 }
 
 static moe_status set_model(moe_options *o, const char *path, moe_error *err)
 {
-    if (o->model)
-        return moe_fail(err, MOE_EUSAGE, "unexpected argument '%s': the model is already '%s'", path, o->model);
+    if (o->model) {
+        moe_explain_extra_word(path, o, err);
+        return MOE_EUSAGE;
+    }
     if (!*path)
         return moe_fail(err, MOE_EUSAGE, "the path of the model is empty");
     o->model = path;
     return MOE_OK;
 }
 
-static moe_status set_value(moe_options *o, const moe_flag *flag, const char *name, const char *value, moe_error *err)
+static moe_status set_renamed(moe_options *o, const moe_argument *a, moe_error *err)
 {
-    void *field = (char *)o + flag->offset;
-    if (field == &o->model)
-        return set_model(o, value, err);
-    if (flag->kind == MOE_FLAG_CHOICE)
-        return set_choice(flag, name, value, field, err);
-    if (flag->kind == MOE_FLAG_SIZE)
-        return set_size(name, value, field, err);
-    if (flag->kind != MOE_FLAG_TEXT)
-        return set_number(flag, name, value, field, err);
-    if (!*value && field != &o->prompt && field != &o->system)
-        return moe_fail(err, MOE_EUSAGE, "%s: the value is empty", name);
-    *(const char **)field = value;
+    const char *names = a->foreign->text;
+    for (char name[MOE_WORD_BYTES]; moe_take_word(&names, name);) {
+        const moe_flag *flag = moe_find_flag(name, 1U << o->command);
+        if (!flag || a->value)
+            return moe_fail(err, MOE_EUSAGE, "%s %s%s", a->name, flag ? "takes no value" : "does not apply to ",
+                            flag ? "" : moe_commands[o->command].title);
+        MOE_TRY(moe_set_flag(o, flag, name, NULL, err));
+    }
     return MOE_OK;
 }
 
-/* Parses the flag at `*index`, and moves that on to its value if the value is a separate argument. */
-static moe_status parse_flag(int argc, char *const *argv, int *index, moe_options *o, moe_error *err)
+static moe_status take_foreign(parser *p, const moe_argument *a, moe_error *err)
 {
-    const char *arg = argv[*index], *equals = strchr(arg, '=');
-    char name[64];
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(arg, "="), arg);
+    moe_foreign_fate fate = a->foreign->fate;
+    if (fate == MOE_FOREIGN_REFUSED && !moe_foreign_is_neutral(a->foreign, a->value))
+        return moe_fail(err, MOE_EUSAGE, "%s is not supported: %s", a->name, a->foreign->text);
+    if (a->needs_value && !a->value)
+        return moe_fail(err, MOE_EUSAGE, "%s needs a value", a->name);
+    if (fate == MOE_FOREIGN_K_TYPE)
+        p->k_type = a->value;
+    if (fate == MOE_FOREIGN_V_TYPE)
+        p->v_type = a->value;
+    return fate == MOE_FOREIGN_RENAMED ? set_renamed(p->options, a, err) : MOE_OK;
+}
 
-    const moe_command_info *command = &moe_commands[o->command];
-    const char *space = *command->name ? " " : "";
-    const moe_flag *flag = find_flag(arg, 1U << o->command);
-    if (!flag && find_flag(arg, ~0U))
-        return moe_fail(err, MOE_EUSAGE, "%s does not apply to %s; see 'moerun %s%s--help'", name, command->title,
-                        command->name, space);
-    if (!flag)
-        return moe_fail(err, MOE_EUSAGE, "unknown flag %s; see 'moerun %s%s--help'", name, command->name, space);
-
-    if (flag->kind == MOE_FLAG_SWITCH) {
-        *(bool *)((char *)o + flag->offset) = true;
-        return equals ? moe_fail(err, MOE_EUSAGE, "%s takes no value", name) : MOE_OK;
+static moe_status take_argument(parser *p, const moe_argument *a, moe_error *err)
+{
+    moe_options *o = p->options;
+    if (!*a->name)
+        return set_model(o, a->value, err);
+    /* A spelling that both programs have is llama.cpp's only where llama-cli would be used. */
+    if (a->foreign && (o->command == MOE_CMD_GENERATE || !moe_find_flag(a->name, MOE_ALL_COMMANDS)))
+        return take_foreign(p, a, err);
+    if (!a->flag) {
+        moe_explain_flag(a->name, o->command, err);
+        return MOE_EUSAGE;
     }
-    if (!equals && *index + 1 == argc)
-        return moe_fail(err, MOE_EUSAGE, "%s needs a value: %s %s", name, name, flag->value_name);
-    return set_value(o, flag, name, equals ? equals + 1 : argv[++*index], err);
+    if (a->needs_value && !a->value)
+        return moe_fail(err, MOE_EUSAGE, "%s needs a value: %s %s", a->name, a->name, a->flag->value_name);
+    if (!a->needs_value && a->value)
+        return moe_fail(err, MOE_EUSAGE, "%s takes no value", a->name);
+    if (a->needs_value && a->flag->offset == offsetof(moe_options, model))
+        return set_model(o, a->value, err);
+    return moe_set_flag(o, a->flag, a->name, a->value, err);
+}
+
+/* In llama.cpp, the one of -ctk and -ctv that is not given stays f16. */
+static moe_status merge_kv_types(const parser *p, moe_error *err)
+{
+    if (!p->k_type && !p->v_type)
+        return MOE_OK;
+    moe_options *o = p->options;
+    const char *k = p->k_type ? p->k_type : "f16", *v = p->v_type ? p->v_type : "f16";
+    const char *name = p->k_type ? "-ctk" : "-ctv";
+    const moe_flag *flag = moe_find_flag("--kv-type", 1U << o->command);
+    if (!flag)
+        return moe_fail(err, MOE_EUSAGE, "%s does not apply to %s", name, moe_commands[o->command].title);
+    if (o->kv_type && strcasecmp(o->kv_type, k) != 0)
+        return moe_fail(err, MOE_EUSAGE, "%s and --kv-type disagree; use --kv-type alone", name);
+    if (strcasecmp(k, v) != 0 || moe_set_flag(o, flag, name, k, err) != MOE_OK)
+        return moe_fail(
+            err, MOE_EUSAGE,
+            "%s: keys in %s with values in %s are not supported; use --kv-type f16 or q8_0, which sets both", name, k,
+            v);
+    return MOE_OK;
 }
 
 /* The first argument that the command needs and lacks, or NULL. */
@@ -197,16 +139,21 @@ static moe_status check_complete(const moe_options *o, moe_error *err)
                         command->name, *command->name ? " " : "", command->arguments);
     if (o->model && o->hub_model)
         return moe_fail(err, MOE_EUSAGE, "-hf and '%s' both name the model; use one of them", o->model);
+    if (o->model && moe_resembles_repository(o->model))
+        return moe_fail(err, MOE_EINPUT, "%s: no such file; to download a repository, put -hf before it", o->model);
     if (o->prompt && o->file)
         return moe_fail(err, MOE_EUSAGE, "-p and -f both give the text; use one of them");
+    if (moe_is_standard_stream(o->template_file) &&
+        (moe_is_standard_stream(o->file) || moe_is_standard_stream(o->input)))
+        return moe_fail(err, MOE_EUSAGE,
+                        "--chat-template-file and %s both read standard input; give one of them a file",
+                        o->file ? "-f" : "-i");
     return MOE_OK;
 }
 
-moe_status moe_options_parse(int argc, char *const *argv, moe_options *o, moe_error *err)
+static moe_options defaults(moe_command command)
 {
-    int first_word = find_first_word(argc, argv);
-    moe_command command = first_word ? find_command(argv[first_word]) : MOE_CMD_GENERATE;
-    *o = (moe_options){
+    return (moe_options){
         .command = command,
         .context = command == MOE_CMD_PERPLEXITY ? PERPLEXITY_CONTEXT : 0,
         .draft = -1,
@@ -219,21 +166,54 @@ moe_status moe_options_parse(int argc, char *const *argv, moe_options *o, moe_er
         .bench_decode = 128,
         .bench_repeats = 5,
     };
-    if (first_word && command == MOE_CMD_GENERATE)
-        MOE_TRY(check_not_a_command(argc, argv, first_word, err));
+}
 
-    bool flags_ended = false;
-    for (int i = 1; i < argc; i++) {
-        if (i == first_word && command != MOE_CMD_GENERATE)
-            continue;
-        if (flags_ended || !is_flag(argv[i]))
-            MOE_TRY(set_model(o, argv[i], err));
-        else if (strcmp(argv[i], "--") == 0)
-            flags_ended = true;
-        else
-            MOE_TRY(parse_flag(argc, argv, &i, o, err));
+/* `moerun help [COMMAND]`. */
+static moe_status take_help(const char *word, moe_options *o, moe_error *err)
+{
+    o->help = true;
+    o->command = word ? moe_find_command(word) : MOE_CMD_GENERATE;
+    if (!word || o->command != MOE_CMD_GENERATE || strcmp(word, "help") == 0)
+        return MOE_OK;
+    moe_explain_command(word, err);
+    return MOE_EUSAGE;
+}
+
+moe_status moe_options_parse(int argc, char *const *argv, moe_options *o, moe_error *err)
+{
+    moe_scanner s = moe_scan(argc, argv, MOE_ALL_COMMANDS);
+    const char *first = moe_scan_word(&s);
+    *o = defaults(first ? moe_find_command(first) : MOE_CMD_GENERATE);
+    if (first && strcmp(first, "help") == 0)
+        return take_help(moe_scan_word(&s), o, err);
+    if (first && o->command == MOE_CMD_GENERATE && is_failed_command(first, s)) {
+        moe_explain_command(first, err);
+        return MOE_EUSAGE;
+    }
+
+    parser p = {.options = o};
+    s = moe_scan(argc, argv, 1U << o->command);
+    for (moe_argument a; moe_scan_next(&s, &a);) {
+        if (o->command == MOE_CMD_GENERATE || a.value != first)
+            MOE_TRY(take_argument(&p, &a, err));
         if (o->help || o->version)
             return MOE_OK;
     }
+    MOE_TRY(merge_kv_types(&p, err));
     return check_complete(o, err);
+}
+
+void moe_options_print_notes(int argc, char *const *argv, const moe_options *o)
+{
+    moe_scanner s = moe_scan(argc, argv, 1U << o->command);
+    for (moe_argument a; moe_scan_next(&s, &a);) {
+        if (!a.foreign)
+            continue;
+        if (a.foreign->fate == MOE_FOREIGN_IGNORED)
+            fprintf(stderr, "moerun: note: %s is ignored: %s\n", a.name, a.foreign->text);
+        else if (a.foreign->fate == MOE_FOREIGN_REFUSED)
+            fprintf(stderr, "moerun: note: %s is ignored: with this value it changes nothing\n", a.name);
+        else
+            fprintf(stderr, "moerun: note: %s is taken as %s\n", a.name, a.foreign->text);
+    }
 }

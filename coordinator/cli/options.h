@@ -7,6 +7,7 @@
 #include "shm/error.h"
 
 #include <stdbool.h>
+#include <string.h>
 
 typedef enum {
     MOE_CMD_GENERATE,
@@ -73,7 +74,7 @@ typedef struct {
 
     /* generate */
     bool raw;
-    int n_predict;         /* -1, the default, runs until the end; 0 generates nothing */
+    int n_predict;         /* negative, the default, runs until the end; 0 generates nothing */
     moe_sampling sampling; /* moe_sampling_defaults by default */
 
     /* bench */
@@ -97,7 +98,16 @@ typedef struct {
     bool special;
 } moe_options;
 
-/* Fails with MOE_EUSAGE. If `help` or `version` comes back set, only `command` is meaningful besides. */
+/* The path "-" is standard input or output. Accepts NULL. */
+static inline bool moe_is_standard_stream(const char *path)
+{
+    return path && strcmp(path, "-") == 0;
+}
+
+/* If `help` or `version` comes back set, only `command` is meaningful besides. */
 moe_status moe_options_parse(int argc, char *const *argv, moe_options *o, moe_error *err);
+
+/* Says on standard error what became of each flag of llama.cpp's in a command line that was parsed into `o`. */
+void moe_options_print_notes(int argc, char *const *argv, const moe_options *o);
 
 #endif

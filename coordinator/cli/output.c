@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 moe_status moe_output_flush(moe_error *err)
 {
@@ -15,6 +17,13 @@ moe_status moe_output_flush(moe_error *err)
     if (ferror(stdout))
         return moe_fail(err, MOE_ESYSTEM, "cannot write to standard output");
     return MOE_OK;
+}
+
+bool moe_output_is_shared(void)
+{
+    struct stat out, errors;
+    return !fstat(STDOUT_FILENO, &out) && !fstat(STDERR_FILENO, &errors) && out.st_dev == errors.st_dev &&
+           out.st_ino == errors.st_ino;
 }
 
 moe_status moe_output_json(json_t *value, moe_error *err)

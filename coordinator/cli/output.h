@@ -5,9 +5,13 @@
 #include "coordinator/text/tokens.h"
 
 #include <jansson.h>
+#include <stdbool.h>
 
 /* Flushes standard output. Fails if this or any earlier write to it failed. */
 moe_status moe_output_flush(moe_error *err);
+
+/* True if standard error goes where standard output goes, as after 2>&1. */
+bool moe_output_is_shared(void);
 
 /* Prints `value` on one line and releases it. NULL, which jansson gives when memory runs out, is an error. */
 moe_status moe_output_json(json_t *value, moe_error *err);

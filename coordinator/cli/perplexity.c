@@ -40,7 +40,7 @@ static moe_status read_tokens(moe_run *r, moe_tokens *tokens, moe_error *err)
                         r->context);
     moe_text text;
     MOE_TRY(moe_run_open_vocab(r, err));
-    MOE_TRY(moe_read_text(r->options->file, &text, err));
+    MOE_TRY(moe_read_prompt(r->options, &text, err));
     moe_status st = moe_tokenize(r->vocab, text.bytes, text.length, MOE_TOKENIZE_BOS, tokens, err);
     free(text.bytes);
     if (st == MOE_OK && tokens->count < (size_t)r->context)

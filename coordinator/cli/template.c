@@ -8,7 +8,7 @@
 static moe_status read_request(const char *path, json_t **out, moe_error *err)
 {
     moe_text text;
-    MOE_TRY(moe_read_text(path, &text, err));
+    MOE_TRY(moe_read_text_within(path, MOE_MAX_PROMPT_BYTES, &text, err));
     json_error_t cause;
     *out = json_loadb(text.bytes, text.length, JSON_ALLOW_NUL, &cause);
     free(text.bytes);

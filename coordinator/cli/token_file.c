@@ -94,7 +94,7 @@ static moe_status take_all(scanner *s)
 moe_status moe_read_tokens(const char *path, int32_t n_vocab, moe_tokens *out, moe_error *err)
 {
     moe_text text;
-    MOE_TRY(moe_read_text(path, &text, err));
+    MOE_TRY(moe_read_text_within(path, MOE_MAX_PROMPT_BYTES, &text, err));
     scanner s = {moe_input_name(path), text.bytes, text.bytes + text.length, 1, n_vocab, out, err};
     moe_status st = take_all(&s);
     free(text.bytes);
