@@ -51,6 +51,7 @@ add_subdirectory(kernels)
 add_subdirectory(shm)
 add_subdirectory(worker)
 add_subdirectory(coordinator)
+add_subdirectory(packaging)
 
 enable_testing()
 add_subdirectory(tests)
