@@ -19,9 +19,9 @@ bool moe_isa_available(moe_isa isa)
     case MOE_ISA_AVX2:
         return has_avx2();
     case MOE_ISA_AVXVNNI:
-        return has_avx2() && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & bit_AVXVNNI);
+        return MOE_ALL_ISAS && has_avx2() && __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & bit_AVXVNNI);
     case MOE_ISA_AVX512:
-        return has_avx2() && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        return MOE_ALL_ISAS && has_avx2() && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
     default:
         return isa == MOE_ISA_SCALAR;
@@ -40,7 +40,7 @@ bool moe_isa_available(moe_isa isa)
 {
     bool dot = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
     if (isa == MOE_ISA_I8MM)
-        return dot && (getauxval(AT_HWCAP2) & HWCAP2_I8MM);
+        return MOE_ALL_ISAS && dot && (getauxval(AT_HWCAP2) & HWCAP2_I8MM);
     return isa == MOE_ISA_NEON ? dot : isa == MOE_ISA_SCALAR;
 }
 

@@ -2,10 +2,15 @@
 
 #include "kernels/format.h"
 
-#if defined(__x86_64__)
-#define SIMD_SETS(X, name) X(name, avx2, AVX2) X(name, avxvnni, AVXVNNI) X(name, avx512, AVX512)
+#if MOE_ALL_ISAS
+#define OPTIONAL(sets) sets
 #else
-#define SIMD_SETS(X, name) X(name, neon, NEON) X(name, i8mm, I8MM)
+#define OPTIONAL(sets)
+#endif
+#if defined(__x86_64__)
+#define SIMD_SETS(X, name) X(name, avx2, AVX2) OPTIONAL(X(name, avxvnni, AVXVNNI) X(name, avx512, AVX512))
+#else
+#define SIMD_SETS(X, name) X(name, neon, NEON) OPTIONAL(X(name, i8mm, I8MM))
 #endif
 #define ALL_SETS(X, name) X(name, scalar, SCALAR) SIMD_SETS(X, name)
 

@@ -78,7 +78,7 @@ CASES = [
 def test_logits_do_not_depend_on_the_split(models, baseline, tmp_path, name, kv_type, split):
     flags = split.split()
     if "--isa" in flags and not has_isa(flags[-1]):
-        pytest.skip(f"this CPU lacks {flags[-1]}")
+        pytest.skip(f"this CPU or build lacks {flags[-1]}")
     assert logits(models[name], IDS, tmp_path, "--kv-type", kv_type, *flags).tobytes() == baseline(name, kv_type)
 
 
@@ -94,6 +94,15 @@ def test_logits_do_not_depend_on_the_split(models, baseline, tmp_path, name, kv_
 def test_logits_do_not_depend_on_numa_nodes(models, baseline, tmp_path, name, flags):
     env = os.environ | {"HWLOC_SYNTHETIC": "node:3 core:2 pu:2"}
     assert logits(models[name], IDS, tmp_path, *flags.split(), env=env).tobytes() == baseline(name, "f16")
+
+
+@pytest.mark.parametrize("name", ["mixed", "odd", "trained", "window", "deepseek3", "qwen35moe", "gemma4"])
+def test_logits_do_not_depend_on_the_compiler(models, baseline, tmp_path, name):
+    if not (build := os.environ.get("MOERUN_BUILD_OTHER")):
+        pytest.skip("set MOERUN_BUILD_OTHER to the folder of a build by another compiler")
+    for batch in (3, 100):
+        got = logits(models[name], IDS[:140], tmp_path, "-b", batch, program=[f"{build}/moerun"])
+        assert got.tobytes() == baseline(name, "f16", 140)
 
 
 def test_routing_ties_go_to_the_lower_expert(tmp_path):

@@ -31,7 +31,8 @@ static moe_status choose_isa(const char *name, moe_isa *out, moe_error *err)
     if (named == MOE_ISA_COUNT)
         return moe_fail(err, MOE_EUSAGE, "--isa: '%s' is unknown; this CPU has %s", name, present);
     if (!moe_isa_available(named))
-        return moe_fail(err, MOE_ESYSTEM, "--isa: this CPU lacks %s; it has %s", moe_isa_names[named], present);
+        return moe_fail(err, MOE_ESYSTEM, "--isa: this CPU or build lacks %s; it has %s", moe_isa_names[named],
+                        present);
     *out = named;
     return MOE_OK;
 }

@@ -94,7 +94,7 @@ int main(int argc, char **argv)
         if (isa_name ? strcmp(isa_name, moe_isa_names[isa]) != 0 : timing && isa == MOE_ISA_SCALAR)
             continue;
         if (!moe_isa_available(isa)) {
-            printf("%s: skipped, this CPU lacks it\n", moe_isa_names[isa]);
+            printf("%s: skipped, this CPU or build lacks it\n", moe_isa_names[isa]);
             skipped++;
             continue;
         }
