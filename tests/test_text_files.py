@@ -59,7 +59,11 @@ def test_other_encodings_are_named(kind, write):
 
 def test_doubtful_prompts_get_a_warning(write):
     command = KINDS["prompt"][0]
-    for form, warning in (("And\ncafé\n".encode("latin-1"), b"p.txt: line 2 is not UTF-8"), (b"", b"is empty")):
+    for form, warning in (
+        ("And\ncafé\n".encode("latin-1"), b"p.txt: line 2 is not UTF-8"),
+        (b"And\rthen\r", b"CR alone"),
+        (b"", b"is empty"),
+    ):
         result = run(*command, write(form, "p.txt"))
         assert result.returncode == 0 and warning in result.stderr
     assert b"warning" not in run(*command, write("And\ncafé\n".encode(), "p.txt")).stderr

@@ -7,22 +7,33 @@
 #include <unistd.h>
 #include <utf8proc.h>
 
-/* Such text is taken, but a file in Latin-1 or the like would lose its accents unnoticed. */
-static void warn_unless_utf8(const moe_text *text, const char *name)
+/* The number of the first line that is not UTF-8, or 0. */
+static size_t find_broken_line(const moe_text *text)
 {
     const uint8_t *at = (const uint8_t *)text->bytes, *end = at + text->length;
     for (size_t line = 1; at < end;) {
         int32_t character;
         ssize_t length = utf8proc_iterate(at, end - at, &character);
-        if (length < 0) {
-            moe_error warning;
-            moe_error_set(&warning, "%s: line %zu is not UTF-8, so the model may misread it", name, line);
-            fprintf(stderr, "moerun: warning: %s\n", warning.message);
-            return;
-        }
+        if (length < 0)
+            return line;
         line += character == '\n';
         at += length;
     }
+    return 0;
+}
+
+/* Such text is taken as it is, but it is rarely what its author sees. */
+static void warn_if_doubtful(const moe_text *text, const char *name)
+{
+    moe_error warning;
+    size_t line = find_broken_line(text);
+    if (line)
+        moe_error_set(&warning, "%s: line %zu is not UTF-8", name, line);
+    else if (memchr(text->bytes, '\r', text->length) && !memchr(text->bytes, '\n', text->length))
+        moe_error_set(&warning, "%s: its lines end in CR alone", name);
+    else
+        return;
+    fprintf(stderr, "moerun: warning: %s, so the model may misread it\n", warning.message);
 }
 
 moe_status moe_read_prompt(const moe_options *o, moe_text *out, moe_error *err)
@@ -37,7 +48,7 @@ moe_status moe_read_prompt(const moe_options *o, moe_text *out, moe_error *err)
     const char *path = o->file ? o->file : "-";
     size_t limit_bytes = o->command == MOE_CMD_GENERATE ? MOE_MAX_PROMPT_BYTES : MOE_MAX_TEXT_BYTES;
     MOE_TRY(moe_read_text_within(path, limit_bytes, out, err));
-    warn_unless_utf8(out, moe_input_name(path));
+    warn_if_doubtful(out, moe_input_name(path));
     return MOE_OK;
 }
 

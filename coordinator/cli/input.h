@@ -22,7 +22,7 @@ moe_status moe_read_text_within(const char *path, size_t limit_bytes, moe_text *
 moe_status moe_read_text(const char *path, moe_text *out, moe_error *err);
 
 /* The text of -p unaltered, else that of -f, else piped input. A terminal with neither flag is a usage error. Warns
- * of a file that is not UTF-8. */
+ * of a file that is not UTF-8, or ends its lines in CR alone. */
 moe_status moe_read_prompt(const moe_options *o, moe_text *out, moe_error *err);
 
 /* Appends at least one id below `n_vocab`, from ids between white space or from a JSON array. The caller frees `out`,

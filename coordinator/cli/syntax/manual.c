@@ -79,14 +79,15 @@ static void print_foreign(const moe_foreign_flags *row)
     for (char word[MOE_WORD_BYTES]; moe_take_word(&switches, word) || moe_take_word(&valued, word); before = ",\n\\fB")
         print_between(before, word, "\\fR");
     fputs("\n.RS 4\n", stdout);
-    if (row->neutral)
-        print_between("Refused (but for: ", row->neutral, "): ");
-    else
-        fputs(row->fate == MOE_FOREIGN_IGNORED   ? "Ignored: "
-              : row->fate == MOE_FOREIGN_REFUSED ? "Refused: "
-                                                 : "Taken as ",
-              stdout);
-    print_between("", row->text, ".\n.RE\n");
+    fputs(row->fate == MOE_FOREIGN_IGNORED   ? "Ignored"
+          : row->fate == MOE_FOREIGN_REFUSED ? "Refused"
+                                             : "Taken as",
+          stdout);
+    const char *neutral = row->neutral;
+    before = " unless the value is ";
+    for (char word[MOE_WORD_BYTES]; moe_take_word(&neutral, word); before = " or ")
+        print_between(before, word, "");
+    print_between(": ", row->text, ".\n.RE\n");
 }
 
 void moe_print_manual(void)
