@@ -117,7 +117,7 @@ def test_dense_model_has_nothing_to_pack(model, tmp_path):
 
 def test_version_1_is_written_as_it_was_released(tmp_path):
     """Users keep their packs, so these bytes may change only together with a version and a migration."""
-    model, formats = Model(shape("mixtral", layers=8, experts=2, top_k=1), "Q4_K"), iter(FORMATS)
+    model, formats = Model(shape("mixtral", layers=8, experts=2, top_k=1), "Q4_K"), iter(list(FORMATS)[:24])
     model.tensors = [t._replace(type=next(formats)) if "exps" in t.name else t for t in model.tensors]
     assert not list(formats)
     weights, path = Weights(model), tmp_path / "m.gguf"
