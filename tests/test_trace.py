@@ -70,8 +70,8 @@ def test_killed_run_lacks_only_the_last_bracket(model, paused, tmp_path):
 
 def test_trace_destroys_no_other_file(model, write, tmp_path):
     path, ids = write(model().read_bytes()), write(b"1 2 3", "ids.txt")
-    for victim in (path, ids, tmp_path / "out"):
-        assert_error(run("logits", path, "--tokens", ids, "-o", tmp_path / "out", "--trace", victim), 2, "--trace", victim)
+    for victim in (path, ids, "-", f"{tmp_path}/./out"):
+        assert_error(run("logits", path, "--tokens", ids, "-o", tmp_path / "out", "--trace", victim), 2, "--trace: ")
     assert (path.read_bytes(), ids.read_bytes()) == (model().read_bytes(), b"1 2 3")
 
 

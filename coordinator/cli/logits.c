@@ -1,10 +1,9 @@
 #include "coordinator/cli/commands.h"
+#include "coordinator/cli/destination.h"
 #include "coordinator/cli/input.h"
-#include "coordinator/cli/run.h"
 
 #include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 typedef struct {
@@ -25,26 +24,13 @@ static moe_status write_row(void *context, size_t index, float *logits, moe_erro
     return fwrite(logits, sizeof *logits, d->vocab, d->file) == (size_t)d->vocab ? MOE_OK : write_failed(d->path, err);
 }
 
-static bool is_same_file(const char *left, const char *right)
-{
-    struct stat a, b;
-    return !stat(left, &a) && !stat(right, &b) && S_ISREG(a.st_mode) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
 static moe_status check_output(const moe_run *r, moe_error *err)
 {
     const moe_options *o = r->options;
     if (moe_is_standard_stream(o->output) && (o->json || isatty(STDOUT_FILENO)))
         return moe_fail(err, MOE_EUSAGE, "-o: standard output %s; name a file",
                         o->json ? "is taken by --json" : "is a terminal");
-    if (moe_is_standard_stream(o->output))
-        return MOE_OK;
-    bool is_input = is_same_file(o->output, o->tokens);
-    for (int i = 0; i < r->gguf->n_files; i++)
-        is_input |= is_same_file(o->output, r->gguf->files[i].path);
-    if (is_input)
-        return moe_fail(err, MOE_EUSAGE, "-o: %s is an input of this command; name another file", o->output);
-    return MOE_OK;
+    return moe_is_standard_stream(o->output) ? MOE_OK : moe_check_destination(r, "-o", o->output, err);
 }
 
 static moe_status write_logits(moe_run *r, moe_tokens *tokens, moe_error *err)

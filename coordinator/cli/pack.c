@@ -1,4 +1,5 @@
 #include "coordinator/cli/commands.h"
+#include "coordinator/cli/progress.h"
 #include "coordinator/cli/run.h"
 #include "coordinator/pool/pack_file.h"
 
@@ -21,7 +22,7 @@ static moe_status pack(moe_run *r, moe_error *err)
     uint64_t bytes;
     moe_status st = moe_pack_write(&experts, r->pack_path, draws ? draw_progress : NULL, &bytes, err);
     if (draws)
-        fputs("\r\033[K", stderr);
+        moe_erase_progress();
     if (st == MOE_OK)
         fprintf(stderr, "wrote %.0f MiB to %s\n", bytes * 0x1p-20, r->pack_path);
     return st;

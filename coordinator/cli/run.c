@@ -1,19 +1,19 @@
 #include "coordinator/cli/run.h"
 
+#include "coordinator/cli/destination.h"
 #include "coordinator/cli/output.h"
 #include "coordinator/cli/placement.h"
 #include "coordinator/cli/profile.h"
+#include "coordinator/cli/progress.h"
 #include "coordinator/pool/pack_file.h"
 #include "shm/clock.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-enum { DEFAULT_BATCH = 512, WIDEST_BATCH = 4096, REPLY_POSITIONS = 512, BAR_CELLS = 30 };
+enum { DEFAULT_BATCH = 512, WIDEST_BATCH = 4096, REPLY_POSITIONS = 512 };
 
 static moe_status choose_isa(const char *name, moe_isa *out, moe_error *err)
 {
@@ -35,17 +35,6 @@ static moe_status choose_isa(const char *name, moe_isa *out, moe_error *err)
                         present);
     *out = named;
     return MOE_OK;
-}
-
-void moe_draw_progress(const char *verb, uint64_t done_bytes, uint64_t total_bytes)
-{
-    static const char cells[] = "##############################..............................";
-    static int drawn = -1;
-    int percent = (int)(100 * done_bytes / total_bytes);
-    if (percent != drawn)
-        fprintf(stderr, "\r%s [%.*s] %3d%% of %.2f GB", verb, BAR_CELLS, cells + BAR_CELLS - percent * BAR_CELLS / 100,
-                percent, total_bytes * 1e-9);
-    drawn = percent;
 }
 
 static void draw_progress(uint64_t loaded_bytes, uint64_t total_bytes)
@@ -139,36 +128,6 @@ static moe_status count_choices(moe_run *r, moe_error *err)
     return r->prefill.choices && r->decode.choices ? MOE_OK : moe_fail(err, MOE_ENOMEM, "out of memory");
 }
 
-static bool is_same_file(const char *left, const char *right)
-{
-    struct stat a, b;
-    return right && !stat(left, &a) && !stat(right, &b) && S_ISREG(a.st_mode) && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
-moe_status moe_run_check_output(const moe_run *r, const char *flag, const char *path, moe_error *err)
-{
-    const moe_options *o = r->options;
-    const char *inputs[] = {o->file, o->tokens, o->input, o->template_file, r->settings.pack_path};
-    bool is_input = false;
-    for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++)
-        is_input |= is_same_file(path, inputs[i]);
-    for (int i = 0; i < r->gguf->n_files; i++)
-        is_input |= is_same_file(path, r->gguf->files[i].path);
-    return is_input ? moe_fail(err, MOE_EUSAGE, "%s: %s is an input of this command; name another file", flag, path)
-                    : MOE_OK;
-}
-
-static moe_status open_trace(moe_run *r, moe_error *err)
-{
-    const moe_options *o = r->options;
-    MOE_TRY(moe_run_check_output(r, "--trace", o->trace, err));
-    if (o->output && (strcmp(o->trace, o->output) == 0 || is_same_file(o->trace, o->output)))
-        return moe_fail(err, MOE_EUSAGE, "--trace: %s is also the file of -o; name another", o->trace);
-    r->settings.trace = fopen(o->trace, "we");
-    return r->settings.trace ? MOE_OK : moe_fail(err, MOE_ESYSTEM, "%s: cannot write: %s", o->trace, strerror(errno));
-}
-
 moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
 {
     uint64_t start = moe_now_ns();
@@ -180,10 +139,10 @@ moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
     }
     moe_run_expect(r, longest);
     if (r->options->trace)
-        MOE_TRY(open_trace(r, err));
+        MOE_TRY(moe_open_trace(r, &r->settings.trace, err));
     moe_status st = moe_engine_open(r->model, &r->settings, &r->engine, err);
     if (r->settings.on_progress)
-        fputs("\r\033[K", stderr);
+        moe_erase_progress();
     MOE_TRY(st);
     r->settings = *moe_engine_settings(r->engine);
     r->rows = calloc(r->settings.batch, sizeof *r->rows);

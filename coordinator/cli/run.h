@@ -37,14 +37,8 @@ moe_status moe_run_open_vocab(moe_run *r, moe_error *err);
 /* Fails, naming `what`, if `n_tokens` exceed the context. */
 moe_status moe_run_check_length(const moe_run *r, const char *what, size_t n_tokens, moe_error *err);
 
-/* Fails if writing to `path`, which `flag` has named, would destroy one of the command's inputs. */
-moe_status moe_run_check_output(const moe_run *r, const char *flag, const char *path, moe_error *err);
-
 /* Fits the settings to a job that feeds up to `longest` tokens at once. moe_run_load calls it. */
 void moe_run_expect(moe_run *r, size_t longest);
-
-/* A bar on standard error, which the caller erases. */
-void moe_draw_progress(const char *verb, uint64_t done_bytes, uint64_t total_bytes);
 
 /* Loads the weights, with buffers for feeding up to `longest` tokens at once. */
 moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err);
