@@ -24,13 +24,11 @@ add_test(NAME kernels COMMAND check_kernels)
 
 if(MOE_FUZZ)
   file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.c)
-  add_custom_target(fuzzers)
   foreach(source ${fuzzers})
     get_filename_component(name ${source} NAME_WE)
     add_executable(fuzz_${name} ${source})
     target_link_libraries(fuzz_${name} PRIVATE moe_cli moe_worker)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
-    add_dependencies(fuzzers fuzz_${name})
   endforeach()
 endif()
 

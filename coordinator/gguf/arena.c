@@ -3,6 +3,16 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
+/* Under AddressSanitizer, a gap follows each allocation, and what is not handed out may not be touched. */
+#ifdef MOE_SANITIZE
+#include <sanitizer/asan_interface.h>
+enum { GAP_BYTES = 8 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)0)
+enum { GAP_BYTES = 0 };
+#endif
+
 enum { ALIGNMENT = 8, CHUNK_BYTES = 64 << 10 };
 
 struct moe_arena {
@@ -12,9 +22,9 @@ struct moe_arena {
     alignas(ALIGNMENT) char data[];
 };
 
-void *moe_arena_alloc(moe_arena **arena, size_t bytes)
+void *moe_arena_alloc(moe_arena **arena, size_t wanted_bytes)
 {
-    bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    size_t bytes = (wanted_bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT + GAP_BYTES;
     moe_arena *chunk = *arena;
     if (!chunk || chunk->capacity - chunk->used < bytes) {
         size_t capacity = bytes > CHUNK_BYTES ? bytes : CHUNK_BYTES;
@@ -24,7 +34,9 @@ void *moe_arena_alloc(moe_arena **arena, size_t bytes)
         chunk->older = *arena;
         chunk->capacity = capacity;
         *arena = chunk;
+        ASAN_POISON_MEMORY_REGION(chunk->data, capacity);
     }
+    ASAN_UNPOISON_MEMORY_REGION(chunk->data + chunk->used, wanted_bytes);
     chunk->used += bytes;
     return chunk->data + chunk->used - bytes;
 }

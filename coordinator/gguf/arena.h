@@ -8,7 +8,7 @@
 typedef struct moe_arena moe_arena;
 
 /* Zeroed memory, aligned to 8 bytes. NULL if memory runs out. */
-void *moe_arena_alloc(moe_arena **arena, size_t bytes);
+void *moe_arena_alloc(moe_arena **arena, size_t wanted_bytes);
 
 void moe_arena_free(moe_arena *arena);
 

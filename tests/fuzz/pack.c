@@ -5,13 +5,9 @@
 #include "kernels/pack.h"
 #include "coordinator/pool/pack_file.h"
 #include "shm/file.h"
+#include "tests/fuzz/fuzz.h"
 #include "worker/shard.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 enum { LAYERS = 2, EXPERTS = 2, PLACES = LAYERS * EXPERTS * MOE_EXPERT_MATRICES, ROWS = 40, COLS = 32 };
@@ -30,14 +26,6 @@ static moe_place model_places[PLACES];
 static const moe_experts experts = {"model", &model, 1, layers, model_places, LAYERS, EXPERTS};
 static uint8_t sound[MAX_BYTES];
 static size_t sound_bytes;
-static int pack_fd;
-static char pack_path[32];
-
-static void require(bool condition)
-{
-    if (!condition)
-        abort();
-}
 
 static void make_model(void)
 {
@@ -50,7 +38,7 @@ static void make_model(void)
         bytes += ROWS * m.row_bytes;
     }
     for (uint64_t at = 0; at < bytes; at += sizeof at)
-        require(write(model.fd, &(uint64_t){XXH3_64bits(&at, sizeof at)}, sizeof at) == sizeof at);
+        REQUIRE(write(model.fd, &(uint64_t){XXH3_64bits(&at, sizeof at)}, sizeof at) == sizeof at);
     model = moe_file_now(model.fd);
 }
 
@@ -61,13 +49,11 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     make_model();
     char path[] = "/tmp/moerun-fuzz-XXXXXX";
     uint64_t bytes;
-    require(close(mkstemp(path)) == 0 && moe_pack_write(&experts, path, NULL, &bytes, &(moe_error){""}) == MOE_OK);
+    REQUIRE(close(mkstemp(path)) == 0 && moe_pack_write(&experts, path, NULL, &bytes, &(moe_error){""}) == MOE_OK);
     FILE *file = fopen(path, "rb");
-    require(file && (sound_bytes = fread(sound, 1, sizeof sound, file)) == bytes);
+    REQUIRE(file && (sound_bytes = fread(sound, 1, sizeof sound, file)) == bytes);
     fclose(file);
     unlink(path);
-    pack_fd = memfd_create("pack", 0);
-    snprintf(pack_path, sizeof pack_path, "/proc/self/fd/%d", pack_fd);
     return 0;
 }
 
@@ -95,11 +81,11 @@ static void verify(const moe_place *places, const uint8_t *pack, bool is_sound)
         moe_shard_matrix matrix = {.type = m->type, .rows = m->rows, .cols = m->cols};
         moe_extent extent = {&matrix, places[i], moe_packed_bytes(m->type, m->rows, m->cols)};
         size_t at = places[i].offset;
-        require(at + extent.bytes <= sound_bytes);
+        REQUIRE(at + extent.bytes <= sound_bytes);
         if (moe_shard_verify(&(moe_shard){.path = "pack"}, &extent, pack + at, &(moe_error){""}) == MOE_OK)
-            require(memcmp(pack + at, sound + at, extent.bytes) == 0);
+            REQUIRE(memcmp(pack + at, sound + at, extent.bytes) == 0);
         else
-            require(!is_sound);
+            REQUIRE(!is_sound);
     }
 }
 
@@ -112,17 +98,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         memcpy(&e, data, sizeof e);
         bytes = apply(e, pack, bytes);
     }
-    require(pwrite(pack_fd, pack, bytes, 0) == (ssize_t)bytes && ftruncate(pack_fd, (off_t)bytes) == 0);
 
     bool is_sound = bytes == sound_bytes && memcmp(pack, sound, bytes) == 0;
     moe_place places[PLACES];
     moe_error err = {""};
     int fd;
-    if (moe_pack_open(&experts, pack_path, &fd, places, &err) != MOE_OK) {
-        require(!is_sound && fd < 0 && err.message[0]);
+    if (moe_pack_open(&experts, as_file(pack, bytes, bytes), &fd, places, &err) != MOE_OK) {
+        REQUIRE(!is_sound && fd < 0 && err.message[0]);
         return 0;
     }
-    require(bytes == sound_bytes && memcmp(pack, sound, sizeof(moe_pack_header)) == 0);
+    REQUIRE(bytes == sound_bytes && memcmp(pack, sound, sizeof(moe_pack_header)) == 0);
     verify(places, pack, is_sound);
     close(fd);
     return 0;

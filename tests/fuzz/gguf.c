@@ -1,0 +1,59 @@
+/* A GGUF header, followed by zeros: read, bound to an architecture, and opened as a vocabulary with a template. */
+#include "coordinator/model/model.h"
+#include "coordinator/text/chat.h"
+#include "tests/fuzz/fuzz.h"
+
+enum { FILE_BYTES = 8 << 20 };
+
+static void check_tensors(const moe_gguf *g)
+{
+    for (const moe_tensor *t = g->tensors; t < g->tensors + g->n_tensors; t++) {
+        REQUIRE(t->bytes && t->offset <= g->files[t->file].bytes && t->bytes <= g->files[t->file].bytes - t->offset);
+        REQUIRE(moe_gguf_tensor(g, t->name) == t);
+    }
+}
+
+static bool lies_in_a_tensor(const moe_gguf *g, uint64_t offset, uint64_t bytes)
+{
+    for (const moe_tensor *t = g->tensors; t < g->tensors + g->n_tensors; t++)
+        if (offset >= t->offset && offset + bytes <= t->offset + t->bytes)
+            return true;
+    return false;
+}
+
+static void check_model(const moe_model *m)
+{
+    for (const moe_matrix *matrix = m->matrices; matrix < m->matrices + m->n_matrices; matrix++) {
+        REQUIRE(matrix->rows > 0 && matrix->cols > 0 && matrix->cols % moe_types[matrix->type].block_weights == 0);
+        void *row = malloc(moe_type_row_bytes(matrix->type, matrix->cols));
+        REQUIRE(moe_model_read_matrix(m, matrix, matrix->rows - 1, 1, row, &(moe_error){""}) == MOE_OK);
+        free(row);
+    }
+    const moe_config *c = &m->config;
+    for (int i = 0; i < c->layers * c->experts * MOE_EXPERT_MATRICES; i++) {
+        const moe_expert_source *s =
+            &m->experts[i / MOE_EXPERT_MATRICES / c->experts].matrices[i % MOE_EXPERT_MATRICES];
+        REQUIRE(!s->rows || lies_in_a_tensor(c->gguf, m->places[i].offset, s->rows * s->row_bytes));
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    moe_error err = {""};
+    moe_gguf *g;
+    moe_model *m;
+    moe_vocab *vocab;
+    moe_chat *chat = NULL;
+    if (!is_accepted(moe_gguf_open(as_file(data, size, size % 8 == 7 ? size : FILE_BYTES), &g, &err), &err))
+        return 0;
+    check_tensors(g);
+    if (is_accepted(moe_model_open(g, &m, &err), &err))
+        check_model(m);
+    if (is_accepted(moe_vocab_open(g, &vocab, &err), &err))
+        is_accepted(moe_chat_open(g, vocab, NULL, NULL, &chat, &err), &err);
+    moe_chat_close(chat);
+    moe_vocab_close(vocab);
+    moe_model_close(m);
+    moe_gguf_close(g);
+    return 0;
+}

@@ -1,0 +1,111 @@
+/* A byte that chooses among HTTP, a body for every route, and a batch's input with its earlier output; then those. */
+#include "coordinator/server/api/request.h"
+#include "coordinator/server/api/tokens.h"
+#include "coordinator/server/batch/batch.h"
+#include "coordinator/server/http/message.h"
+#include "tests/fuzz/fuzz.h"
+
+static const char template[] =
+    "{{ tools | tojson }}<tool_call>{% for m in messages %}{{ m.role + ': ' + m.content }}{% for c in m.tool_calls %}"
+    "{{ c.function.arguments | tojson }}{% endfor %}</s>{% endfor %}{{ '<think>' if enable_thinking }}";
+
+/* Describes each request that the bytes hold, when they arrive `step` at a time. */
+static void read_http(const char *data, size_t size, size_t step, moe_bytes *out)
+{
+    struct evbuffer *buffer = evbuffer_new();
+    moe_http_request r = {0};
+    moe_http_progress progress = MOE_HTTP_MORE;
+    for (size_t at = 0; at < size && progress != MOE_HTTP_MALFORMED; at += step) {
+        evbuffer_add(buffer, data + at, step < size - at ? step : size - at);
+        while ((progress = moe_http_read(&r, buffer)) == MOE_HTTP_HEAD || progress == MOE_HTTP_COMPLETE) {
+            if (progress == MOE_HTTP_HEAD)
+                continue;
+            moe_bytes_printf(out, "%s %s %s %d %zu:", r.method, r.path, r.authorization ? r.authorization : "",
+                             r.closes, r.body.length);
+            moe_bytes_add(out, r.body.data, r.body.length);
+            moe_http_request_free(&r);
+        }
+    }
+    REQUIRE(progress != MOE_HTTP_MALFORMED || (r.status >= 400 && r.status < 500 && r.cause));
+    moe_bytes_printf(out, "%d", r.status);
+    moe_http_request_free(&r);
+    evbuffer_free(buffer);
+}
+
+static void check_http(const char *data, size_t size, size_t step)
+{
+    moe_bytes whole = {0}, pieces = {0};
+    read_http(data, size, size, &whole);
+    read_http(data, size, step, &pieces);
+    REQUIRE(whole.length == pieces.length && memcmp(whole.data, pieces.data, whole.length) == 0);
+    moe_bytes_free(&whole);
+    moe_bytes_free(&pieces);
+}
+
+/* Frees `answer`, which may be empty. */
+static bool check_answer(moe_status st, const moe_error *err, moe_bytes *answer)
+{
+    if (!is_accepted(st, err)) {
+        moe_bytes_clear(answer);
+        moe_wire_error(answer, moe_wire_status(st), NULL, err->message);
+    }
+    REQUIRE(!answer->length || is_json(answer->data, answer->length));
+    moe_bytes_free(answer);
+    return st == MOE_OK;
+}
+
+static void check_body(const char *data, size_t size)
+{
+    static moe_chat *chat;
+    moe_error err = {""};
+    moe_bytes answer = {0};
+    json_t *body;
+    REQUIRE(chat || moe_chat_open(NULL, plain_vocabulary(), template, NULL, &chat, &err) == MOE_OK);
+    moe_service service = {"model", 1024, plain_vocabulary(), chat, NULL};
+    if (!check_answer(moe_wire_parse(data, size, &body, &err), &err, &answer))
+        return;
+    for (moe_endpoint endpoint = MOE_API_CHAT; endpoint <= MOE_API_TEXT; endpoint++) {
+        moe_request r = {0};
+        if (check_answer(moe_request_read(&service, endpoint, body, &r, &err), &err, &answer))
+            REQUIRE(r.n_prompts > 0 && r.n > 0 && r.n_prompts * r.n <= MOE_MAX_CHOICES && r.prompts[0].tokens.count);
+        moe_request_free(&r);
+    }
+    check_answer(moe_answer_tokenize(service.vocab, body, &answer, &err), &err, &answer);
+    check_answer(moe_answer_detokenize(service.vocab, body, &answer, &err), &err, &answer);
+    json_decref(body);
+}
+
+/* Opening may cut an unfinished line off, but never touches a file that it refuses. */
+static void check_batch(input *in)
+{
+    moe_gguf_text requests = take_field(in);
+    size_t size = in->end - in->next;
+    const char *path = as_file(in->next, size, size);
+    moe_error err = {""};
+    moe_batch *b;
+    bool accepted = is_accepted(moe_batch_open(requests.bytes, requests.length, path, &b, &err), &err);
+    FILE *file = fopen(path, "rb");
+    REQUIRE(file && fseek(file, 0, SEEK_END) == 0);
+    size_t left = ftell(file);
+    REQUIRE(left == size || (accepted && left < size && !memchr(in->next + left, '\n', size - left)));
+    if (accepted) {
+        moe_batch_progress p = moe_batch_read_progress(b);
+        REQUIRE(p.failed <= p.done && p.done <= p.total);
+    }
+    fclose(file);
+    moe_batch_close(b);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    input in = open_input(data, size);
+    unsigned choice = take_byte(&in);
+    if (choice % 4 == 0)
+        check_http(in.next, in.end - in.next, 1 + choice / 4);
+    else if (choice % 4 == 1)
+        check_batch(&in);
+    else
+        check_body(in.next, in.end - in.next);
+    free(in.start);
+    return 0;
+}
