@@ -25,11 +25,15 @@ BAD = {
     "version 1": gguf_bytes(version=1),
     "key appears twice": gguf_bytes([("k", 1), ("k", 2)]),
     "unknown value type 13": gguf_bytes({"k": (13, b"0")}),
-    "arrays of arrays": gguf_bytes({"k": [[1]]}),
+    "nested more than 8 deep": gguf_bytes({"k": [[[[[[[[[1]]]]]]]]]}),
+    "found an array of arrays": gguf_bytes({"general.architecture": [[1]]}),
+    "a boolean is 2": gguf_bytes({"k": (7, b"\2")}),
+    "more than 65535 bytes": gguf_bytes({"k" * 65536: 1}),
     "past the end": gguf_bytes({"k": (9, struct.pack("<IQ", 10, 2**61))}),
     "NUL": gguf_bytes({"k\0": 1}),
     "expected a string, found an integer": gguf_bytes({"general.architecture": 1}),
-    "power of two": gguf_bytes({"general.alignment": 0}),
+    "0 is not a 32-bit multiple of 8": gguf_bytes({"general.alignment": 0}),
+    "12 is not": gguf_bytes({"general.alignment": 12}),
     "tensor appears twice": gguf_bytes({}, [("a", [8], F32, 0), ("a", [8], F32, 32)], 64),
     "overlaps": gguf_bytes({}, [("a", [16], F32, 0), ("b", [8], F32, 32)], 64),
     "not aligned": gguf_bytes({}, [("a", [8], F32, 4)], 64),
@@ -49,6 +53,28 @@ def test_names_the_cause(write, number):
     cause, content = list(BAD.items())[number]
     path = write(content)
     assert_error(run("info", path), 1, path, cause)
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        (struct.pack("<QQ", 0, 2**16 + 1), "more than 65536 keys"),
+        (struct.pack("<QQ", 2**20 + 1, 0), "more than 1048576 tensors"),
+        (struct.pack("<QQQcIIQ", 0, 1, 1, b"k", 9, 0, 2**24 + 1), "longer than 16777216 values"),
+        (struct.pack("<QQQcIQ", 0, 1, 1, b"k", 8, 2**26 + 1), "more than 67108864 bytes"),
+        (struct.pack("<QQQcIQ", 0, 1, 1, b"k", 8, 2**32), "larger than 256 MiB"),
+    ],
+    ids=["keys", "tensors", "values", "string", "header"],
+)
+def test_counts_past_a_limit_are_refused_though_the_file_could_hold_them(write, header, cause):
+    path = write(b"GGUF\3\0\0\0" + header)
+    os.truncate(path, 1 << 33)
+    assert_error(run("info", path), 1, cause)
+
+
+def test_what_the_specification_allows_and_writers_avoid(write):
+    header = gguf_bytes({"general.alignment": 24, "k": [["a"], ["b", "c"]]}, [("a", [2], F32, 0), ("b", [8], F32, 24)], 80)
+    assert run_json("info", write(header), "--json")["tensors"] == 2
 
 
 def test_paths_that_are_no_files(tmp_path):

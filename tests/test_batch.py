@@ -9,7 +9,7 @@ import pytest
 import models
 from served import CHAT, TEXT, wait_until
 from serving import serve, user
-from support import MOERUN, assert_error, run, run_json, run_ok
+from support import MOERUN, ROOT, SAMPLE, assert_error, run, run_json, run_ok
 
 
 def line(custom_id, url=TEXT, **body):
@@ -80,6 +80,27 @@ def test_a_killed_run_resumes(batch, tmp_path):
     assert out.read_bytes() == finished
 
 
+@pytest.mark.parametrize(
+    "save",
+    [lambda data: data, lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n")],
+    ids=["as it was written", "by an editor"],
+)
+def test_output_of_version_1_resumes(write, save):
+    """Users keep such files, so these may never change."""
+    stored = save((ROOT / "tests/stored/batch-1.out.jsonl").read_bytes())
+    requests = write((ROOT / "tests/stored/batch-1.in.jsonl").read_bytes() + line("new", prompt="a"), "in.jsonl")
+    out = write(stored, "out.jsonl")
+    summary = run_json("batch", SAMPLE, "-i", requests, "-o", out, "--json")
+    assert (summary["resumed"], summary["failed"]) == (3, 2)
+    assert [r["custom_id"] for r in records(out.read_bytes().removeprefix(stored))] == ["new"]
+
+
+def test_lines_past_the_servers_limits_fail_alone(batch):
+    lines = [line("long", prompt="a" * (8 << 20)), line("many", metadata=[{}] * 2**17), line("good", prompt="a")]
+    errors = [r["error"] and r["error"]["message"] for r in records(run_ok(*batch(lines), "-o", "-"))]
+    assert errors == ["the request is larger than 8 MiB", "the JSON has more than 131072 objects and arrays", None]
+
+
 def test_other_files_are_never_overwritten(batch, tmp_path):
     out = tmp_path / "out.jsonl"
     run_ok(*batch([line("a", prompt="a")]))
@@ -89,6 +110,8 @@ def test_other_files_are_never_overwritten(batch, tmp_path):
         out.write_bytes(content)
         assert_error(run(*command), 1, "out.jsonl: line 1")
         assert out.read_bytes() == content
+    out.write_bytes("{}\n".encode("utf-16"))
+    assert_error(run(*command), 1, "not UTF-8")
     with out.open("w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         assert_error(run(*command), 1, "another batch")

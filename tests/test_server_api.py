@@ -189,6 +189,33 @@ def test_a_required_call_is_one_of_the_tools(client):
         )
 
 
+def test_allowed_tools_narrow_the_reply_and_not_the_prompt(server):
+    request = HELLO | {"tools": TOOLS, "max_tokens": 300, "n": 6, "parallel_tool_calls": False}
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": TOOLS[1:]}}
+    narrow, wide = (server.post(CHAT, **request, tool_choice=c) for c in (choice, "required"))
+    names = [{call["function"]["name"] for c in a["choices"] for call in c["message"]["tool_calls"]} for a in (narrow, wide)]
+    assert names == [{"clock"}, {"clock", "weather"}]
+    assert narrow["usage"]["prompt_tokens"] == wide["usage"]["prompt_tokens"]
+    assert_refused(server.request("POST", CHAT, request | {"tools": TOOLS[:1], "tool_choice": choice}), 400, "not among")
+
+
+def test_fields_that_the_reference_always_has(server):
+    earlier = {"role": "assistant", "content": [{"type": "refusal", "refusal": "no"}]}
+    request = HELLO | {"messages": [earlier], "logprobs": True, "prompt_cache_options": {"mode": "implicit"}}
+    [choice] = server.post(CHAT, **request)["choices"]
+    assert choice["message"]["refusal"] is choice["logprobs"]["refusal"] is None
+    assert [choice] == server.post(CHAT, **request | {"messages": [earlier | {"content": "no"}]})["choices"]
+    *chunks, last = server.stream(CHAT, **request, stream_options={"include_usage": True})
+    assert {chunk["usage"] for chunk in chunks} == {None} and last["usage"]["completion_tokens"] == 12
+
+
+def test_a_body_as_editors_save_it(server):
+    text = json.dumps(HELLO, indent=2).replace("\n", "\r\n")
+    assert server.request("POST", CHAT, text.encode("utf-8-sig")).json()["choices"] == server.post(CHAT, **HELLO)["choices"]
+    for encoding in ("utf-16", "utf-16-be", "utf-32"):
+        assert_refused(server.request("POST", CHAT, text.encode(encoding)), 400, "UTF-16")
+
+
 def test_reasoning_comes_apart(server):
     request = HELLO | {"chat_template_kwargs": {"enable_thinking": True}}
     message = server.post(CHAT, **request)["choices"][0]["message"]

@@ -90,6 +90,17 @@ def test_special_tokens(write):
     assert plain[0] == stop - 2 and stop not in plain
 
 
+@pytest.mark.parametrize(
+    ("keys", "spelling"), [(bpe_keys("llama-bpe"), "Word"), (vocabulary(300), "e"), (gemma_keys(), "\n\n")]
+)
+def test_no_word_or_character_becomes_a_control_token(write, keys, spelling):
+    token = keys["tokenizer.ggml.tokens"].index(spelling)
+    types = [3 if i == token else kind for i, kind in enumerate(keys["tokenizer.ggml.token_type"])]
+    path = write(gguf_bytes(keys | {"tokenizer.ggml.token_type": types}))
+    assert token not in tokenize(path, b"9" + spelling.encode())
+    assert token in tokenize(path, spelling.encode(), "--special")
+
+
 def test_nul_and_invalid_utf8_cut_nothing(model, write):
     assert tokenize(model(), b"\0\xe2\xffA")[1:] == [3 + byte for byte in b"\0\xe2\xffA"]
     path = write(gguf_bytes(bpe_keys()))

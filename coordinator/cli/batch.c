@@ -1,6 +1,7 @@
 #include "coordinator/server/batch/batch.h"
 #include "coordinator/cli/commands.h"
 #include "coordinator/cli/input.h"
+#include "coordinator/cli/progress.h"
 #include "coordinator/cli/service.h"
 #include "shm/clock.h"
 
@@ -9,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { DEFAULT_PARALLEL = 64, BAR_CELLS = 30, REDRAW_NS = 100000000 };
+enum { DEFAULT_PARALLEL = 64, REDRAW_NS = 100000000 };
 
 typedef struct {
     moe_text input;
@@ -20,10 +21,9 @@ typedef struct {
 
 static void draw_progress(moe_batch_progress p, double seconds)
 {
-    fputs("\r[", stderr);
-    for (size_t cell = 0; cell < BAR_CELLS; cell++)
-        fputc(cell < p.done * BAR_CELLS / p.total ? '#' : '.', stderr);
-    fprintf(stderr, "] %zu of %zu, %zu failed", p.done, p.total, p.failed);
+    fputc('\r', stderr);
+    moe_draw_bar(p.done, p.total);
+    fprintf(stderr, " %zu of %zu, %zu failed", p.done, p.total, p.failed);
     if (p.done > p.resumed) {
         long left = (long)(seconds / (double)(p.done - p.resumed) * (double)(p.total - p.done));
         fprintf(stderr, ", %ld:%02ld:%02ld left", left / 3600, left / 60 % 60, left % 60);
@@ -48,7 +48,7 @@ static moe_status run_all(moe_run *r, job *j, moe_error *err)
     }
     j->seconds = moe_seconds_since(start);
     if (shows_bar)
-        fputs("\r\033[K", stderr);
+        moe_erase_progress();
     return st;
 }
 

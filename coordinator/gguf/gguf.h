@@ -34,7 +34,8 @@ typedef struct {
     size_t length;
 } moe_gguf_text;
 
-typedef enum { MOE_GGUF_INT, MOE_GGUF_FLOAT, MOE_GGUF_BOOL, MOE_GGUF_STRING } moe_gguf_kind;
+/* No known key holds an array of arrays, so its content is checked and not kept. */
+typedef enum { MOE_GGUF_INT, MOE_GGUF_FLOAT, MOE_GGUF_BOOL, MOE_GGUF_STRING, MOE_GGUF_ARRAY } moe_gguf_kind;
 
 /* A metadata entry. Integers of every width are widened, and so are floats. */
 typedef struct {

@@ -6,18 +6,24 @@
 
 enum { ARRAY_ID = 9, MIN_ENTRY_BYTES = 8 + 1 + 4 + 1 };
 
+/* Real files have under a hundred keys and two million values. */
+enum { MAX_KEYS = 1 << 16, MAX_ITEMS = 1 << 24, MAX_DEPTH = 8 };
+
 typedef struct {
     moe_gguf_kind kind;
-    unsigned bytes; /* of a string: those of its length */
+    unsigned bytes; /* of a string or an array: those before its content */
     bool is_signed;
 } stored_type;
 
 /* Indexed by the id in the file. */
 static const stored_type stored_types[] = {
-    [0] = {MOE_GGUF_INT, 1, false},  [1] = {MOE_GGUF_INT, 1, true},   [2] = {MOE_GGUF_INT, 2, false},
-    [3] = {MOE_GGUF_INT, 2, true},   [4] = {MOE_GGUF_INT, 4, false},  [5] = {MOE_GGUF_INT, 4, true},
-    [6] = {MOE_GGUF_FLOAT, 4, true}, [7] = {MOE_GGUF_BOOL, 1, false}, [8] = {MOE_GGUF_STRING, 8, false},
-    [10] = {MOE_GGUF_INT, 8, false}, [11] = {MOE_GGUF_INT, 8, true},  [12] = {MOE_GGUF_FLOAT, 8, true},
+    [0] = {MOE_GGUF_INT, 1, false},    [1] = {MOE_GGUF_INT, 1, true},
+    [2] = {MOE_GGUF_INT, 2, false},    [3] = {MOE_GGUF_INT, 2, true},
+    [4] = {MOE_GGUF_INT, 4, false},    [5] = {MOE_GGUF_INT, 4, true},
+    [6] = {MOE_GGUF_FLOAT, 4, true},   [7] = {MOE_GGUF_BOOL, 1, false},
+    [8] = {MOE_GGUF_STRING, 8, false}, [ARRAY_ID] = {MOE_GGUF_ARRAY, 12, false},
+    [10] = {MOE_GGUF_INT, 8, false},   [11] = {MOE_GGUF_INT, 8, true},
+    [12] = {MOE_GGUF_FLOAT, 8, true},
 };
 
 static int64_t widen_int(const stored_type *type, uint64_t bits)
@@ -52,57 +58,60 @@ static moe_status read_strings(moe_reader *r, moe_gguf_value *v)
     return MOE_OK;
 }
 
-static moe_status read_floats(moe_reader *r, const stored_type *type, moe_gguf_value *v)
+static moe_status read_numbers(moe_reader *r, const stored_type *type, moe_gguf_value *v)
 {
-    double *floats = moe_reader_alloc(r, v->count * sizeof *floats);
-    if (!floats)
+    void *numbers = moe_reader_alloc(r, v->count * 8);
+    if (!numbers)
         return MOE_ENOMEM;
-    v->floats = floats;
+    v->ints = numbers;
     for (size_t i = 0; i < v->count; i++) {
         uint64_t bits;
         MOE_TRY(moe_reader_uint(r, type->bytes, &bits));
-        floats[i] = widen_float(type, bits);
+        if (v->kind == MOE_GGUF_BOOL && bits > 1)
+            return moe_reader_fail(r, "a boolean is %" PRIu64 ", not 0 or 1; the file is damaged", bits);
+        if (v->kind == MOE_GGUF_FLOAT)
+            ((double *)numbers)[i] = widen_float(type, bits);
+        else
+            ((int64_t *)numbers)[i] = widen_int(type, bits);
     }
     return MOE_OK;
 }
 
-static moe_status read_ints(moe_reader *r, const stored_type *type, moe_gguf_value *v)
+/* NOLINTNEXTLINE(misc-no-recursion): to MAX_DEPTH */
+static moe_status read_value(moe_reader *r, uint64_t id, int depth, moe_gguf_value *v)
 {
-    int64_t *ints = moe_reader_alloc(r, v->count * sizeof *ints);
-    if (!ints)
-        return MOE_ENOMEM;
-    v->ints = ints;
-    for (size_t i = 0; i < v->count; i++) {
-        uint64_t bits;
-        MOE_TRY(moe_reader_uint(r, type->bytes, &bits));
-        ints[i] = widen_int(type, bits);
-    }
-    return MOE_OK;
-}
-
-static moe_status read_entry(moe_reader *r, moe_gguf_value *v)
-{
-    uint64_t id, count = 1;
-    r->subject = "metadata";
-    MOE_TRY(moe_reader_name(r, &v->key));
-    MOE_TRY(moe_reader_uint(r, 4, &id));
+    uint64_t count = 1;
     v->is_array = id == ARRAY_ID;
     if (v->is_array) {
         MOE_TRY(moe_reader_uint(r, 4, &id));
         MOE_TRY(moe_reader_uint(r, 8, &count));
     }
-    if (id == ARRAY_ID)
-        return moe_reader_fail(r, "arrays of arrays are not supported");
     if (id >= sizeof stored_types / sizeof *stored_types)
         return moe_reader_fail(r, "unknown value type %" PRIu64 "; the file is damaged", id);
 
     const stored_type *type = &stored_types[id];
     MOE_TRY(moe_reader_expect(r, count, type->bytes));
+    r->n_items += count;
+    if (r->n_items > MAX_ITEMS)
+        return moe_reader_fail(r, "makes the metadata longer than %d values; the file is damaged", MAX_ITEMS);
     v->kind = type->kind;
     v->count = count;
-    if (v->kind == MOE_GGUF_STRING)
-        return read_strings(r, v);
-    return v->kind == MOE_GGUF_FLOAT ? read_floats(r, type, v) : read_ints(r, type, v);
+    if (id != ARRAY_ID)
+        return v->kind == MOE_GGUF_STRING ? read_strings(r, v) : read_numbers(r, type, v);
+    if (depth == MAX_DEPTH)
+        return moe_reader_fail(r, "arrays are nested more than %d deep", MAX_DEPTH);
+    for (uint64_t i = 0; i < count; i++)
+        MOE_TRY(read_value(r, ARRAY_ID, depth + 1, &(moe_gguf_value){0}));
+    return MOE_OK;
+}
+
+static moe_status read_entry(moe_reader *r, moe_gguf_value *v)
+{
+    uint64_t id;
+    r->subject = "metadata";
+    MOE_TRY(moe_reader_name(r, &v->key));
+    MOE_TRY(moe_reader_uint(r, 4, &id));
+    return read_value(r, id, 1, v);
 }
 
 static int compare_keys(const void *a, const void *b)
@@ -114,6 +123,8 @@ moe_status moe_gguf_read_metadata(moe_reader *r, uint64_t count, moe_gguf *part)
 {
     r->subject = "metadata";
     MOE_TRY(moe_reader_expect(r, count, MIN_ENTRY_BYTES));
+    if (count > MAX_KEYS)
+        return moe_reader_fail(r, "has more than %d keys; the file is damaged", MAX_KEYS);
     moe_gguf_value *values = moe_reader_alloc(r, count * sizeof *values);
     if (!values)
         return MOE_ENOMEM;
@@ -148,6 +159,7 @@ static moe_status check_type(const moe_gguf *g, const moe_gguf_value *v, moe_ggu
         [MOE_GGUF_FLOAT] = {"a float", "an array of floats"},
         [MOE_GGUF_BOOL] = {"a boolean", "an array of booleans"},
         [MOE_GGUF_STRING] = {"a string", "an array of strings"},
+        [MOE_GGUF_ARRAY] = {"an array", "an array of arrays"},
     };
     if (!v || (v->kind == kind && v->is_array == is_array))
         return MOE_OK;

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 /* Real headers stay under 20 MiB. The cap keeps a damaged count in a huge file from filling memory. */
-enum { MAX_HEADER_BYTES = 256 << 20 };
+enum { MAX_HEADER_BYTES = 256 << 20, MAX_TEXT_BYTES = 64 << 20, MAX_NAME_BYTES = 65535 };
 
 void moe_reader_set_error(const moe_reader *r, const char *format, ...)
 {
@@ -74,11 +74,13 @@ moe_status moe_reader_uint(moe_reader *r, size_t bytes, uint64_t *out)
     return MOE_OK;
 }
 
-moe_status moe_reader_text(moe_reader *r, moe_gguf_text *out)
+static moe_status read_text(moe_reader *r, uint64_t max_bytes, moe_gguf_text *out)
 {
     uint64_t length;
     MOE_TRY(moe_reader_uint(r, 8, &length));
     MOE_TRY(moe_reader_expect(r, length, 1));
+    if (length > max_bytes)
+        return moe_reader_fail(r, "a string has more than %" PRIu64 " bytes; the file is damaged", max_bytes);
     char *bytes = moe_reader_alloc(r, length + 1);
     if (!bytes)
         return MOE_ENOMEM;
@@ -86,10 +88,15 @@ moe_status moe_reader_text(moe_reader *r, moe_gguf_text *out)
     return moe_reader_bytes(r, bytes, length);
 }
 
+moe_status moe_reader_text(moe_reader *r, moe_gguf_text *out)
+{
+    return read_text(r, MAX_TEXT_BYTES, out);
+}
+
 moe_status moe_reader_name(moe_reader *r, const char **out)
 {
     moe_gguf_text name;
-    MOE_TRY(moe_reader_text(r, &name));
+    MOE_TRY(read_text(r, MAX_NAME_BYTES, &name));
     if (name.length == 0 || strlen(name.bytes) != name.length)
         return moe_reader_fail(r, "a name is empty or holds a NUL byte; the file is damaged");
     *out = r->subject = name.bytes;

@@ -12,6 +12,7 @@ typedef struct {
     moe_error *err;
     const char *subject; /* what is being read, for messages */
     uint64_t position;   /* of the next field */
+    uint64_t n_items;    /* of the metadata so far */
     size_t next, filled; /* the unread part of the buffer */
     unsigned char buffer[16 << 10];
 } moe_reader;

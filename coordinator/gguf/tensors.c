@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { DEFAULT_ALIGNMENT = 32, MIN_ENTRY_BYTES = 8 + 1 + 4 + 4 + 8 };
+enum { DEFAULT_ALIGNMENT = 32, MAX_TENSORS = 1 << 20, MIN_ENTRY_BYTES = 8 + 1 + 4 + 4 + 8 };
 
 /* The ids of the formats that only ik_llama.cpp writes lie in this range. */
 enum { FIRST_IK_ID = 97, LAST_IK_ID = 399 };
@@ -101,11 +101,13 @@ moe_status moe_gguf_read_tensors(moe_reader *r, uint64_t count, moe_gguf *part)
     int64_t alignment = DEFAULT_ALIGNMENT;
     r->subject = "general.alignment";
     MOE_TRY(moe_gguf_int(part, r->subject, &alignment, r->err));
-    if (alignment <= 0 || alignment > UINT32_MAX || (alignment & (alignment - 1)) != 0)
-        return moe_reader_fail(r, "%" PRId64 " is not a 32-bit power of two", alignment);
+    if (alignment <= 0 || alignment > UINT32_MAX || (alignment % 8 && 8 % alignment))
+        return moe_reader_fail(r, "%" PRId64 " is not a 32-bit multiple of 8", alignment);
 
     r->subject = "tensor list";
     MOE_TRY(moe_reader_expect(r, count, MIN_ENTRY_BYTES));
+    if (count > MAX_TENSORS)
+        return moe_reader_fail(r, "has more than %d tensors; the file is damaged", MAX_TENSORS);
     part->tensors = moe_reader_alloc(r, count * sizeof *part->tensors);
     if (!part->tensors)
         return MOE_ENOMEM;

@@ -121,15 +121,14 @@ int32_t moe_bpe_join(const void *context, const moe_symbol *left, const moe_symb
     int32_t pair[2] = {left->id, right->id};
     int32_t rank = moe_table_get(&v->bpe.ranks, pair, sizeof pair);
     *cost = (float)rank;
-    int32_t id = rank >= 0 ? v->bpe.merges[rank].result : MOE_NO_TOKEN;
-    return id >= 0 && v->types[id] != MOE_TOKEN_CONTROL ? id : MOE_NO_TOKEN;
+    return rank >= 0 ? moe_unless_control(v, v->bpe.merges[rank].result) : MOE_NO_TOKEN;
 }
 
 static moe_status encode_word(void *context, const char *word, size_t length)
 {
     moe_encoder *e = context;
     const moe_vocab *v = e->vocab;
-    int32_t whole = v->bpe.whole_words ? find_word(v, word, length) : MOE_NO_TOKEN;
+    int32_t whole = v->bpe.whole_words ? moe_unless_control(v, find_word(v, word, length)) : MOE_NO_TOKEN;
     if (whole != MOE_NO_TOKEN)
         return moe_tokens_push(e->out, whole, e->err);
 

@@ -16,8 +16,8 @@ static moe_status encode(moe_encoder *e, const char *text, size_t length)
         for (end = start; end < length && (text[end] == '\n') == is_break;)
             end++;
         int32_t whole = is_break ? moe_table_get(&e->vocab->ids, text + start, end - start) : MOE_NO_TOKEN;
-        MOE_TRY(whole >= 0 ? moe_tokens_push(e->out, whole, e->err)
-                           : moe_spm_encode(e, text + start, end - start, moe_bpe_join));
+        MOE_TRY(moe_unless_control(e->vocab, whole) >= 0 ? moe_tokens_push(e->out, whole, e->err)
+                                                         : moe_spm_encode(e, text + start, end - start, moe_bpe_join));
     }
     return MOE_OK;
 }

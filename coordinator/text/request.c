@@ -28,13 +28,20 @@ static moe_status fail_message(const shaping *s, const char *cause)
     return moe_fail(s->err, MOE_EINPUT, "messages[%zu]: %s", s->index, cause);
 }
 
+/* An earlier reply, from another server, may be a refusal. */
+static const json_t *text_of(const json_t *part)
+{
+    const json_t *text = json_object_get(part, "text");
+    return text ? text : json_object_get(part, "refusal");
+}
+
 static moe_status join_parts(const shaping *s, json_t *message, const json_t *parts)
 {
     size_t length = 0;
     for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *part = json_array_get(parts, i), *text = json_object_get(part, "text");
+        const json_t *part = json_array_get(parts, i), *text = text_of(part);
         const char *type = json_string_value(json_object_get(part, "type"));
-        if (type && strcmp(type, "text") != 0)
+        if (type && strcmp(type, "text") != 0 && strcmp(type, "refusal") != 0)
             return moe_fail(s->err, MOE_EINPUT, "messages[%zu]: content of type '%s' is not supported, only text",
                             s->index, type);
         if (!json_is_string(text))
@@ -43,7 +50,7 @@ static moe_status join_parts(const shaping *s, json_t *message, const json_t *pa
     }
     char *joined = malloc(length + 1), *end = joined;
     for (size_t i = 0; joined && i < json_array_size(parts); i++) {
-        const json_t *text = json_object_get(json_array_get(parts, i), "text");
+        const json_t *text = text_of(json_array_get(parts, i));
         if (i)
             *end++ = '\n';
         end = mempcpy(end, json_string_value(text), json_string_length(text));

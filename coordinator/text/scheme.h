@@ -4,6 +4,7 @@
 
 #include "coordinator/text/merge.h"
 #include "coordinator/text/pretokenizer.h"
+#include "coordinator/text/specials.h"
 #include "coordinator/text/table.h"
 #include "coordinator/text/vocab.h"
 
@@ -17,13 +18,6 @@ typedef enum {
     MOE_TOKEN_UNUSED,
     MOE_TOKEN_BYTE,
 } moe_token_type;
-
-/* A token that is cut out of the text before the scheme sees it. */
-typedef struct {
-    moe_gguf_text spelling;
-    int32_t id;
-    bool is_reserved; /* the text of a chat request may not spell it */
-} moe_special;
 
 /* The state of one call of moe_tokenize. */
 typedef struct {
@@ -60,11 +54,9 @@ struct moe_vocab {
     bool adds_bos;
     bool needs_bos; /* whatever the file says: early Gemma 4 files wrongly say no */
     moe_tokens end_tokens;
-    moe_special *specials; /* longest first */
-    size_t n_specials;
+    moe_specials specials;
     char *pieces;         /* what the tokens print, back to back */
     size_t *piece_starts; /* [size + 1] */
-    size_t max_piece;
 
     struct {
         const double *scores; /* [size], or NULL if all are equal */
@@ -84,6 +76,12 @@ moe_status moe_vocab_out_of_memory(const moe_vocab *v, moe_error *err);
 /* Like moe_gguf_array, for an array with one item for each token. */
 moe_status moe_vocab_column(const moe_vocab *v, const char *key, moe_gguf_kind kind, const moe_gguf_value **out,
                             moe_error *err);
+
+/* `id`, unless that is a control token, which no scheme may make of text. */
+static inline int32_t moe_unless_control(const moe_vocab *v, int32_t id)
+{
+    return id >= 0 && v->types[id] != MOE_TOKEN_CONTROL ? id : MOE_NO_TOKEN;
+}
 
 /* The value of a spelling such as "<0x0A>", or -1 for any other. */
 int moe_byte_from_spelling(moe_gguf_text spelling);

@@ -50,7 +50,7 @@ static int32_t join_by_score(const void *context, const moe_symbol *left, const 
     const double *scores = m->vocab->spm.scores;
     int32_t id = moe_table_get(&m->vocab->ids, m->text + left->start, left->length + right->length);
     *cost = id >= 0 && scores ? (float)-scores[id] : 0;
-    return id >= 0 && m->vocab->types[id] != MOE_TOKEN_CONTROL ? id : MOE_NO_TOKEN;
+    return moe_unless_control(m->vocab, id);
 }
 
 static moe_status encode_marked(moe_encoder *e, const char *text, int32_t length, moe_merge_rule *rule)
@@ -62,8 +62,8 @@ static moe_status encode_marked(moe_encoder *e, const char *text, int32_t length
         step = (int32_t)utf8proc_iterate((const utf8proc_uint8_t *)text + at, length - at, &character);
         if (step < 1) /* A stray byte is a symbol of its own. */
             step = 1;
-        e->merger.symbols[n_symbols++] =
-            (moe_symbol){.start = at, .length = step, .id = moe_table_get(&e->vocab->ids, text + at, step)};
+        int32_t id = moe_unless_control(e->vocab, moe_table_get(&e->vocab->ids, text + at, step));
+        e->merger.symbols[n_symbols++] = (moe_symbol){.start = at, .length = step, .id = id};
     }
     if (rule)
         moe_merge(&e->merger, n_symbols, rule, e->vocab);

@@ -161,14 +161,6 @@ static moe_status load_end_tokens(moe_vocab *v, moe_error *err)
     return MOE_OK;
 }
 
-static int compare_specials(const void *a, const void *b)
-{
-    const moe_special *x = a, *y = b;
-    if (x->spelling.length != y->spelling.length)
-        return x->spelling.length > y->spelling.length ? -1 : 1;
-    return x->id - y->id;
-}
-
 /* Files make some markers of turns and channels user-defined, so that they print. Those have a bar by a bracket. */
 static bool has_marker_shape(moe_gguf_text spelling)
 {
@@ -178,17 +170,17 @@ static bool has_marker_shape(moe_gguf_text spelling)
 
 static moe_status list_specials(moe_vocab *v, moe_error *err)
 {
-    v->specials = malloc(v->size * sizeof *v->specials);
-    if (!v->specials)
+    moe_specials *s = &v->specials;
+    s->items = malloc(v->size * sizeof *s->items);
+    if (!s->items)
         return moe_vocab_out_of_memory(v, err);
     for (int32_t id = 0; id < v->size; id++) {
-        moe_token_type type = v->types[id];
-        bool is_special = type == MOE_TOKEN_CONTROL || type == MOE_TOKEN_USER_DEFINED || type == MOE_TOKEN_UNKNOWN;
-        if (is_special && v->spellings[id].length > 0)
-            v->specials[v->n_specials++] = (moe_special){
-                v->spellings[id], id, type != MOE_TOKEN_USER_DEFINED || has_marker_shape(v->spellings[id])};
+        bool is_control = v->types[id] == MOE_TOKEN_CONTROL || v->types[id] == MOE_TOKEN_UNKNOWN;
+        moe_gguf_text spelling = v->spellings[id];
+        if ((is_control || v->types[id] == MOE_TOKEN_USER_DEFINED) && spelling.length > 0)
+            s->items[s->count++] = (moe_special){spelling, id, is_control, is_control || has_marker_shape(spelling)};
     }
-    qsort(v->specials, v->n_specials, sizeof *v->specials, compare_specials);
+    moe_specials_index(s);
     return MOE_OK;
 }
 
@@ -218,12 +210,8 @@ static moe_status decode_pieces(moe_vocab *v, moe_error *err)
     v->piece_starts = calloc(v->size + 1, sizeof *v->piece_starts);
     if (!v->pieces || !v->piece_starts)
         return moe_vocab_out_of_memory(v, err);
-    for (int32_t id = 0; id < v->size; id++) {
-        size_t length = write_piece(v, id, v->pieces + v->piece_starts[id]);
-        v->piece_starts[id + 1] = v->piece_starts[id] + length;
-        if (length > v->max_piece)
-            v->max_piece = length;
-    }
+    for (int32_t id = 0; id < v->size; id++)
+        v->piece_starts[id + 1] = v->piece_starts[id] + write_piece(v, id, v->pieces + v->piece_starts[id]);
     return MOE_OK;
 }
 
@@ -263,7 +251,7 @@ void moe_vocab_close(moe_vocab *v)
     free(v->bpe.merges);
     free(v->piece_starts);
     free(v->pieces);
-    free(v->specials);
+    free(v->specials.items);
     moe_tokens_free(&v->end_tokens);
     moe_table_free(&v->ids);
     free(v->types);
@@ -329,9 +317,4 @@ const char *moe_vocab_spelling(const moe_vocab *v, int32_t id, size_t *length)
     bool exists = id >= 0 && id < v->size;
     *length = exists ? v->spellings[id].length : 0;
     return exists ? v->spellings[id].bytes : "";
-}
-
-size_t moe_vocab_max_piece(const moe_vocab *v)
-{
-    return v->max_piece;
 }

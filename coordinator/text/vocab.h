@@ -49,9 +49,6 @@ int32_t moe_vocab_lookup(const moe_vocab *v, const char *spelling, size_t length
 /* How the file spells a token, control tokens included; empty for an id outside the vocabulary. A NUL follows. */
 const char *moe_vocab_spelling(const moe_vocab *v, int32_t id, size_t *length);
 
-/* The length in bytes of the longest piece. */
-size_t moe_vocab_max_piece(const moe_vocab *v);
-
 /* Appends the tokens of `text`, which may hold any bytes, to `out`. The caller frees `out`, after a failure too. */
 moe_status moe_tokenize(const moe_vocab *v, const char *text, size_t length, unsigned flags, moe_tokens *out,
                         moe_error *err);

@@ -97,6 +97,7 @@ def request():
         {"messages": [call], "tools": tools(SCHEMAS[0]), "tool_choice": {"type": "function", "function": {"name": "f"}}},
         {"messages": [call], "stream": True, "stream_options": {"include_usage": True}, "chat_template_kwargs": {"a": 1}},
         {"prompt": ["a", [4, 5]], "echo": True, "logprobs": 2, "response_format": {"type": "json_object"}} | sampling,
+        {"messages": [call], "tools": tools({}), "tool_choice": {"allowed_tools": {"mode": "auto", "tools": tools({})}}},
         {"content": "<s>é", "with_pieces": True, "parse_special": True, "tokens": [1, 200]},
     ]
     http = [

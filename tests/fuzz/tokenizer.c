@@ -22,11 +22,20 @@ static bool add_own_tokens(vocabulary *v, input *in)
     return ordinary;
 }
 
+static int longest_first(const void *a, const void *b)
+{
+    const moe_special *x = a, *y = b;
+    return x->spelling.length != y->spelling.length ? (int)y->spelling.length - (int)x->spelling.length : x->id - y->id;
+}
+
 /* The definition: the longest special token takes its places first, from the left. */
 static void tokenize_slowly(const moe_vocab *v, moe_gguf_text text, const bool *from_request, moe_tokens *out)
 {
     const moe_special **owners = calloc(text.length + 1, sizeof(moe_special *));
-    for (const moe_special *s = v->specials; s < v->specials + v->n_specials; s++) {
+    moe_special in_order[MAX_TOKENS];
+    qsort(memcpy(in_order, v->specials.items, v->specials.count * sizeof *in_order), v->specials.count,
+          sizeof *in_order, longest_first);
+    for (const moe_special *s = in_order; s < in_order + v->specials.count; s++) {
         for (size_t at = 0, n = s->spelling.length; at + n <= text.length; at++) {
             size_t i = 0;
             while (i < n && text.bytes[at + i] == s->spelling.bytes[i] && !owners[at + i] &&

@@ -171,7 +171,8 @@ MOE_TEST(required_calls_parse_in_every_family)
     for (unsigned i = 0, seed = 1; i < 20 * sizeof families / sizeof *families; i++) {
         moe_reply_setup setup = {.vocab = vocab, .family = moe_reply_family_of(families[i / 20]), .tools = tools};
         moe_constraint *c;
-        assert_int_equal(moe_constraint_open(&setup, &(moe_constraint_request){NULL, choice, i % 2}, &c, &err), MOE_OK);
+        assert_int_equal(moe_constraint_open(&setup, &(moe_constraint_request){NULL, choice, i % 2, false}, &c, &err),
+                         MOE_OK);
         json_t *message = ramble(c, &setup, &seed), *calls = json_object_get(message, "tool_calls");
         if (!json_is_null(json_object_get(message, "content")) || (i % 2 && json_array_size(calls) != 1))
             fail_msg("%s: %s", families[i / 20], json_dumps(message, 0));

@@ -65,9 +65,6 @@ static size_t receive(char *bytes, size_t size, size_t length, void *context)
 
 static moe_status start_curl(moe_hub_client *h, moe_error *err)
 {
-    /* Older versions keep sending credentials after a redirect to another port or scheme. */
-    if (h->token && curl_version_info(CURLVERSION_NOW)->version_num < 0x075300)
-        return moe_fail(err, MOE_ESYSTEM, "HF_TOKEN is safe only with libcurl 7.83 or later");
     h->curl = curl_easy_init();
     if (!h->curl)
         return moe_fail(err, MOE_ESYSTEM, "libcurl does not start");
@@ -77,8 +74,10 @@ static moe_status start_curl(moe_hub_client *h, moe_error *err)
     curl_easy_setopt(h->curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(h->curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(h->curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
-    curl_easy_setopt(h->curl, CURLOPT_REDIR_PROTOCOLS_STR,
-                     strncasecmp(h->endpoint, "https", 5) ? "http,https" : "https");
+    /* An older library could be sent from HTTPS to HTTP, and before 7.83 would take the token to another port. */
+    if (curl_easy_setopt(h->curl, CURLOPT_REDIR_PROTOCOLS_STR,
+                         strncasecmp(h->endpoint, "https", 5) ? "http,https" : "https"))
+        return moe_fail(err, MOE_ESYSTEM, "-hf needs libcurl 7.85 or later, with HTTPS");
     curl_easy_setopt(h->curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
     curl_easy_setopt(h->curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(h->curl, CURLOPT_LOW_SPEED_TIME, (long)STALL_TIMEOUT_S);

@@ -1,5 +1,6 @@
 #include "coordinator/cli/hub/download.h"
 
+#include "coordinator/cli/progress.h"
 #include "shm/clock.h"
 
 #include <errno.h>
@@ -49,7 +50,7 @@ static void draw_progress(download *d, const char *activity)
 static void end_progress(download *d)
 {
     if (d->drawn_ns)
-        fputs("\r\033[K", stderr);
+        moe_erase_progress();
     d->drawn_ns = 0;
 }
 

@@ -2,6 +2,7 @@
 #include "coordinator/cli/hub/hub.h"
 
 #include "coordinator/cli/hub/download.h"
+#include "shm/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -43,31 +44,15 @@ static moe_status parse_name(fetch *f, const char *name, moe_error *err)
 
 static moe_status find_folder(fetch *f, const char *cache_dir, moe_error *err)
 {
-    const char *xdg = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    const char *base = cache_dir ? cache_dir : xdg && *xdg == '/' ? xdg : home;
-    if (!base || !*base)
-        return moe_fail(err, MOE_EUSAGE, "-hf: there is no home to download to; give --cache-dir");
-    const char *below = cache_dir ? "" : base == xdg ? "/moerun" : "/.cache/moerun";
-    if (snprintf(f->folder, sizeof f->folder, "%s%s/hub/%s", base, below, f->repo) >= PATH_MAX)
-        return moe_fail(err, MOE_EUSAGE, "-hf: the path of the cache is too long");
-    return MOE_OK;
+    char name[sizeof f->repo + 8];
+    snprintf(name, sizeof name, "hub/%s", f->repo);
+    return moe_cache_path(cache_dir, name, f->folder, err);
 }
 
 static moe_status locate(const fetch *f, const char *name, char path[PATH_MAX], moe_error *err)
 {
     if (snprintf(path, PATH_MAX, "%s/%s", f->folder, name) >= PATH_MAX)
         return moe_fail(err, MOE_EINPUT, "%s: the path of '%.200s' is too long", f->repo, name);
-    return MOE_OK;
-}
-
-static moe_status make_parents(char *path, moe_error *err)
-{
-    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        if (mkdir(path, 0777) != 0 && errno != EEXIST)
-            return moe_fail(err, MOE_ESYSTEM, "%s: cannot create: %s; --cache-dir names another place", path,
-                            strerror(errno));
-    }
     return MOE_OK;
 }
 
@@ -100,7 +85,7 @@ static moe_status lock_folder(fetch *f, moe_error *err)
 {
     char path[PATH_MAX];
     MOE_TRY(locate(f, ".lock", path, err));
-    MOE_TRY(make_parents(path, err));
+    MOE_TRY(moe_make_parents(path, err));
     f->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (f->lock < 0)
         return moe_fail(err, MOE_ESYSTEM, "%s: cannot write: %s; --cache-dir names another place", f->folder,
@@ -123,7 +108,7 @@ static moe_status download(fetch *f, moe_error *err)
     char path[PATH_MAX];
     for (int i = 0; i < f->n_files; i++) {
         MOE_TRY(locate(f, f->files[i].path, path, err));
-        MOE_TRY(make_parents(path, err));
+        MOE_TRY(moe_make_parents(path, err));
         MOE_TRY(moe_hub_download(f->client, f->repo, &f->files[i], path, err));
     }
     MOE_TRY(locate(f, LISTING_FILE, path, err));

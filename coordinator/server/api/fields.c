@@ -24,8 +24,8 @@ static const struct {
     /* These have no bearing on the answer. */
     {"model", BOTH, NULL}, {"user", BOTH, NULL}, {"metadata", BOTH, NULL}, {"store", BOTH, NULL},
     {"service_tier", BOTH, NULL}, {"safety_identifier", BOTH, NULL}, {"prediction", BOTH, NULL},
-    {"prompt_cache_key", BOTH, NULL}, {"prompt_cache_retention", BOTH, NULL}, {"cache_prompt", BOTH, NULL},
-    {"timings_per_token", BOTH, NULL},
+    {"prompt_cache_key", BOTH, NULL}, {"prompt_cache_retention", BOTH, NULL}, {"prompt_cache_options", BOTH, NULL},
+    {"cache_prompt", BOTH, NULL}, {"timings_per_token", BOTH, NULL},
 
     {"best_of", BOTH, "1"}, {"suffix", TEXT, "\"\""}, {"echo", CHAT, "false"}, {"modalities", CHAT, "[\"text\"]"},
     {"verbosity", CHAT, "\"medium\""}, {"functions", CHAT, "[]"}, {"function_call", CHAT, "\"none\""},

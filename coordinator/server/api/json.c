@@ -54,7 +54,9 @@ static void close_choice(moe_choice *c, bool is_last)
                          : moe_reply_call_count(c->reply)                                  ? "\"tool_calls\""
                                                                                            : "\"stop\"";
     moe_write_scores(c);
-    moe_bytes_printf(&a->out, ",\"finish_reason\":%s}%s", reason, a->request.stream ? "]}\n\n" : "");
+    moe_bytes_printf(&a->out, ",\"finish_reason\":%s}", reason);
+    if (a->request.stream)
+        moe_bytes_puts(&a->out, a->request.include_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
 }
 
 /* The prompt, if it is echoed, and then `text`. */
@@ -156,7 +158,7 @@ static void write_message(const moe_choice *c)
 {
     moe_answer *a = c->answer;
     json_t *message = moe_reply_message(c->reply), *call;
-    a->out.failed |= !message;
+    a->out.failed |= json_object_set_new(message, "refusal", json_null()) != 0;
     size_t i;
     json_array_foreach (json_object_get(message, "tool_calls"), i, call) {
         char id[CALL_ID_LENGTH + 1];

@@ -173,7 +173,7 @@ void moe_write_scores(moe_choice *c)
         return;
     }
     if (r->endpoint == MOE_API_CHAT) {
-        write_column(&w, ",\"logprobs\":{\"content\":", write_chat_entry);
+        write_column(&w, ",\"logprobs\":{\"refusal\":null,\"content\":", write_chat_entry);
     } else {
         write_column(&w, ",\"logprobs\":{\"tokens\":", write_token);
         write_column(&w, ",\"token_logprobs\":", write_logprob);

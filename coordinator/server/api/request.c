@@ -163,6 +163,39 @@ static moe_status check_lengths(const moe_service *service, moe_request *r, moe_
     return MOE_OK;
 }
 
+static const json_t *name_of(const json_t *tool)
+{
+    return json_object_get(json_object_get(tool, "function"), "name");
+}
+
+static bool has_tool(const json_t *tools, const json_t *tool)
+{
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        if (json_equal(name_of(json_array_get(tools, i)), name_of(tool)))
+            return true;
+    return false;
+}
+
+/* A choice of "allowed_tools" leaves all tools in the prompt, and only the listed ones to the reply. */
+static moe_status narrow_tools(json_t *tools, moe_constraint_request *wanted, moe_error *err)
+{
+    const json_t *choice = json_object_get(wanted->tool_choice, "allowed_tools");
+    const json_t *listed = json_object_get(choice, "tools");
+    if (!choice || json_array_size(tools) > MOE_MAX_TOOLS)
+        return MOE_OK;
+    wanted->tool_choice = json_object_get(choice, "mode");
+    wanted->known_tools_only = true;
+    if (!json_is_string(wanted->tool_choice) || !json_is_array(listed) || json_array_size(listed) > MOE_MAX_TOOLS)
+        return moe_fail(err, MOE_EINPUT, "tool_choice: allowed_tools needs a mode and an array of tools");
+    for (size_t i = 0; i < json_array_size(listed); i++)
+        if (!has_tool(tools, json_array_get(listed, i)))
+            return moe_fail(err, MOE_EINPUT, "tool_choice: item %zu of allowed_tools is not among the tools", i);
+    for (size_t i = json_array_size(tools); i-- > 0;)
+        if (!has_tool(listed, json_array_get(tools, i)))
+            json_array_remove(tools, i);
+    return MOE_OK;
+}
+
 static moe_status read_constraint(const json_t *body, moe_request *r, moe_error *err)
 {
     bool parallel = true;
@@ -170,7 +203,8 @@ static moe_status read_constraint(const json_t *body, moe_request *r, moe_error 
     r->reply.prompt = r->prompts[0].tokens.ids;
     r->reply.n_prompt = r->prompts[0].tokens.count;
     moe_constraint_request wanted = {moe_wire_field(body, "response_format"), moe_wire_field(body, "tool_choice"),
-                                     !parallel};
+                                     .single_call = !parallel};
+    MOE_TRY(narrow_tools(json_object_get(r->kept, "tools"), &wanted, err));
     return moe_constraint_open(&r->reply, &wanted, &r->constraint, err);
 }
 

@@ -2,30 +2,48 @@
 
 #include <string.h>
 
-static bool is_too_deep(const char *text, size_t length)
+/* Before jansson sees the text: it recurses, and takes some 200 bytes for each "{}". */
+static moe_status check_size(const char *text, size_t length, moe_error *err)
 {
     bool in_string = false;
-    int depth = 0;
-    for (size_t i = 0; i < length && depth <= MOE_MAX_NESTING; i++) {
-        if (text[i] == '"')
+    int depth = 0, containers = 0;
+    for (size_t i = 0; i < length && depth <= MOE_MAX_NESTING && containers <= MOE_MAX_CONTAINERS; i++) {
+        if (text[i] == '"') {
             in_string = !in_string;
-        else if (in_string)
+        } else if (in_string) {
             i += text[i] == '\\';
-        else
-            depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
+        } else {
+            bool opens = text[i] == '[' || text[i] == '{';
+            containers += opens;
+            depth += opens - (text[i] == ']' || text[i] == '}');
+        }
     }
-    return depth > MOE_MAX_NESTING;
+    if (depth > MOE_MAX_NESTING)
+        return moe_fail(err, MOE_EINPUT, "the JSON is nested more than %d deep", MOE_MAX_NESTING);
+    if (containers > MOE_MAX_CONTAINERS)
+        return moe_fail(err, MOE_EINPUT, "the JSON has more than %d objects and arrays", MOE_MAX_CONTAINERS);
+    return MOE_OK;
+}
+
+size_t moe_wire_mark_bytes(const char *text, size_t length)
+{
+    return length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 }
 
 moe_status moe_wire_parse(const char *text, size_t length, json_t **out, moe_error *err)
 {
     *out = NULL;
-    if (is_too_deep(text, length))
-        return moe_fail(err, MOE_EINPUT, "the JSON is nested more than %d deep", MOE_MAX_NESTING);
+    if (length > MOE_MAX_JSON_BYTES)
+        return moe_fail(err, MOE_EINPUT, "the request is larger than %d MiB", MOE_MAX_JSON_BYTES >> 20);
+    if (memchr(text, '\0', length < 4 ? length : 4))
+        return moe_fail(err, MOE_EINPUT, "the JSON seems to be in UTF-16 or UTF-32; send it as UTF-8");
+    size_t mark = moe_wire_mark_bytes(text, length);
+    MOE_TRY(check_size(text, length, err));
     json_error_t cause;
-    json_t *value = json_loadb(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &cause);
+    json_t *value =
+        json_loadb(text + mark, length - mark, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &cause);
     if (!value)
-        return moe_fail(err, MOE_EINPUT, "invalid JSON at byte %d: %s", cause.position, cause.text);
+        return moe_fail(err, MOE_EINPUT, "invalid JSON at byte %d: %s", (int)mark + cause.position, cause.text);
     if (json_is_object(value)) {
         *out = value;
         return MOE_OK;

@@ -60,20 +60,23 @@ static moe_status read_records(moe_journal *j, FILE *file, moe_batch_line *lines
     size_t capacity = 0, count = 0;
     off_t whole = 0;
     ssize_t length;
-    while ((length = getline(&text, &capacity, file)) > 0 && text[length - 1] == '\n' &&
-           use_record(j, text, length, lines, n_lines)) {
+    while ((length = getline(&text, &capacity, file)) > 0 && text[length - 1] == '\n') {
+        size_t lead = moe_wire_mark_bytes(text, length); /* users edit this file, to have a line tried again */
+        lead += strspn(text + lead, " \t\r\n");
+        if (lead < (size_t)length && !use_record(j, text + lead, length - lead, lines, n_lines))
+            break;
         whole += length;
         count++;
     }
     bool is_cut = length > 0 && text[length - 1] != '\n' &&
                   memcmp(text, RECORD_START, MIN((size_t)length, sizeof RECORD_START - 1)) == 0;
+    bool is_wide = length > 0 && memchr(text, '\0', MIN(length, 4));
     free(text);
     if (length < 0 && !feof(file))
         return moe_fail(err, MOE_ESYSTEM, "%s: cannot read: %s", j->path, strerror(errno));
     if (length > 0 && !is_cut)
-        return moe_fail(err, MOE_EINPUT,
-                        "%s: line %zu is no result of this input; remove the file or choose another -o", j->path,
-                        count + 1);
+        return moe_fail(err, MOE_EINPUT, "%s: line %zu is %s, remove the file or choose another -o", j->path, count + 1,
+                        is_wide ? "not UTF-8; save it as that" : "no result of this input; undo any change");
     if (is_cut && ftruncate(j->fd, whole) != 0)
         return moe_fail(err, MOE_ESYSTEM, "%s: cannot remove its unfinished line: %s", j->path, strerror(errno));
     return MOE_OK;

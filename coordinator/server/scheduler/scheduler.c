@@ -234,12 +234,6 @@ void moe_scheduler_close(moe_scheduler *s)
     free(s);
 }
 
-bool moe_scheduler_busy(moe_scheduler *s)
-{
-    moe_scheduler_stats stats = moe_scheduler_read_stats(s);
-    return stats.running || stats.waiting;
-}
-
 bool moe_scheduler_wait(moe_scheduler *s)
 {
     pthread_mutex_lock(&s->lock);

@@ -3,7 +3,7 @@
  * prefixes that are known already are not computed again. None of that changes the logits that a job sees.
  *
  *     moe_scheduler_submit(s, &job, 1, err);
- *     while (moe_scheduler_busy(s))
+ *     while (moe_scheduler_wait(s))
  *         moe_scheduler_step(s, err);
  *
  * The engine's thread opens, steps and closes the scheduler, and runs the jobs' callbacks. Any thread may do the rest.
@@ -80,9 +80,6 @@ void moe_scheduler_close(moe_scheduler *s);
 
 /* Takes all the jobs or none. They are refused with MOE_ENOMEM if every slot is taken and the queue is full. */
 moe_status moe_scheduler_submit(moe_scheduler *s, const moe_job *jobs, int count, moe_error *err);
-
-/* Whether any job runs or waits. */
-bool moe_scheduler_busy(moe_scheduler *s);
 
 /* Sleeps until there is a job. Returns false once there is none and moe_scheduler_drain has been called. */
 bool moe_scheduler_wait(moe_scheduler *s);

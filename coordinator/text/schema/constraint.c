@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_TOOLS = 512, MAX_NAME_BYTES = 128 };
+enum { MAX_NAME_BYTES = 128 };
 
 struct moe_constraint {
     moe_reply_setup setup; /* only what tells a token's text */
@@ -41,8 +41,8 @@ static bool is_name(const json_t *name)
 
 static moe_status check_tools(const json_t *tools, bool *any_strict, moe_error *err)
 {
-    if (!is_absent(tools) && (!json_is_array(tools) || json_array_size(tools) > MAX_TOOLS))
-        return moe_fail(err, MOE_EINPUT, "tools: expected an array of at most %d", MAX_TOOLS);
+    if (!is_absent(tools) && (!json_is_array(tools) || json_array_size(tools) > MOE_MAX_TOOLS))
+        return moe_fail(err, MOE_EINPUT, "tools: expected an array of at most %d", MOE_MAX_TOOLS);
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *function = function_of(json_array_get(tools, i));
         const json_t *parameters = json_object_get(function, "parameters");
@@ -113,7 +113,8 @@ moe_status moe_constraint_open(moe_reply_setup *setup, const moe_constraint_requ
     if (has_tools && !moe_reply_family_has_calls(setup->family))
         return moe_fail(err, MOE_EINPUT, "tools: this model's chat template has no known format for tool calls");
     setup->content_is_json = shape.content == MOE_CONTENT_OBJECT || shape.content == MOE_CONTENT_SCHEMA;
-    if (shape.content == MOE_CONTENT_TEXT && !(has_tools && (any_strict || shape.single_call)))
+    if (shape.content == MOE_CONTENT_TEXT &&
+        !(has_tools && (any_strict || shape.single_call || request->known_tools_only)))
         return MOE_OK;
 
     moe_constraint *c = calloc(1, sizeof *c);

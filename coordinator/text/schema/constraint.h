@@ -12,11 +12,14 @@
 
 #include "coordinator/text/reply/reply.h"
 
+enum { MOE_MAX_TOOLS = 512 };
+
 /* Fields of an OpenAI request, as the client sent them. NULL or JSON null means absent. Read only while opening. */
 typedef struct {
     const json_t *response_format; /* of type "text", "json_object" or "json_schema" */
     const json_t *tool_choice;     /* "none", "auto", "required", or an object that names a function */
     bool single_call;              /* parallel_tool_calls is false */
+    bool known_tools_only;         /* calls are held to the tools' names even if nothing else is enforced */
 } moe_constraint_request;
 
 typedef struct moe_constraint moe_constraint;
