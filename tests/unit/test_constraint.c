@@ -185,6 +185,37 @@ MOE_TEST(required_calls_parse_in_every_family)
     json_decref(tools);
 }
 
+MOE_TEST(names_and_constants_that_clash_with_a_syntax_come_through_or_are_refused)
+{
+    static const struct {
+        const char *family, *arguments;
+        bool refused;
+    } cases[] = {
+        {GEMMA, "{'a, b]': 'c'}", false},      {GEMMA, "{' ': 'c'}", false},
+        {GEMMA, "{'a': '<|\\'|>'}", true},     {QWEN_CODER, "{'a, b': '<'}", false},
+        {QWEN_CODER, "{'a>b': 'c'}", true},    {GLM, "{' a': 'c'}", true},
+        {GLM, "{'a': 'b</arg_value>'}", true}, {HERMES, "{'a>b': '</tool_call>'}", false},
+    };
+    for (unsigned i = 0, seed = 1; i < sizeof cases / sizeof *cases; i++) {
+        json_t *wanted = parse(cases[i].arguments), *choice = json_string("required");
+        void *only = json_object_iter(wanted);
+        json_t *tools = json_pack("[{ss s{ss s{s{s{ss sO}} s[s]}}}]", "type", "function", "function", "name", "f",
+                                  "parameters", "properties", json_object_iter_key(only), "type", "string", "const",
+                                  json_object_iter_value(only), "required", json_object_iter_key(only));
+        moe_reply_setup setup = {.vocab = vocab, .family = moe_reply_family_of(cases[i].family), .tools = tools};
+        moe_constraint *c;
+        assert_int_equal(moe_constraint_open(&setup, &(moe_constraint_request){NULL, choice, true, false}, &c, &err),
+                         cases[i].refused ? MOE_EINPUT : MOE_OK);
+        json_t *message = c ? ramble(c, &setup, &seed) : NULL, *got = NULL;
+        const char *text = "";
+        json_unpack(message, "{s[{s{ss}}]}", "tool_calls", "function", "arguments", &text);
+        assert_true(c ? json_equal(got = json_loads(text, 0, NULL), wanted)
+                      : strstr(err.message, "cannot be written") != NULL);
+        moe_constraint_close(c);
+        json_decref(json_pack("[o? o? ooo]", message, got, tools, choice, wanted));
+    }
+}
+
 MOE_TEST(strict_tools_bind_only_once_a_call_begins)
 {
     json_t *tools = parse(TOOLS);
@@ -222,6 +253,7 @@ int main(void)
         cmocka_unit_test(what_cannot_be_enforced_is_refused),
         cmocka_unit_test(required_calls_parse_in_every_family),
         cmocka_unit_test(models_may_spell_a_call_in_their_own_way),
+        cmocka_unit_test(names_and_constants_that_clash_with_a_syntax_come_through_or_are_refused),
         cmocka_unit_test(strict_tools_bind_only_once_a_call_begins),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,6 +4,9 @@
 
 #include "coordinator/text/reply/reply.h"
 
+/* A name, key or header that grows beyond this is none. */
+enum { MOE_MAX_NAME_BYTES = 256 };
+
 typedef enum {
     MOE_CALLS_NONE,
     MOE_CALLS_OBJECT,  /* {"name": NAME, "arguments": JSON} */

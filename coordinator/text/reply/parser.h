@@ -10,9 +10,6 @@
 #include "coordinator/text/reply/family.h"
 #include "coordinator/text/utf8.h"
 
-/* A name, key or header that grows beyond this is none. */
-enum { MOE_MAX_NAME_BYTES = 256 };
-
 typedef bool moe_reply_state(moe_reply *r);
 
 /* Content or reasoning. White space at its end waits for more text. */

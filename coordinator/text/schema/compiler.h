@@ -71,6 +71,9 @@ moe_node moe_compile_string(moe_compiler *c, const json_t *schema, moe_dialect d
 moe_node moe_compile_quoted(moe_compiler *c, moe_span text, moe_dialect d, moe_node next);
 moe_node moe_compile_character(moe_compiler *c, const moe_characters *set, moe_dialect d, moe_node next);
 
+/* strings.c: refuses a name or a constant that has no escapes, if the parser would find `marker` in it. */
+void moe_check_bare(moe_compiler *c, moe_span text, const char *marker);
+
 /* strings.c: any text, up to and including `marker`. */
 moe_node moe_compile_until(moe_compiler *c, const char *marker, moe_node next);
 

@@ -29,9 +29,18 @@ static moe_node key_of(moe_compiler *c, const char *name, moe_dialect d, moe_nod
         next = moe_compile_marker(c, f->key.close, moe_grammar_text(g, f->value.open, next));
     else
         next = opening(c, ":", d, next);
-    if (d == MOE_DIALECT_JSON)
-        return name ? moe_compile_quoted(c, (moe_span){name, strlen(name)}, d, next)
-                    : moe_compile_string(c, NULL, d, next);
+    moe_span text = {name, name ? strlen(name) : 0};
+    bool is_word = !name || (text.length && text.length < MOE_MAX_NAME_BYTES &&
+                             moe_span_trim(name, text.length).length == text.length);
+    if (d == MOE_DIALECT_JSON || (d == MOE_DIALECT_GEMMA && name && (!is_word || strpbrk(name, "{}[],:<"))))
+        return name ? moe_compile_quoted(c, text, d, next) : moe_compile_string(c, NULL, d, next);
+    if (!is_word)
+        return moe_compile_error(c,
+                                 "the property '%.64s' cannot be written in this model's calls: its name is empty or "
+                                 "long, or has a space at an end",
+                                 name);
+    if (name && d == MOE_DIALECT_TAGS)
+        moe_check_bare(c, text, f->key.close);
     next = name ? moe_grammar_text(g, name, next) : moe_compile_pattern(c, "[A-Za-z_]\\w{0,63}", d, next);
     return d == MOE_DIALECT_TAGS ? moe_grammar_text(g, f->key.open, next) : next;
 }

@@ -97,15 +97,30 @@ moe_node moe_compile_until(moe_compiler *c, const char *marker, moe_node next)
     return moe_grammar_until(c->grammar, &end, 1, MOE_NEVER);
 }
 
+void moe_check_bare(moe_compiler *c, moe_span text, const char *marker)
+{
+    moe_span core = moe_marker_core(marker);
+    moe_bytes both = {0};
+    moe_bytes_add(&both, text.text, text.length);
+    moe_bytes_add(&both, core.text, core.length);
+    c->grammar->failed |= both.failed;
+    if (!both.failed && memmem(both.data, both.length, core.text, core.length) != both.data + text.length)
+        moe_compile_error(c, "'%.64s' cannot be written in this model's calls, where %.*s would end it", text.text,
+                          (int)core.length, core.text);
+    moe_bytes_free(&both);
+}
+
 moe_node moe_compile_quoted(moe_compiler *c, moe_span text, moe_dialect d, moe_node next)
 {
     moe_grammar *g = c->grammar;
     moe_markers quotes = quotes_of(c, d);
     moe_bytes spelled = {0};
-    if (d == MOE_DIALECT_JSON)
+    if (d == MOE_DIALECT_JSON) {
         moe_bytes_escape(&spelled, text.text, text.length);
-    else
+    } else {
+        moe_check_bare(c, text, quotes.close);
         moe_bytes_add(&spelled, text.text, text.length);
+    }
     g->failed |= spelled.failed;
     next = moe_grammar_bytes(g, spelled.data, spelled.length, moe_compile_marker(c, quotes.close, next));
     moe_bytes_free(&spelled);
