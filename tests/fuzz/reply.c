@@ -40,15 +40,15 @@ static json_t *parse(const moe_reply_setup *setup, const moe_tokens *tokens)
     return message;
 }
 
-/* Makes each run of the text a token. The caller frees their spellings. */
-static moe_vocab *cut(moe_gguf_text text, uint32_t random, vocabulary *v)
+/* Makes each run of the text a token. Their spellings go into `room`, which holds twice the text, and is zero. */
+static moe_vocab *cut(moe_gguf_text text, uint32_t random, char *room, vocabulary *v)
 {
     begin_vocabulary(v, "llama", "");
     for (size_t at = 0, length; at < text.length; at += length) {
         random = random * 1664525 + 1013904223;
         length = 1 + (random >> 16) % 24;
         length = length < text.length - at && v->n_tokens + 1 < MAX_TOKENS ? length : text.length - at;
-        add_token(v, (moe_gguf_text){strndup(text.bytes + at, length), length}, USER_DEFINED, 0);
+        add_token(v, (moe_gguf_text){memcpy(room + 2 * at, text.bytes + at, length), length}, USER_DEFINED, 0);
     }
     return open_vocabulary(v);
 }
@@ -62,7 +62,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     unsigned options = take_byte(&in), seed = take_byte(&in);
     const char *source = take_field(&in).bytes, *stop = take_field(&in).bytes;
     moe_gguf_text text = take_field(&in);
-    moe_vocab *vocab = cut(text, seed, &v);
+    char *spellings = calloc(text.length + 1, 2);
+    moe_vocab *vocab = cut(text, seed, spellings, &v);
 
     moe_tokens bytes = {0}, runs = {0}, prompt = {0};
     moe_error err;
@@ -95,8 +96,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     moe_tokens_free(&runs);
     moe_tokens_free(&prompt);
     moe_vocab_close(vocab);
-    for (size_t id = FIRST_OWN; id < v.n_tokens; id++)
-        free((void *)v.tokens[id].bytes);
+    free(spellings);
     free(in.start);
     return 0;
 }
