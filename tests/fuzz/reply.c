@@ -62,7 +62,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     unsigned options = take_byte(&in), seed = take_byte(&in);
     const char *source = take_field(&in).bytes, *stop = take_field(&in).bytes;
     moe_gguf_text text = take_field(&in);
-    char *spellings = calloc(text.length + 1, 2);
+    char *spellings = calloc(text.length ? text.length : 1, 2);
     moe_vocab *vocab = cut(text, seed, spellings, &v);
 
     moe_tokens bytes = {0}, runs = {0}, prompt = {0};
