@@ -45,7 +45,7 @@ def test_results_are_the_servers_and_bad_lines_stop_nothing(batch, small, tmp_pa
         line("elsewhere", "/v1/embeddings"),
         line(7, prompt="a"),
         line("streams", prompt="a", stream=True),
-        line("text", prompt="a"),
+        line("text", prompt="a").replace(b"POST", b"post"),
     ]
     summary = run_json(*batch(lines), "--json")
     results = records((tmp_path / "out.jsonl").read_bytes())

@@ -2,6 +2,7 @@
 #include "coordinator/cli/profile.h"
 #include "coordinator/cli/run.h"
 #include "shm/clock.h"
+#include "shm/numbers.h"
 
 #include <stdlib.h>
 
@@ -118,21 +119,16 @@ static moe_status report(moe_run *r, const part parts[2], moe_error *err)
     return moe_run_report(r, result, err);
 }
 
-static int max(int a, int b)
-{
-    return a > b ? a : b;
-}
-
 static moe_status bench(moe_run *r, workspace *w, moe_error *err)
 {
     const moe_options *o = r->options;
-    int longest = max(o->bench_prefill, o->bench_decode);
+    int longest = moe_max(o->bench_prefill, o->bench_decode);
     MOE_TRY(moe_run_check_length(r, "the test, with its depth,", (size_t)o->bench_depth + longest, err));
-    w->ids = malloc((max(longest, o->bench_depth) + 1) * sizeof *w->ids);
+    w->ids = malloc((moe_max(longest, o->bench_depth) + 1) * sizeof *w->ids);
     w->rates = malloc(o->bench_repeats * sizeof *w->rates);
     if (!w->ids || !w->rates)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    MOE_TRY(moe_run_load(r, max(o->bench_prefill, o->bench_depth), err));
+    MOE_TRY(moe_run_load(r, moe_max(o->bench_prefill, o->bench_depth), err));
 
     moe_engine_record(r->engine, NULL);
     draw_tokens(r, w, o->bench_depth);

@@ -1,5 +1,6 @@
 /* Turns the bytes of a file into UTF-8 with LF, within a limit on their number. */
 #include "coordinator/cli/input.h"
+#include "coordinator/text/utf8.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -112,7 +113,7 @@ static moe_status convert_utf16(moe_text *text, bool big_endian, const char *nam
 
 static moe_status normalize(moe_text *text, const char *name, moe_error *err)
 {
-    size_t start = starts_with(text, "\xef\xbb\xbf", 3) ? 3 : 0;
+    size_t start = moe_utf8_mark_bytes(text->bytes, text->length);
     if (is_utf16(text))
         MOE_TRY(convert_utf16(text, text->bytes[0] == '\xfe', name, err));
 

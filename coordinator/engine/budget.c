@@ -1,4 +1,5 @@
 #include "coordinator/engine/state.h"
+#include "shm/numbers.h"
 #include "shm/resources.h"
 
 #include <errno.h>
@@ -24,24 +25,14 @@ enum {
     NOISE = 8 * MIB,
 };
 
-static int64_t min(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static int64_t max(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
 static int64_t headroom(void)
 {
-    return min(max((int64_t)moe_total_memory("") / 20, LEAST_HEADROOM), 4096LL * MIB);
+    return moe_min(moe_max((int64_t)moe_total_memory("") / 20, LEAST_HEADROOM), 4096LL * MIB);
 }
 
 static int64_t within_budget(const moe_engine *e, int64_t bytes)
 {
-    return e->settings.memory_budget ? min(e->settings.memory_budget, bytes) : bytes;
+    return e->settings.memory_budget ? moe_min(e->settings.memory_budget, bytes) : bytes;
 }
 
 static int64_t worker_bytes(const moe_engine *e, double share)
@@ -61,8 +52,8 @@ static uint64_t survey(moe_engine *e, bool started, int64_t *limit)
     moe_usage own = moe_memory_usage(getpid());
     uint64_t pack_bytes = 0,
              used = own.own_bytes + (started && e->pool ? moe_pool_used_bytes(e->pool, &pack_bytes) : 0);
-    int64_t reachable = (int64_t)used + min((int64_t)moe_available_memory(""), INT64_MAX / 2);
-    int64_t unforeseen = started ? max(0, (int64_t)own.own_bytes + PROCESS_BYTES / 2 - (int64_t)b->own_bytes) : 0;
+    int64_t reachable = (int64_t)used + moe_min((int64_t)moe_available_memory(""), INT64_MAX / 2);
+    int64_t unforeseen = started ? moe_max(0, (int64_t)own.own_bytes + PROCESS_BYTES / 2 - (int64_t)b->own_bytes) : 0;
     b->ceiling = within_budget(e, reachable);
     *limit = within_budget(e, reachable - headroom()) - unforeseen;
     return used + pack_bytes + own.file_bytes;
@@ -109,7 +100,7 @@ uint64_t moe_budget_need(const moe_engine *e, double share)
 static void tune_batch(moe_engine *e)
 {
     const moe_budget *b = &e->budget;
-    for (int batch = e->settings.widest_batch;; batch = (int)max(batch / 2, LEAST_BATCH)) {
+    for (int batch = e->settings.widest_batch;; batch = (int)moe_max(batch / 2, LEAST_BATCH)) {
         set_batch(e, batch);
         if (batch <= LEAST_BATCH || (int64_t)(moe_budget_need(e, 0) + b->buffer_bytes) <= b->limit)
             return;
@@ -158,7 +149,7 @@ static moe_status settle(moe_engine *e, size_t more_bytes, moe_error *err)
 {
     moe_budget *b = &e->budget;
     int64_t buffers =
-        min((int64_t)b->buffer_bytes, (int64_t)b->buffer_bytes / e->settings.batch * b->rows + BUFFER_SLACK);
+        moe_min((int64_t)b->buffer_bytes, (int64_t)b->buffer_bytes / e->settings.batch * b->rows + BUFFER_SLACK);
     int64_t own =
         (int64_t)(b->fixed_bytes + moe_cache_bytes(e->cache) + e->chunk_partials.bytes + more_bytes) + buffers;
     if (more_bytes && own + worker_bytes(e, 0) > b->ceiling)
@@ -205,7 +196,8 @@ static moe_status shrink_buffers(moe_engine *e, moe_error *err)
 moe_status moe_budget_admit(moe_engine *e, int n_rows, moe_error *err)
 {
     moe_budget *b = &e->budget;
-    b->small_passes = n_rows > SMALL_ROWS || b->share >= 1 ? 0 : (int)min(b->small_passes + 1, PASSES_TO_SHRINK + 1);
+    b->small_passes =
+        n_rows > SMALL_ROWS || b->share >= 1 ? 0 : (int)moe_min(b->small_passes + 1, PASSES_TO_SHRINK + 1);
     if (b->small_passes == PASSES_TO_SHRINK)
         MOE_TRY(shrink_buffers(e, err));
     if (n_rows <= b->rows)

@@ -1,6 +1,7 @@
 /* Shares out products with the trunk's matrices among the team. */
 #include "coordinator/engine/state.h"
 #include "kernels/pack.h"
+#include "shm/numbers.h"
 
 #include <limits.h>
 #include <string.h>
@@ -10,11 +11,6 @@ enum { FEW_INPUTS = 4 };
 static int passes_for(int n_inputs)
 {
     return (n_inputs + MOE_PASS_INPUTS - 1) / MOE_PASS_INPUTS;
-}
-
-static int min(int a, int b)
-{
-    return a < b ? a : b;
 }
 
 /* Few inputs stream group by group, so their work splits finer. */
@@ -85,10 +81,10 @@ static int multiply_rows(const moe_engine *e, const moe_product *p, moe_row_rang
     int head_rows = p->head_rows ? p->head_rows : m->rows, at = range.first_row + row, head = at / head_rows;
     moe_matmul matmul = {
         .weights = range.weights + moe_packed_bytes(m->type, row, m->cols),
-        .rows = min(rows, head_rows - at % head_rows),
+        .rows = moe_min(rows, head_rows - at % head_rows),
         .cols = m->cols,
         .inputs = p->inputs + head * p->head_inputs + input,
-        .n_inputs = min(MOE_PASS_INPUTS, p->n_inputs - input),
+        .n_inputs = moe_min(MOE_PASS_INPUTS, p->n_inputs - input),
         .out = p->out + input * p->out_stride + head * p->head_floats + at % head_rows,
         .out_stride = p->out_stride,
     };
@@ -113,7 +109,7 @@ static void multiply_claims(void *context, int seat)
         if (source >= 0)
             local.inputs = part->copied_rows + source * e->settings.batch;
         moe_row_range range = moe_trunk_rows(e->trunk, d, p->matrix);
-        int end = min((c.first + c.count) * unit_rows(p), range.rows);
+        int end = moe_min((c.first + c.count) * unit_rows(p), range.rows);
         moe_count_read(e->profile, &e->seating, seat, MOE_READ_WEIGHTS, d,
                        moe_packed_bytes(p->matrix->type, end - c.first * unit_rows(p), p->matrix->cols));
         for (int row = c.first * unit_rows(p); row < end;)
@@ -132,7 +128,7 @@ void moe_multiply(moe_engine *e, const moe_product *products, int n_products)
         moe_work_list *part = &e->work_lists[d];
         for (int i = 0; i < job.n_items; i++) {
             const moe_product *p = &products[i / job.passes];
-            int inputs = min(MOE_PASS_INPUTS, p->n_inputs - i % job.passes * MOE_PASS_INPUTS), unit = unit_rows(p);
+            int inputs = moe_min(MOE_PASS_INPUTS, p->n_inputs - i % job.passes * MOE_PASS_INPUTS), unit = unit_rows(p);
             int units = (moe_trunk_rows(e->trunk, d, p->matrix).rows + unit - 1) / unit;
             part->items[i] = inputs > 0 ? (moe_work_item){.units = units, .unit_cost = (int64_t)inputs * unit}
                                         : (moe_work_item){.unit_cost = 1};

@@ -1,5 +1,6 @@
 /* What a model needs besides its weights: the buffers of a pass, and the memory of a sequence. */
 #include "coordinator/engine/state.h"
+#include "shm/numbers.h"
 
 /* Hands out scratch memory in order. Without a base it only measures. */
 typedef struct {
@@ -27,11 +28,6 @@ static void point_rows(void **rows, int n, uint8_t *first, size_t stride_bytes)
         rows[i] = first + i * stride_bytes;
 }
 
-static int max(int a, int b)
-{
-    return a > b ? a : b;
-}
-
 static int rows_of(const moe_matrix *m)
 {
     return m ? m->rows : 0;
@@ -49,13 +45,13 @@ static widths widest(const moe_model *m)
     for (int i = 0; i < c->layers; i++) {
         const moe_layer *l = &m->layers[i];
         bool latent = c->layer[i].mixer == MOE_MIXER_LATENT;
-        w.queries = max(w.queries, latent ? max(c->heads * c->layer[i].head, l->query->cols) : l->query->rows);
-        w.keys = max(w.keys, l->key->rows);
-        w.values = max(w.values, latent ? 0 : max(l->key->rows, rows_of(l->value)));
-        w.output_gates = max(w.output_gates, rows_of(l->output_gate));
-        w.unabsorbed = max(w.unabsorbed, latent ? max(l->query->rows, l->mixer_output->cols) : 0);
-        w.dense = max(w.dense, rows_of(l->dense.gate));
-        w.inputs = max(max(w.inputs, w.dense), max(l->query->cols, l->mixer_output->cols));
+        w.queries = moe_max(w.queries, latent ? moe_max(c->heads * c->layer[i].head, l->query->cols) : l->query->rows);
+        w.keys = moe_max(w.keys, l->key->rows);
+        w.values = moe_max(w.values, latent ? 0 : moe_max(l->key->rows, rows_of(l->value)));
+        w.output_gates = moe_max(w.output_gates, rows_of(l->output_gate));
+        w.unabsorbed = moe_max(w.unabsorbed, latent ? moe_max(l->query->rows, l->mixer_output->cols) : 0);
+        w.dense = moe_max(w.dense, rows_of(l->dense.gate));
+        w.inputs = moe_max(moe_max(w.inputs, w.dense), moe_max(l->query->cols, l->mixer_output->cols));
     }
     return w;
 }
@@ -135,7 +131,7 @@ static void carve_inputs(moe_engine *e, carver *c, int width)
         }
     }
     size_t head_rows = m->latent.rank ? (size_t)m->heads * batch : 0; /* no quantised kind is larger than Q32 */
-    size_t head_bytes = moe_input_bytes(MOE_INPUT_Q32, max(m->latent.rank, m->latent.plain));
+    size_t head_bytes = moe_input_bytes(MOE_INPUT_Q32, moe_max(m->latent.rank, m->latent.plain));
     e->head_inputs = carve(c, head_rows * sizeof *e->head_inputs);
     e->head_codes = carve_buffer(c, head_rows, head_bytes / sizeof(float));
 }

@@ -3,6 +3,7 @@
 #include "kernels/pack.h"
 #include "shm/claim.h"
 #include "shm/memory.h"
+#include "shm/numbers.h"
 
 #include <stdlib.h>
 
@@ -92,11 +93,6 @@ moe_row_range moe_trunk_rows(const moe_trunk *t, int domain, const moe_matrix *m
     return (moe_row_range){range.first_row, range.rows, weights_at(&t->parts[domain], m, 0)};
 }
 
-static int min(int a, int b)
-{
-    return a < b ? a : b;
-}
-
 typedef struct {
     moe_trunk *trunk;
     const moe_matrix *matrix;
@@ -122,9 +118,9 @@ static void load_slice(void *context, int seat)
     void *buffer = malloc(moe_packed_bytes(m->type, step, m->cols));
     moe_status st = buffer ? MOE_OK : moe_fail(&err, MOE_ENOMEM, "out of memory"), none = MOE_OK;
     for (int row = slice.first; row < end && !st; row += step) {
-        st = moe_model_read_matrix(l->trunk->model, m, range.first_row + row, min(step, end - row), buffer, &err);
+        st = moe_model_read_matrix(l->trunk->model, m, range.first_row + row, moe_min(step, end - row), buffer, &err);
         if (st == MOE_OK)
-            moe_pack(m->type, buffer, min(step, end - row), m->cols, weights_at(part, m, row));
+            moe_pack(m->type, buffer, moe_min(step, end - row), m->cols, weights_at(part, m, row));
     }
     free(buffer);
     if (st != MOE_OK && atomic_compare_exchange_strong(&l->status, &none, st))

@@ -1,13 +1,11 @@
+/* Starts a pool, and gives it steps. */
 #include "coordinator/pool/pool.h"
 
-#include "coordinator/pool/buckets.h"
-#include "coordinator/pool/exchange.h"
 #include "coordinator/pool/pack_file.h"
 #include "coordinator/pool/plan.h"
-#include "coordinator/pool/supervisor.h"
+#include "coordinator/pool/state.h"
 #include "shm/baton.h"
 #include "shm/file.h"
-#include "shm/resources.h"
 
 #include <errno.h>
 #include <linux/io_uring.h>
@@ -16,25 +14,6 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#define SHARD_NAME "moerun-shard"
-
-/* Bounds on what a worker allocates besides its slots. */
-enum { WORKER_BYTES = 6 << 20, THREAD_BYTES = 1 << 20, EXPERT_BYTES = 256 };
-
-struct moe_pool {
-    moe_exchange plan; /* `x` points here until the start */
-    moe_pool_config config;
-    moe_exchange *x;
-    moe_mapping mapping;
-    int exchange_fd, pack_fd;
-    int n_shards;             /* the coordinator holds their descriptors, so a shard outlives its worker */
-    moe_slot_layout *layouts; /* [worker] */
-    moe_supervisor *supervisor;
-    moe_sorter sorter;
-    uint32_t step;
-    bool io_chosen, host_lost;
-};
 
 moe_status moe_pool_open(const moe_pool_config *config, moe_pool **out, moe_error *err)
 {
@@ -76,50 +55,6 @@ void moe_pool_close(moe_pool *p)
     free(p->sorter.counts);
     free(p->layouts);
     free(p);
-}
-
-uint64_t moe_pool_shard_bytes(const moe_pool *p, int worker)
-{
-    const moe_experts *e = &p->config.experts;
-    uint64_t bytes = 0;
-    for (int layer = 0; layer < e->n_layers; layer++)
-        for (int m = 0; m < MOE_EXPERT_MATRICES; m++)
-            bytes += e->layers[layer].matrices[m].row_bytes *
-                     moe_portion_rows(p->x->workers[worker].portion, e->layers, layer, m).count;
-    return bytes * p->config.n_held;
-}
-
-uint64_t moe_pool_buffer_bytes(const moe_pool *p, int tokens)
-{
-    moe_exchange sizes;
-    sizes.n_workers = p->x->n_workers;
-    sizes.n_holders = p->x->n_holders;
-    moe_exchange_lay_out(&p->config, tokens, &sizes);
-    return sizes.bytes + (p->config.hosts ? moe_hosts_buffer_bytes(p->config.hosts, tokens) : 0);
-}
-
-/* Each thread quantises a bucket's hidden values for itself, and floats stay floats. */
-uint64_t moe_pool_worker_bytes(const moe_pool *p, double share, int tokens)
-{
-    const moe_exchange *x = p->x;
-    const moe_experts *e = &p->config.experts;
-    uint64_t bytes = (x->n_holders - x->n_seats) * (THREAD_BYTES + tokens * x->hidden_stride * sizeof(float));
-    for (const moe_layer_source *l = e->layers; l < e->layers + e->n_layers; l++)
-        bytes += p->config.n_held *
-                 (x->n_workers * EXPERT_BYTES + (l->has_biases ? 2 * sizeof(float) * x->hidden_stride : 0));
-    for (int w = 0; w < x->n_workers; w++)
-        bytes += WORKER_BYTES + moe_usable_bytes(&p->layouts[w], share) * 513 / 512; /* with page tables */
-    return bytes;
-}
-
-double moe_pool_share_for(const moe_pool *p, int64_t bytes, int tokens)
-{
-    if ((int64_t)moe_pool_worker_bytes(p, 1, tokens) <= bytes)
-        return 1;
-    int64_t steps = 0;
-    for (int64_t bit = 1 << 19; bit; bit /= 2)
-        steps += (int64_t)moe_pool_worker_bytes(p, (steps + bit) * 0x1p-20, tokens) <= bytes ? bit : 0;
-    return steps * 0x1p-20;
 }
 
 static void warn(const moe_pool *p, const moe_error *note)
@@ -205,7 +140,7 @@ moe_status moe_pool_start(moe_pool *p, int max_tokens, double share, moe_error *
     if (!p->sorter.slots || !p->sorter.counts)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     for (; p->n_shards < c->workers; p->n_shards++)
-        MOE_TRY(moe_segment_create(SHARD_NAME, 0, &x->workers[p->n_shards].shard_fd, err));
+        MOE_TRY(moe_segment_create(MOE_SHARD_NAME, 0, &x->workers[p->n_shards].shard_fd, err));
     return moe_supervisor_open(x, p->exchange_fd, c->on_warning, &p->supervisor, err);
 }
 
@@ -322,23 +257,6 @@ const float *moe_pool_output(const moe_pool *p, int token, int rank)
     int choice = token * p->sorter.top_k + rank, slot = p->sorter.slots[choice];
     return slot < 0 ? moe_hosts_output(p->config.hosts, choice)
                     : (const float *)moe_exchange_at(p->x, p->x->outputs_at) + slot * p->x->output_stride;
-}
-
-uint64_t moe_pool_used_bytes(const moe_pool *p, uint64_t *pack_bytes)
-{
-    uint64_t bytes = moe_segment_used_bytes(p->exchange_fd);
-    *pack_bytes = 0;
-    for (int w = 0; w < p->n_shards; w++) {
-        moe_usage usage = moe_memory_usage(moe_supervisor_pid(p->supervisor, w));
-        bytes += usage.own_bytes + moe_segment_used_bytes(p->x->workers[w].shard_fd);
-        *pack_bytes += p->x->map_pack ? usage.file_bytes : 0;
-    }
-    return bytes;
-}
-
-double moe_pool_local_share(const moe_pool *p, int worker)
-{
-    return moe_local_share(moe_supervisor_pid(p->supervisor, worker), SHARD_NAME, p->x->workers[worker].node);
 }
 
 uint64_t moe_pool_restarts(const moe_pool *p)

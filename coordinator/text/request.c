@@ -1,5 +1,7 @@
 #include "coordinator/text/request.h"
 
+#include "coordinator/text/json.h"
+
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,11 +12,6 @@ typedef struct {
     size_t index; /* of the message in hand */
     moe_error *err;
 } shaping;
-
-static bool is_absent(const json_t *value)
-{
-    return !value || json_is_null(value);
-}
 
 /* Takes over `value`, which is NULL if memory ran out. */
 static moe_status set(json_t *object, const char *key, json_t *value, moe_error *err)
@@ -65,7 +62,7 @@ static moe_status shape_content(shaping *s, json_t *message)
     const json_t *content = json_object_get(message, "content");
     if (json_is_array(content))
         return join_parts(s, message, content);
-    if (!is_absent(content))
+    if (!moe_json_is_absent(content))
         return json_is_string(content) ? MOE_OK
                                        : fail_message(s, "'content' must be a string, null or a list of parts");
     s->relevant |= MOE_FORM_EMPTY_CONTENT;
@@ -76,7 +73,7 @@ static moe_status shape_content(shaping *s, json_t *message)
 static moe_status shape_arguments(shaping *s, json_t *function)
 {
     const json_t *arguments = json_object_get(function, "arguments");
-    if (!is_absent(arguments) && !json_is_string(arguments) && !json_is_object(arguments))
+    if (!moe_json_is_absent(arguments) && !json_is_string(arguments) && !json_is_object(arguments))
         return fail_message(s, "a tool call's 'arguments' must be an object, or JSON in a string");
     s->relevant |= MOE_FORM_TEXT_ARGUMENTS;
     bool as_text = s->form & MOE_FORM_TEXT_ARGUMENTS;
@@ -98,7 +95,7 @@ static moe_status shape_arguments(shaping *s, json_t *function)
 static moe_status shape_calls(shaping *s, json_t *message)
 {
     json_t *calls = json_object_get(message, "tool_calls");
-    if (!is_absent(calls) && !json_is_array(calls))
+    if (!moe_json_is_absent(calls) && !json_is_array(calls))
         return fail_message(s, "'tool_calls' must be a list");
     if (json_array_size(calls) == 0) { /* Clients send null or [], and templates take the key for a call. */
         json_object_del(message, "tool_calls");
@@ -147,7 +144,7 @@ static moe_status fill(shaping *s, const json_t *request, json_t *variables)
     };
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
         json_t *value = json_object_get(request, fields[i].key);
-        if (is_absent(value))
+        if (moe_json_is_absent(value))
             continue;
         if (json_typeof(value) != fields[i].type && json_typeof(value) != fields[i].other_type)
             return moe_fail(s->err, MOE_EINPUT, "'%s' must be %s", fields[i].key, fields[i].wanted);
@@ -162,9 +159,9 @@ moe_status moe_request_variables(const json_t *request, unsigned form, json_t **
     if (!json_is_object(request))
         return moe_fail(err, MOE_EINPUT, "the request must be a JSON object");
     json_t *extra = json_object_get(request, "chat_template_kwargs");
-    if (!is_absent(extra) && !json_is_object(extra))
+    if (!moe_json_is_absent(extra) && !json_is_object(extra))
         return moe_fail(err, MOE_EINPUT, "'chat_template_kwargs' must be an object");
-    *out = is_absent(extra) ? json_object() : json_copy(extra);
+    *out = moe_json_is_absent(extra) ? json_object() : json_copy(extra);
     if (!*out)
         return moe_fail(err, MOE_ENOMEM, "out of memory for the request");
     shaping s = {.form = form, .err = err};

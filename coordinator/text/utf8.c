@@ -63,3 +63,8 @@ char *moe_utf8_repair(const char *bytes, size_t length, size_t *repaired_length)
     *repaired_length = written;
     return out;
 }
+
+size_t moe_utf8_mark_bytes(const char *text, size_t length)
+{
+    return length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}

@@ -1,5 +1,7 @@
 #include "coordinator/server/api/wire.h"
 
+#include "coordinator/text/utf8.h"
+
 #include <string.h>
 
 /* Before jansson sees the text: it recurses, and takes some 200 bytes for each "{}". */
@@ -25,11 +27,6 @@ static moe_status check_size(const char *text, size_t length, moe_error *err)
     return MOE_OK;
 }
 
-size_t moe_wire_mark_bytes(const char *text, size_t length)
-{
-    return length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-}
-
 moe_status moe_wire_parse(const char *text, size_t length, json_t **out, moe_error *err)
 {
     *out = NULL;
@@ -37,7 +34,7 @@ moe_status moe_wire_parse(const char *text, size_t length, json_t **out, moe_err
         return moe_fail(err, MOE_EINPUT, "the request is larger than %d MiB", MOE_MAX_JSON_BYTES >> 20);
     if (memchr(text, '\0', length < 4 ? length : 4))
         return moe_fail(err, MOE_EINPUT, "the JSON seems to be in UTF-16 or UTF-32; send it as UTF-8");
-    size_t mark = moe_wire_mark_bytes(text, length);
+    size_t mark = moe_utf8_mark_bytes(text, length);
     MOE_TRY(check_size(text, length, err));
     json_error_t cause;
     json_t *value =

@@ -10,9 +10,6 @@
 
 enum { MOE_MAX_JSON_BYTES = 8 << 20, MOE_MAX_NESTING = 64, MOE_MAX_CONTAINERS = 1 << 17 };
 
-/* The length of the UTF-8 byte order mark that the text starts with, or 0. */
-size_t moe_wire_mark_bytes(const char *text, size_t length);
-
 /* Parses an object, which the caller releases. Its strings may hold NULs. */
 moe_status moe_wire_parse(const char *text, size_t length, json_t **out, moe_error *err);
 

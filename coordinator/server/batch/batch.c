@@ -2,10 +2,12 @@
 
 #include "coordinator/server/api/completion.h"
 #include "coordinator/server/batch/journal.h"
+#include "coordinator/text/json.h"
 #include "coordinator/text/reply/family.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 /* Bad lines make no job; this many in a row are written before more are read. */
 enum { MAX_UNWRITTEN_BYTES = 1 << 20 };
@@ -111,22 +113,17 @@ static void record_response(void *context, int status, const moe_bytes *body)
     free(o);
 }
 
-static bool field_is(const json_t *object, const char *key, const char *text)
-{
-    const json_t *value = json_object_get(object, key);
-    return json_string_length(value) == strlen(text) && strcmp(json_string_value(value), text) == 0;
-}
-
 static moe_status submit(moe_batch *b, const moe_service *service, const moe_batch_line *line, json_t *request,
                          moe_error *err)
 {
     json_t *id = json_object_get(request, "custom_id"), *body = json_object_get(request, "body");
-    bool is_chat = field_is(request, "url", "/v1/chat/completions");
+    const json_t *url = json_object_get(request, "url"), *method = moe_wire_field(request, "method");
+    bool is_chat = moe_json_is_text(url, "/v1/chat/completions");
     if (!json_is_string(id))
         return moe_fail(err, MOE_EINPUT, "custom_id: expected a string");
-    if (moe_wire_field(request, "method") && !field_is(request, "method", "POST"))
+    if (method && (json_string_length(method) != 4 || strcasecmp(json_string_value(method), "POST") != 0))
         return moe_fail(err, MOE_EINPUT, "method: expected POST");
-    if (!is_chat && !field_is(request, "url", "/v1/completions"))
+    if (!is_chat && !moe_json_is_text(url, "/v1/completions"))
         return moe_fail(err, MOE_EINPUT, "url: expected /v1/chat/completions or /v1/completions");
     if (!json_is_object(body))
         return moe_fail(err, MOE_EINPUT, "body: expected an object");

@@ -1,5 +1,7 @@
 #include "coordinator/server/batch/journal.h"
 
+#include "coordinator/text/utf8.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -61,7 +63,7 @@ static moe_status read_records(moe_journal *j, FILE *file, moe_batch_line *lines
     off_t whole = 0;
     ssize_t length;
     while ((length = getline(&text, &capacity, file)) > 0 && text[length - 1] == '\n') {
-        size_t lead = moe_wire_mark_bytes(text, length); /* users edit this file, to have a line tried again */
+        size_t lead = moe_utf8_mark_bytes(text, length); /* users edit this file, to have a line tried again */
         lead += strspn(text + lead, " \t\r\n");
         if (lead < (size_t)length && !use_record(j, text + lead, length - lead, lines, n_lines))
             break;

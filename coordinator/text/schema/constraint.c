@@ -1,6 +1,7 @@
 /* Reads what a request demands of its reply, and holds tokens to it. */
 #include "coordinator/text/schema/constraint.h"
 
+#include "coordinator/text/json.h"
 #include "coordinator/text/schema/matcher.h"
 #include "coordinator/text/schema/shape.h"
 
@@ -17,19 +18,9 @@ struct moe_constraint {
     moe_matcher *matcher; /* from the first token on, since a request may wait for long */
 };
 
-static bool is_text(const json_t *value, const char *text)
-{
-    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
-}
-
-static bool is_absent(const json_t *value)
-{
-    return !value || json_is_null(value);
-}
-
 static const json_t *function_of(const json_t *tool)
 {
-    return is_text(json_object_get(tool, "type"), "function") ? json_object_get(tool, "function") : NULL;
+    return moe_json_is_text(json_object_get(tool, "type"), "function") ? json_object_get(tool, "function") : NULL;
 }
 
 static bool is_name(const json_t *name)
@@ -41,7 +32,7 @@ static bool is_name(const json_t *name)
 
 static moe_status check_tools(const json_t *tools, bool *any_strict, moe_error *err)
 {
-    if (!is_absent(tools) && (!json_is_array(tools) || json_array_size(tools) > MOE_MAX_TOOLS))
+    if (!moe_json_is_absent(tools) && (!json_is_array(tools) || json_array_size(tools) > MOE_MAX_TOOLS))
         return moe_fail(err, MOE_EINPUT, "tools: expected an array of at most %d", MOE_MAX_TOOLS);
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *function = function_of(json_array_get(tools, i));
@@ -52,7 +43,7 @@ static moe_status check_tools(const json_t *tools, bool *any_strict, moe_error *
                 "tools: item %zu must have the type \"function\", and a function whose name is from 1 to %d "
                 "letters, digits and _-.:/",
                 i, MAX_NAME_BYTES);
-        if (!is_absent(parameters) && !json_is_object(parameters))
+        if (!moe_json_is_absent(parameters) && !json_is_object(parameters))
             return moe_fail(err, MOE_EINPUT, "tools: the parameters of item %zu must be a JSON schema", i);
         *any_strict = *any_strict || json_is_true(json_object_get(function, "strict"));
     }
@@ -62,15 +53,15 @@ static moe_status check_tools(const json_t *tools, bool *any_strict, moe_error *
 static moe_status read_format(const json_t *format, moe_reply_shape *shape, moe_error *err)
 {
     const json_t *type = json_object_get(format, "type");
-    const json_t *holder = is_text(type, "json_schema") ? json_object_get(format, "json_schema") : format;
+    const json_t *holder = moe_json_is_text(type, "json_schema") ? json_object_get(format, "json_schema") : format;
     shape->schema = json_object_get(holder, "schema");
-    if (is_absent(format) || is_text(type, "text"))
+    if (moe_json_is_absent(format) || moe_json_is_text(type, "text"))
         shape->content = MOE_CONTENT_TEXT;
-    else if (is_text(type, "json_object"))
-        shape->content = is_absent(shape->schema) ? MOE_CONTENT_OBJECT : MOE_CONTENT_SCHEMA;
-    else if (!is_text(type, "json_schema"))
+    else if (moe_json_is_text(type, "json_object"))
+        shape->content = moe_json_is_absent(shape->schema) ? MOE_CONTENT_OBJECT : MOE_CONTENT_SCHEMA;
+    else if (!moe_json_is_text(type, "json_schema"))
         return moe_fail(err, MOE_EINPUT, "response_format: the type must be text, json_object or json_schema");
-    else if (is_absent(shape->schema))
+    else if (moe_json_is_absent(shape->schema))
         return moe_fail(err, MOE_EINPUT, "response_format: json_schema.schema is missing");
     else
         shape->content = MOE_CONTENT_SCHEMA;
@@ -79,12 +70,12 @@ static moe_status read_format(const json_t *format, moe_reply_shape *shape, moe_
 
 static moe_status read_choice(const json_t *choice, moe_reply_setup *setup, moe_reply_shape *shape, moe_error *err)
 {
-    if (is_text(choice, "none"))
+    if (moe_json_is_text(choice, "none"))
         setup->tools = NULL;
-    if (is_absent(choice) || is_text(choice, "auto") || is_text(choice, "none"))
+    if (moe_json_is_absent(choice) || moe_json_is_text(choice, "auto") || moe_json_is_text(choice, "none"))
         return MOE_OK;
     const json_t *name = json_object_get(function_of(choice), "name");
-    if (!is_text(choice, "required") && !json_is_string(name))
+    if (!moe_json_is_text(choice, "required") && !json_is_string(name))
         return moe_fail(err, MOE_EINPUT, "tool_choice: expected none, auto, required or a function by name");
     for (size_t i = 0; name && i < json_array_size(setup->tools); i++) {
         const json_t *function = function_of(json_array_get(setup->tools, i));
