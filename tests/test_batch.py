@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import subprocess
 
 import pytest
@@ -93,6 +94,20 @@ def test_output_of_version_1_resumes(write, save):
     summary = run_json("batch", SAMPLE, "-i", requests, "-o", out, "--json")
     assert (summary["resumed"], summary["failed"]) == (3, 2)
     assert [r["custom_id"] for r in records(out.read_bytes().removeprefix(stored))] == ["new"]
+
+
+@pytest.mark.parametrize("end", [b"", b" \t", b'{"id":"batch_req_1'])
+def test_output_that_an_editor_has_emptied_resumes(batch, write, end):
+    out = write(b"\xef\xbb\xbf" + end, "out.jsonl")
+    for resumed in (0, 1):
+        assert run_json(*batch([line("a", prompt="a")]), "--json")["resumed"] == resumed
+    assert json.loads(out.read_bytes())["custom_id"] == "a"
+
+
+def test_too_many_lines_and_a_huge_foreign_output(batch, write):
+    assert_error(run(*batch([b"x"] * (2**22 + 1))), 1, "more than 4194304 lines")
+    os.truncate(write(b"notes", "out.jsonl"), 1 << 37)
+    assert_error(run(*batch([line("a", prompt="a")])), 1, "line 1 is no result")
 
 
 def test_lines_past_the_servers_limits_fail_alone(batch):

@@ -82,6 +82,10 @@ static void check_batch(input *in)
     size_t size = in->end - in->next;
     const char *path = as_file(in->next, size, size);
     moe_error err = {""};
+    json_t *first;
+    moe_endpoint endpoint;
+    is_accepted(moe_batch_parse_line(requests.bytes, strcspn(requests.bytes, "\n"), &first, &endpoint, &err), &err);
+    json_decref(first);
     moe_batch *b;
     bool accepted = is_accepted(moe_batch_open(requests.bytes, requests.length, path, &b, &err), &err);
     FILE *file = fopen(path, "rb");

@@ -12,6 +12,9 @@
 /* Bad lines make no job; this many in a row are written before more are read. */
 enum { MAX_UNWRITTEN_BYTES = 1 << 20 };
 
+/* About as many requests as the largest input can hold. */
+enum { MAX_LINES = 1 << 22 };
+
 struct moe_batch {
     moe_batch_line *lines;
     size_t next; /* to submit */
@@ -29,7 +32,7 @@ typedef struct {
 static moe_status split_lines(moe_batch *b, const char *input, size_t length, moe_error *err)
 {
     moe_bytes lines = {0};
-    for (size_t at = 0, number = 1; at < length; number++) {
+    for (size_t at = 0, number = 1; at < length && lines.length <= MAX_LINES * sizeof *b->lines; number++) {
         const char *end = memchr(input + at, '\n', length - at);
         size_t n = end ? (size_t)(end - input) - at : length - at;
         moe_span text = moe_span_trim(input + at, n);
@@ -39,6 +42,8 @@ static moe_status split_lines(moe_batch *b, const char *input, size_t length, mo
     }
     b->lines = (moe_batch_line *)lines.data;
     b->progress.total = lines.length / sizeof *b->lines;
+    if (b->progress.total > MAX_LINES)
+        return moe_fail(err, MOE_EINPUT, "-i: has more than %d lines; split it", MAX_LINES);
     return lines.failed ? moe_fail(err, MOE_ENOMEM, "out of memory") : MOE_OK;
 }
 
@@ -113,20 +118,28 @@ static void record_response(void *context, int status, const moe_bytes *body)
     free(o);
 }
 
-static moe_status submit(moe_batch *b, const moe_service *service, const moe_batch_line *line, json_t *request,
-                         moe_error *err)
+moe_status moe_batch_parse_line(const char *text, size_t length, json_t **out, moe_endpoint *endpoint, moe_error *err)
 {
-    json_t *id = json_object_get(request, "custom_id"), *body = json_object_get(request, "body");
+    MOE_TRY(moe_wire_parse(text, length, out, err));
+    const json_t *request = *out;
     const json_t *url = json_object_get(request, "url"), *method = moe_wire_field(request, "method");
     bool is_chat = moe_json_is_text(url, "/v1/chat/completions");
-    if (!json_is_string(id))
+    *endpoint = is_chat ? MOE_API_CHAT : MOE_API_TEXT;
+    if (!json_is_string(json_object_get(request, "custom_id")))
         return moe_fail(err, MOE_EINPUT, "custom_id: expected a string");
     if (method && (json_string_length(method) != 4 || strcasecmp(json_string_value(method), "POST") != 0))
         return moe_fail(err, MOE_EINPUT, "method: expected POST");
     if (!is_chat && !moe_json_is_text(url, "/v1/completions"))
         return moe_fail(err, MOE_EINPUT, "url: expected /v1/chat/completions or /v1/completions");
-    if (!json_is_object(body))
+    if (!json_is_object(json_object_get(request, "body")))
         return moe_fail(err, MOE_EINPUT, "body: expected an object");
+    return MOE_OK;
+}
+
+static moe_status submit(moe_batch *b, const moe_service *service, const moe_batch_line *line, moe_endpoint endpoint,
+                         json_t *request, moe_error *err)
+{
+    json_t *id = json_object_get(request, "custom_id");
     if (json_object_getn(b->journal.custom_ids, json_string_value(id), json_string_length(id)))
         return moe_fail(err, MOE_EINPUT, "custom_id: an earlier line has the same");
 
@@ -136,7 +149,7 @@ static moe_status submit(moe_batch *b, const moe_service *service, const moe_bat
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     }
     *o = (order){b, line, json_incref(id)};
-    moe_completion_start(service, is_chat ? MOE_API_CHAT : MOE_API_TEXT, body,
+    moe_completion_start(service, endpoint, json_object_get(request, "body"),
                          &(moe_sink){o, .finish = record_response});
     return MOE_OK;
 }
@@ -144,9 +157,10 @@ static moe_status submit(moe_batch *b, const moe_service *service, const moe_bat
 static moe_status start_line(moe_batch *b, const moe_service *service, const moe_batch_line *line, moe_error *err)
 {
     json_t *request;
-    moe_status st = moe_wire_parse(line->text, line->length, &request, err);
+    moe_endpoint endpoint;
+    moe_status st = moe_batch_parse_line(line->text, line->length, &request, &endpoint, err);
     if (st == MOE_OK)
-        st = submit(b, service, line, request, err);
+        st = submit(b, service, line, endpoint, request, err);
     if (st == MOE_EINPUT)
         record_bad_line(b, line, json_object_get(request, "custom_id"), err->message);
     json_decref(request);

@@ -2,6 +2,7 @@
 
 #include "coordinator/text/utf8.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -41,47 +42,65 @@ static moe_batch_line *line_of(const char *text, moe_batch_line *lines, size_t n
     return matches ? line : NULL;
 }
 
-static bool use_record(moe_journal *j, const char *text, size_t length, moe_batch_line *lines, size_t n_lines)
+static moe_status refuse(const moe_journal *j, size_t number, const char *cause, moe_error *err)
 {
-    moe_batch_line *line = line_of(text, lines, n_lines);
+    return moe_fail(err, MOE_EINPUT, "%s: line %zu is %s, remove the file or choose another -o", j->path, number,
+                    cause);
+}
+
+/* Finds whether `text` is the result of a line that had none yet. */
+static moe_status use_record(moe_journal *j, const char *text, size_t length, moe_batch_line *line, bool *used,
+                             moe_error *err)
+{
     json_t *record = line && !line->is_done ? json_loadb(text, length, JSON_ALLOW_NUL, NULL) : NULL;
+    *used = record != NULL;
     if (!record)
-        return false;
+        return MOE_OK;
     const json_t *response = moe_wire_field(record, "response"), *id = json_object_get(record, "custom_id");
     line->is_done = true;
     line->has_failed = json_integer_value(json_object_get(response, "status_code")) != 200;
-    if (response)
-        json_object_setn_new(j->custom_ids, json_string_value(id), json_string_length(id), json_true());
+    bool failed = response && json_is_string(id) &&
+                  json_object_setn_new(j->custom_ids, json_string_value(id), json_string_length(id), json_true());
     json_decref(record);
-    return true;
+    return failed ? moe_fail(err, MOE_ENOMEM, "out of memory") : MOE_OK;
+}
+
+/* Users edit this file, to have a line tried again. Returns the next byte that their editors cannot have added. */
+static int skip_blanks(FILE *file, size_t *number)
+{
+    int byte;
+    while (isspace(byte = getc(file)))
+        *number += byte == '\n';
+    return ungetc(byte, file);
 }
 
 static moe_status read_records(moe_journal *j, FILE *file, moe_batch_line *lines, size_t n_lines, moe_error *err)
 {
-    char *text = NULL;
-    size_t capacity = 0, count = 0;
-    off_t whole = 0;
-    ssize_t length;
-    while ((length = getline(&text, &capacity, file)) > 0 && text[length - 1] == '\n') {
-        size_t lead = moe_utf8_mark_bytes(text, length); /* users edit this file, to have a line tried again */
-        lead += strspn(text + lead, " \t\r\n");
-        if (lead < (size_t)length && !use_record(j, text + lead, length - lead, lines, n_lines))
+    char head[4], *text = NULL;
+    size_t capacity = 0, number = 1, n = fread(head, 1, sizeof head, file);
+    if (memchr(head, '\0', n))
+        return refuse(j, 1, "not UTF-8; save it as that", err);
+    fseek(file, (long)moe_utf8_mark_bytes(head, n), SEEK_SET);
+    moe_status st = MOE_OK;
+    for (int next; st == MOE_OK && (next = skip_blanks(file, &number)) != EOF; number++) {
+        off_t start = ftello(file);
+        ssize_t length = next == '{' ? getline(&text, &capacity, file) : 0;
+        bool known = false;
+        if (length < 0)
             break;
-        whole += length;
-        count++;
+        if (length && text[length - 1] == '\n')
+            st = use_record(j, text, length, line_of(text, lines, n_lines), &known, err);
+        else if (length)
+            known = memcmp(text, RECORD_START, MIN((size_t)length, sizeof RECORD_START - 1)) == 0;
+        if (known && text[length - 1] != '\n' && ftruncate(j->fd, start) != 0)
+            st = moe_fail(err, MOE_ESYSTEM, "%s: cannot remove its unfinished line: %s", j->path, strerror(errno));
+        if (!known)
+            st = refuse(j, number, "no result of this input; undo any change", err);
     }
-    bool is_cut = length > 0 && text[length - 1] != '\n' &&
-                  memcmp(text, RECORD_START, MIN((size_t)length, sizeof RECORD_START - 1)) == 0;
-    bool is_wide = length > 0 && memchr(text, '\0', MIN(length, 4));
+    if (st == MOE_OK && !feof(file))
+        st = moe_fail(err, MOE_ESYSTEM, "%s: cannot read: %s", j->path, strerror(errno));
     free(text);
-    if (length < 0 && !feof(file))
-        return moe_fail(err, MOE_ESYSTEM, "%s: cannot read: %s", j->path, strerror(errno));
-    if (length > 0 && !is_cut)
-        return moe_fail(err, MOE_EINPUT, "%s: line %zu is %s, remove the file or choose another -o", j->path, count + 1,
-                        is_wide ? "not UTF-8; save it as that" : "no result of this input; undo any change");
-    if (is_cut && ftruncate(j->fd, whole) != 0)
-        return moe_fail(err, MOE_ESYSTEM, "%s: cannot remove its unfinished line: %s", j->path, strerror(errno));
-    return MOE_OK;
+    return st;
 }
 
 moe_status moe_journal_open(moe_journal *j, const char *path, moe_batch_line *lines, size_t n_lines, moe_error *err)
