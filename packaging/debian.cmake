@@ -13,6 +13,8 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_NAME moerun)
+# Older versions have the same symbols, but hash otherwise, and stored files hold these hashes.
+set(CPACK_DEBIAN_PROGRAM_PACKAGE_DEPENDS "libxxhash0 (>= 0.8.0)")
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_RECOMMENDS ca-certificates)
 set(CPACK_DEBIAN_PROGRAM_PACKAGE_SUGGESTS "bash-completion, moerun-mpi")
 set(CPACK_DEBIAN_PROGRAM_DESCRIPTION
