@@ -72,7 +72,7 @@ INLINE vu lookup16(const uint8_t table[16], vu x)
     return (vu)_mm256_shuffle_epi8(repeated, (__m256i)(x & 0x0f0f0f0f));
 }
 
-/* vpgatherdd is slow on AMD, and on Intel with the Downfall microcode. Broadcasts and blends are fast everywhere. */
+/* vpgatherdd is somewhat faster on Zen 3, but very slow on Intel with the Downfall microcode. */
 INLINE vu gather(const uint32_t *table, vu index)
 {
     uint32_t at[8];
