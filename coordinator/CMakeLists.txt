@@ -1,7 +1,17 @@
-add_subdirectory(gguf)
-add_subdirectory(text)
-add_subdirectory(model)
-add_subdirectory(pool)
-add_subdirectory(engine)
-add_subdirectory(server)
-add_subdirectory(cli)
+moe_library(coordinator moe_kernels moe_shm PkgConfig::CRYPTO PkgConfig::CURL PkgConfig::EDIT PkgConfig::EVENT
+  PkgConfig::PCRE2 ${CMAKE_DL_LIBS})
+set_property(SOURCE cli/hub/client.c cli/main.c cli/run/ranks.c cluster/mpi/module.c PROPERTY COMPILE_DEFINITIONS
+  MOE_VERSION="${PROJECT_VERSION}")
+
+add_executable(moerun cli/main.c)
+target_link_libraries(moerun PRIVATE moe_coordinator moe_worker)
+
+# A module, so that the program itself does not need MPI.
+if(MOE_MPI AND NOT CMAKE_CROSSCOMPILING)
+  pkg_check_modules(MPI IMPORTED_TARGET ompi-c)
+endif()
+if(MOE_MPI AND MPI_FOUND)
+  add_library(moerun_mpi MODULE cluster/mpi/module.c)
+  target_link_libraries(moerun_mpi PRIVATE PkgConfig::MPI Threads::Threads)
+  set_target_properties(moerun_mpi PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()

@@ -1,6 +1,6 @@
 #include "shm/baton.h"
 
-#include "shm/clock.h"
+#include "base/clock.h"
 
 void moe_baton_lend(moe_exchange *x, int seat, uint32_t step)
 {

@@ -1,6 +1,6 @@
 #include "shm/event.h"
 
-#include "shm/clock.h"
+#include "base/clock.h"
 
 #include <limits.h>
 #include <linux/futex.h>

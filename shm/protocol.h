@@ -6,9 +6,9 @@
 #ifndef MOE_SHM_PROTOCOL_H
 #define MOE_SHM_PROTOCOL_H
 
+#include "base/topology.h"
 #include "shm/event.h"
 #include "shm/slots.h"
-#include "shm/topology.h"
 #include "shm/trace.h"
 
 #include <stddef.h>
@@ -61,6 +61,15 @@ typedef struct {
     moe_tally arrived, parked;                /* its holders */
     moe_event released;                       /* the last holder of all to reach the barrier */
 } moe_worker_plan;
+
+/* What the router has chosen in one layer. */
+typedef struct {
+    int layer, n_tokens;
+    const int32_t *experts; /* [token * top_k + rank]; -1 is skipped */
+    bool copied;            /* every domain has a copy of every input */
+    int hint_layer, n_hints;
+    const int32_t *hints; /* different experts that the next step may need, the likeliest first */
+} moe_step;
 
 /* The slots `first` to `first + count` are the tokens that were routed to `expert`. */
 typedef struct {

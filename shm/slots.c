@@ -1,6 +1,6 @@
 #include "shm/slots.h"
 
-#include "shm/memory.h"
+#include "base/memory.h"
 
 enum { GROUP_ROWS = 16, LEAST_SLOTS = 4 };
 

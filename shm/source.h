@@ -2,7 +2,7 @@
 #ifndef MOE_SHM_SOURCE_H
 #define MOE_SHM_SOURCE_H
 
-#include <stdint.h>
+#include "base/file.h"
 
 enum { MOE_MAX_LAYERS = 1024 };
 enum { MOE_GATE, MOE_UP, MOE_DOWN, MOE_EXPERT_MATRICES };
@@ -13,12 +13,6 @@ typedef struct {
     uint64_t offset;
     uint64_t sums_offset; /* in a pack, where the checksums of its groups of rows start */
 } moe_place;
-
-/* A file as it was when it was opened. */
-typedef struct {
-    int32_t fd;
-    uint64_t bytes, changed_ns;
-} moe_file;
 
 /* One matrix of each expert in a layer. Every expert has a moe_place of its own for it. */
 typedef struct {
@@ -33,5 +27,28 @@ typedef struct {
     int32_t has_biases;
     moe_place biases[MOE_DOWN]; /* of gate and up: float[expert][row]. The reduce adds that of down. */
 } moe_layer_source;
+
+/* All routed experts of a model. */
+typedef struct {
+    const char *path;      /* of the model */
+    const moe_file *files; /* every one that a moe_place names */
+    int n_files;
+    const moe_layer_source *layers;
+    const moe_place *places; /* [layer][expert][matrix] */
+    int n_layers, n_experts;
+} moe_experts;
+
+static inline size_t moe_count_places(const moe_experts *e)
+{
+    return (size_t)e->n_layers * e->n_experts * MOE_EXPERT_MATRICES;
+}
+
+static inline const moe_expert_source *moe_source_at(const moe_experts *e, size_t place)
+{
+    return &e->layers[place / MOE_EXPERT_MATRICES / e->n_experts].matrices[place % MOE_EXPERT_MATRICES];
+}
+
+/* Of one group of rows in a pack. The offset counts, so that data in the wrong place is noticed too. */
+uint32_t moe_group_checksum(const void *group, size_t bytes, uint64_t offset);
 
 #endif

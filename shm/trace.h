@@ -2,7 +2,7 @@
 #ifndef MOE_SHM_TRACE_H
 #define MOE_SHM_TRACE_H
 
-#include "shm/clock.h"
+#include "base/clock.h"
 
 #include <stdatomic.h>
 

@@ -4,19 +4,9 @@ import re
 
 from support import ROOT
 
-BASE = {"kernels", "shm"}
-MAY_INCLUDE = {
-    "kernels": set(),
-    "shm": set(),
-    "worker": BASE,
-    "gguf": BASE,
-    "model": BASE | {"gguf"},
-    "text": BASE | {"gguf"},
-    "pool": BASE | {"gguf"},
-    "engine": BASE | {"gguf", "model", "text", "pool"},
-    "server": BASE | {"gguf", "model", "text", "pool", "engine"},
-    "cli": BASE | {"gguf", "model", "text", "pool", "engine", "server"},
-}
+ROWS = "base,shm,kernels,worker,gguf model,tokenizer sampling chat,cache,threads,experts cluster,"
+ROWS += "forward,runtime,generate,server,cli"
+ROW_OF = {module: row for row, modules in enumerate(ROWS.split(",")) for module in modules.split()}
 
 
 def module_of(path):
@@ -26,10 +16,10 @@ def module_of(path):
 def test_includes_point_downwards():
     upwards = {
         (name, included)
-        for folder in ("kernels", "shm", "worker", "coordinator")
+        for folder in ("base", "kernels", "shm", "worker", "coordinator")
         for path in (ROOT / folder).rglob("*.[ch]")
         for name in [str(path.relative_to(ROOT))]
         for included in re.findall(r'#include "(.+)"', path.read_text())
-        if module_of(included) not in MAY_INCLUDE[module_of(name)] | {module_of(name)}
+        if ROW_OF[module_of(included)] > ROW_OF[module_of(name)] or (module_of(included) == "worker" != module_of(name))
     }
     assert upwards == {("coordinator/cli/main.c", "worker/worker.h")}  # one program is both kinds of process

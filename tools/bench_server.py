@@ -143,7 +143,7 @@ def plan(part: str, setup: Setup) -> tuple[list[Entry], Callable[[Setup, Entry],
     if part in ("clients", "turn"):
         return setup.servers(), time_clients if part == "clients" else time_turns
     serve = [setup.moerun, "serve"]
-    text = COPY.format((ROOT / "coordinator/text/utf8.c").read_text()[:1500]) if part == "copy" else STORY
+    text = COPY.format((ROOT / "base/utf8.c").read_text()[:1500]) if part == "copy" else STORY
     return [Entry("moerun", "moerun", serve), Entry("moerun --draft 0", "moerun", [*serve, "--draft", "0"])], partial(
         time_reply, text
     )

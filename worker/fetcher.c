@@ -1,6 +1,6 @@
 #include "worker/fetcher.h"
 
-#include "shm/clock.h"
+#include "base/clock.h"
 
 #include <stdlib.h>
 

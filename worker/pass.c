@@ -1,7 +1,7 @@
 #include "worker/pass.h"
 
+#include "base/clock.h"
 #include "kernels/pack.h"
-#include "shm/clock.h"
 
 #include <limits.h>
 #include <stdlib.h>

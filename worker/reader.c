@@ -1,6 +1,6 @@
 #include "worker/reader.h"
 
-#include "shm/file.h"
+#include "base/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

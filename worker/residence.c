@@ -1,7 +1,7 @@
 #include "worker/residence.h"
 
-#include "shm/clock.h"
-#include "shm/file.h"
+#include "base/clock.h"
+#include "base/file.h"
 #include "worker/fetcher.h"
 
 #include <stdlib.h>

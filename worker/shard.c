@@ -1,7 +1,7 @@
 #include "worker/shard.h"
 
+#include "base/file.h"
 #include "kernels/pack.h"
-#include "shm/file.h"
 
 #include <errno.h>
 #include <inttypes.h>

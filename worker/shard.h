@@ -2,8 +2,8 @@
 #ifndef MOE_WORKER_SHARD_H
 #define MOE_WORKER_SHARD_H
 
+#include "base/memory.h"
 #include "kernels/kernels.h"
-#include "shm/memory.h"
 #include "shm/protocol.h"
 
 typedef struct {

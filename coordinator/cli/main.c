@@ -1,8 +1,8 @@
-#include "coordinator/cli/commands.h"
+#include "coordinator/cli/commands/commands.h"
 #include "coordinator/cli/hub/hub.h"
-#include "coordinator/cli/output.h"
-#include "coordinator/cli/ranks.h"
-#include "coordinator/cli/syntax/describe.h"
+#include "coordinator/cli/io/output.h"
+#include "coordinator/cli/options/describe.h"
+#include "coordinator/cli/run/ranks.h"
 #include "worker/worker.h"
 
 #include <fcntl.h>

@@ -2,8 +2,8 @@
 #ifndef MOE_GGUF_GGUF_H
 #define MOE_GGUF_GGUF_H
 
+#include "base/error.h"
 #include "kernels/type.h"
-#include "shm/error.h"
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -2,7 +2,7 @@
 #ifndef MOE_GGUF_READER_H
 #define MOE_GGUF_READER_H
 
-#include "coordinator/gguf/arena.h"
+#include "base/arena.h"
 #include "coordinator/gguf/gguf.h"
 
 /* Set the first four fields and zero the rest. */

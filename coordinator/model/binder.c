@@ -1,6 +1,6 @@
 #include "coordinator/model/binder.h"
 
-#include "coordinator/gguf/arena.h"
+#include "base/arena.h"
 #include "kernels/pack.h"
 
 #include <assert.h>

@@ -1,6 +1,6 @@
-#include "coordinator/gguf/arena.h"
+#include "base/arena.h"
+#include "base/file.h"
 #include "coordinator/model/binder.h"
-#include "shm/file.h"
 
 #include <stdlib.h>
 #include <string.h>

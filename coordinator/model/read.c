@@ -1,8 +1,8 @@
 /* Reads weights from a model's files. */
+#include "base/file.h"
 #include "coordinator/model/binder.h"
 #include "kernels/half.h"
 #include "kernels/pack.h"
-#include "shm/file.h"
 
 #include <math.h>
 #include <stdlib.h>

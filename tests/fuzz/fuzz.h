@@ -2,8 +2,8 @@
 #ifndef MOE_TESTS_FUZZ_H
 #define MOE_TESTS_FUZZ_H
 
-#include "coordinator/text/bytes.h"
-#include "coordinator/text/vocab.h"
+#include "base/bytes.h"
+#include "coordinator/tokenizer/vocab.h"
 
 #include <jansson.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* A GGUF header, followed by zeros: read, bound to an architecture, and opened as a vocabulary with a template. */
+#include "coordinator/chat/chat.h"
 #include "coordinator/model/model.h"
-#include "coordinator/text/chat.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { FILE_BYTES = 8 << 20 };

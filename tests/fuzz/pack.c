@@ -3,8 +3,8 @@
  * Whatever is accepted must be the sound pack's bytes.
  */
 #include "kernels/pack.h"
-#include "coordinator/pool/pack_file.h"
-#include "shm/file.h"
+#include "base/file.h"
+#include "coordinator/experts/pack_file.h"
 #include "tests/fuzz/fuzz.h"
 #include "worker/shard.h"
 

@@ -2,7 +2,7 @@
  * A byte of options and one that seeds the cuts; then a template that names the family, a stop string, and a model's
  * output. Its message must be the same byte by byte as in longer tokens, and the deltas must add up to it.
  */
-#include "coordinator/text/reply/reply.h"
+#include "coordinator/chat/reply/reply.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char tools[] =

@@ -1,8 +1,8 @@
 /* A byte that chooses among HTTP, a body for every route, and a batch's input with its earlier output; then those. */
-#include "coordinator/server/api/request.h"
-#include "coordinator/server/api/tokens.h"
+#include "coordinator/server/openai/request.h"
 #include "coordinator/server/batch/batch.h"
 #include "coordinator/server/http/message.h"
+#include "coordinator/server/openai/tokens.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char template[] =

@@ -2,7 +2,7 @@
  * A byte that seeds the choices; then a template that names the family, and a request with tools or a response format.
  * A reply is drawn from what the constraint allows. It must meet no dead end and, if it ends, parse as JSON.
  */
-#include "coordinator/text/schema/constraint.h"
+#include "coordinator/chat/schema/constraint.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MAX_STEPS = 300 };

@@ -68,7 +68,7 @@ def tokenizer():
     text = "<s>It's 1234  a\r\n\n<t>the</s> 世界 é🙂 <|x|>abab\t"
     special = ["\x04<t>", "\x03<|x|>", "\x04aba", "\x04bab", "\x04<t>th"]
     tokens = ["\x09th", "\x11the", "\x01ab", "\x01世", "\x01t", "\x01h", "\x01\n\n", "\x07t h", "\x07th e", "\x07a b"]
-    patterns = re.findall(r'^    \{\{"([\w-]+)"', (ROOT / "coordinator/text/patterns.c").read_text(), re.MULTILINE)
+    patterns = re.findall(r'^    \{\{"([\w-]+)"', (ROOT / "coordinator/tokenizer/patterns.c").read_text(), re.MULTILINE)
     schemes = [("llama", ""), ("gemma4", ""), *(("gpt2", name) for name in patterns)]
     return [fields(*scheme, text, *tokens, *more) for scheme in schemes for more in ([], special)]
 
@@ -117,10 +117,10 @@ def pack():
 # The seeds, the longest input, and the folder whose string literals make the dictionary.
 TARGETS = {
     "gguf": (gguf, 8192, "coordinator/model"),
-    "pack": (pack, 120, "coordinator/pool"),
-    "reply": (reply, 600, "coordinator/text/reply"),
+    "pack": (pack, 120, "coordinator/experts"),
+    "reply": (reply, 600, "coordinator/chat/reply"),
     "request": (request, 2048, "coordinator/server"),
-    "schema": (schema, 800, "coordinator/text/schema"),
-    "template": (template, 1200, "coordinator/text/jinja"),
-    "tokenizer": (tokenizer, 400, "coordinator/text/reply"),
+    "schema": (schema, 800, "coordinator/chat/schema"),
+    "template": (template, 1200, "coordinator/chat/jinja"),
+    "tokenizer": (tokenizer, 400, "coordinator/chat/reply"),
 }

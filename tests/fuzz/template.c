@@ -1,5 +1,5 @@
 /* Fields: a Jinja template, and a chat request. Where that is no JSON, one with every kind of message stands in. */
-#include "coordinator/text/chat.h"
+#include "coordinator/chat/chat.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char usual_request[] =

@@ -2,7 +2,7 @@
  * Fields: the scheme, the pre-tokenizer, a text, and then tokens. A token's first byte gives its type and score; one
  * with a space in it is a merge instead.
  */
-#include "coordinator/text/scheme.h"
+#include "coordinator/tokenizer/scheme.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Returns whether all are ordinary tokens, which print what they were made of. */

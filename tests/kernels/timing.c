@@ -1,6 +1,6 @@
 /* Times the kernels; attention on one core. Weights come from memory, in a matrix far larger than the caches. */
+#include "base/clock.h"
 #include "kernels/pack.h"
-#include "shm/clock.h"
 #include "tests/kernels/harness.h"
 
 #include <pthread.h>

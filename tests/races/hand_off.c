@@ -2,8 +2,8 @@
  * Runs the team, the batons, the barrier and aborts on threads, with plain data passing through them as activations do.
  * ThreadSanitizer follows the C11 orderings and not the CPU's, so what it accepts here holds on Arm too.
  */
-#include "coordinator/engine/team.h"
-#include "coordinator/pool/plan.h"
+#include "coordinator/experts/plan.h"
+#include "coordinator/threads/team.h"
 #include "shm/baton.h"
 
 #include <pthread.h>

@@ -2,7 +2,7 @@
 #ifndef MOE_TESTS_REPLIES_H
 #define MOE_TESTS_REPLIES_H
 
-#include "coordinator/text/reply/reply.h"
+#include "coordinator/chat/reply/reply.h"
 #include "tests/unit/unit.h"
 
 #include <stdio.h>

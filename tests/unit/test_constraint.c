@@ -1,5 +1,5 @@
 /* What constraints let through. tests/test_server_api.py checks sampled replies with an independent validator. */
-#include "coordinator/text/schema/constraint.h"
+#include "coordinator/chat/schema/constraint.h"
 #include "tests/unit/replies.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "coordinator/cli/options.h"
+#include "coordinator/cli/options/options.h"
 #include "tests/unit/unit.h"
 
 #define PARSE(...) parse((char *[]){"moerun", __VA_ARGS__, NULL})

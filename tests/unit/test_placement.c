@@ -1,7 +1,7 @@
 /* Seats, worker plans, claims and cgroup limits, on machines that are only described. */
-#include "coordinator/pool/plan.h"
+#include "base/resources.h"
+#include "coordinator/experts/plan.h"
 #include "shm/claim.h"
-#include "shm/resources.h"
 #include "tests/unit/unit.h"
 
 #include <limits.h>

@@ -1,5 +1,5 @@
 /* Replies of every family, cut into tokens in two ways. A summary reads REASONING|CONTENT|NAME ARGUMENTS|... */
-#include "coordinator/text/bytes.h"
+#include "base/bytes.h"
 #include "tests/unit/replies.h"
 
 static moe_vocab *vocab;

@@ -1,4 +1,4 @@
-#include "coordinator/text/sampler.h"
+#include "coordinator/sampling/sampler.h"
 #include "tests/unit/unit.h"
 
 #include <math.h>

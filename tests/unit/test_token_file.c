@@ -1,4 +1,4 @@
-#include "coordinator/cli/input.h"
+#include "coordinator/cli/io/input.h"
 #include "tests/unit/unit.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "coordinator/text/utf8.h"
+#include "base/utf8.h"
 #include "tests/unit/unit.h"
 
 #include <string.h>

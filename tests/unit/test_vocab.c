@@ -1,5 +1,5 @@
 /* What `moerun tokenize` cannot show: pieces, BOS and the end of generation. */
-#include "coordinator/text/vocab.h"
+#include "coordinator/tokenizer/vocab.h"
 #include "tests/unit/unit.h"
 
 #include <string.h>

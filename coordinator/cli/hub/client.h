@@ -2,7 +2,7 @@
 #ifndef MOE_CLI_HUB_CLIENT_H
 #define MOE_CLI_HUB_CLIENT_H
 
-#include "shm/error.h"
+#include "base/error.h"
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,7 +1,7 @@
 #include "coordinator/cli/hub/download.h"
 
-#include "coordinator/cli/progress.h"
-#include "shm/clock.h"
+#include "base/clock.h"
+#include "coordinator/cli/io/progress.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* Each repository has a folder in the cache, with its files under their own names and its last listing. */
 #include "coordinator/cli/hub/hub.h"
 
+#include "base/folder.h"
 #include "coordinator/cli/hub/download.h"
-#include "shm/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>

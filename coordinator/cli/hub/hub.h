@@ -2,7 +2,7 @@
 #ifndef MOE_CLI_HUB_HUB_H
 #define MOE_CLI_HUB_HUB_H
 
-#include "shm/error.h"
+#include "base/error.h"
 
 #include <limits.h>
 

@@ -1,9 +1,9 @@
 #include "coordinator/server/batch/batch.h"
 
-#include "coordinator/server/api/completion.h"
+#include "base/json.h"
+#include "coordinator/chat/reply/family.h"
 #include "coordinator/server/batch/journal.h"
-#include "coordinator/text/json.h"
-#include "coordinator/text/reply/family.h"
+#include "coordinator/server/openai/completion.h"
 
 #include <stdlib.h>
 #include <string.h>

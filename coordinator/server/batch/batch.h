@@ -2,7 +2,7 @@
 #ifndef MOE_SERVER_BATCH_BATCH_H
 #define MOE_SERVER_BATCH_BATCH_H
 
-#include "coordinator/server/api/request.h"
+#include "coordinator/server/openai/request.h"
 
 typedef struct {
     size_t total, done, failed; /* lines that are not blank; the last two include those of earlier runs */

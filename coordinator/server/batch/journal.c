@@ -1,6 +1,6 @@
 #include "coordinator/server/batch/journal.h"
 
-#include "coordinator/text/utf8.h"
+#include "base/utf8.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -7,8 +7,8 @@
 #ifndef MOE_SERVER_HTTP_HTTP_H
 #define MOE_SERVER_HTTP_HTTP_H
 
+#include "base/error.h"
 #include "coordinator/server/http/message.h"
-#include "shm/error.h"
 
 #include <event2/event.h>
 #include <stdatomic.h>

@@ -2,7 +2,7 @@
 #ifndef MOE_SERVER_HTTP_MESSAGE_H
 #define MOE_SERVER_HTTP_MESSAGE_H
 
-#include "coordinator/text/bytes.h"
+#include "base/bytes.h"
 
 #include <event2/buffer.h>
 

@@ -1,0 +1,28 @@
+/* What the kernel lets this process use, and what a process has used. */
+#ifndef MOE_BASE_RESOURCES_H
+#define MOE_BASE_RESOURCES_H
+
+#include <stdint.h>
+#include <sys/types.h>
+
+/* `root` is put before /proc and /sys; it is "" outside tests. Both cgroup versions count, and every ancestor. */
+
+/* The CPU quota in cores, rounded up; INT_MAX without one. */
+int moe_cpu_quota(const char *root);
+
+/* Bytes in all, and those that can still be committed without swapping or an OOM kill. INT64_MAX if unknown. */
+uint64_t moe_total_memory(const char *root);
+uint64_t moe_available_memory(const char *root);
+
+/* Resident bytes. The first two leave out shared segments. */
+typedef struct {
+    uint64_t own_bytes, file_bytes, peak_bytes;
+} moe_usage;
+
+/* Zeros if there is no such process. */
+moe_usage moe_memory_usage(pid_t pid);
+
+/* The share of a named segment's pages, as a process maps them, that lie on `node`. Negative if unknown. */
+double moe_local_share(pid_t pid, const char *segment, int node);
+
+#endif

@@ -1,0 +1,55 @@
+#include "base/table.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct moe_table_slot {
+    const void *key; /* NULL in a free slot */
+    uint32_t length;
+    int32_t value;
+} slot;
+
+bool moe_table_init(moe_table *t, size_t capacity)
+{
+    size_t n_slots = 2;
+    while (n_slots < 2 * capacity)
+        n_slots *= 2;
+    t->mask = n_slots - 1;
+    t->slots = calloc(n_slots, sizeof *t->slots);
+    return t->slots != NULL;
+}
+
+void moe_table_free(moe_table *t)
+{
+    free(t->slots);
+}
+
+/* FNV-1a, with the better-mixed high half folded in. */
+static uint64_t hash(const unsigned char *key, size_t length)
+{
+    uint64_t h = 0xcbf29ce484222325;
+    for (size_t i = 0; i < length; i++)
+        h = (h ^ key[i]) * 0x100000001b3;
+    return h ^ h >> 32;
+}
+
+/* The slot that holds the key, or the free one where it belongs. */
+static slot *probe(const moe_table *t, const void *key, size_t length)
+{
+    for (uint64_t i = hash(key, length);; i++) {
+        slot *s = &t->slots[i & t->mask];
+        if (!s->key || (s->length == length && memcmp(s->key, key, length) == 0))
+            return s;
+    }
+}
+
+void moe_table_put(moe_table *t, const void *key, size_t length, int32_t value)
+{
+    *probe(t, key, length) = (slot){key, (uint32_t)length, value};
+}
+
+int32_t moe_table_get(const moe_table *t, const void *key, size_t length)
+{
+    const slot *s = probe(t, key, length);
+    return s->key ? s->value : -1;
+}

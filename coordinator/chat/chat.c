@@ -1,0 +1,160 @@
+#include "coordinator/chat/chat.h"
+
+#include "coordinator/chat/jinja/jinja.h"
+#include "coordinator/chat/variables.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char chatml[] = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+                             "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+/* Some templates spell a control token from a role, as in '<|' + role + '|>'. */
+static const char *const roles[] = {"system", "developer", "user", "assistant", "tool", "observation", NULL};
+
+typedef struct {
+    char *source;
+    moe_jinja *template;
+} variant;
+
+struct moe_chat {
+    const moe_vocab *vocab;
+    variant plain, tool_use; /* the second may be empty */
+    json_t *constants;       /* the variables that do not come from the request */
+    bool is_fallback;
+};
+
+static moe_status open_variant(variant *v, const char *source, const char *name, moe_error *err)
+{
+    v->source = strdup(source);
+    if (!v->source)
+        return moe_fail(err, MOE_ENOMEM, "%s: out of memory", name);
+    return moe_jinja_open(source, strlen(source), name, &v->template, err);
+}
+
+static moe_status open_variants(moe_chat *c, const moe_gguf *g, moe_error *err)
+{
+    const char *plain = NULL, *tool_use = NULL;
+    MOE_TRY(moe_gguf_string(g, "tokenizer.chat_template", &plain, err));
+    MOE_TRY(moe_gguf_string(g, "tokenizer.chat_template.tool_use", &tool_use, err));
+    c->is_fallback = !plain || !*plain;
+    moe_status st = open_variant(&c->plain, c->is_fallback ? chatml : plain, "the model's chat template", err);
+    if (st == MOE_OK && tool_use)
+        st = open_variant(&c->tool_use, tool_use, "the model's tool_use template", err);
+    if (st != MOE_EINPUT)
+        return st;
+    moe_error cause = *err;
+    return moe_fail(err, st, "%s: %s; --chat-template-file replaces it", g->path, cause.message);
+}
+
+static moe_status make_constants(moe_chat *c, moe_error *err)
+{
+    size_t bos_length, eos_length;
+    const char *bos = moe_vocab_spelling(c->vocab, moe_vocab_bos(c->vocab), &bos_length);
+    const char *eos = moe_vocab_spelling(c->vocab, moe_vocab_eos(c->vocab), &eos_length);
+    c->constants = json_pack("{ss% ss% sb sn sn}", "bos_token", bos, bos_length, "eos_token", eos, eos_length,
+                             "add_generation_prompt", true, "tools", "documents");
+    return c->constants ? MOE_OK : moe_fail(err, MOE_EINPUT, "the model's BOS or EOS token is not spelled in UTF-8");
+}
+
+moe_status moe_chat_open(const moe_gguf *g, const moe_vocab *vocab, const char *source, const char *name,
+                         moe_chat **out, moe_error *err)
+{
+    *out = NULL;
+    moe_chat *c = calloc(1, sizeof *c);
+    if (!c)
+        return moe_fail(err, MOE_ENOMEM, "out of memory for the chat template");
+    c->vocab = vocab;
+    moe_status st =
+        source ? open_variant(&c->plain, source, name ? name : "the chat template", err) : open_variants(c, g, err);
+    if (st == MOE_OK)
+        st = make_constants(c, err);
+    if (st == MOE_OK)
+        *out = c;
+    else
+        moe_chat_close(c);
+    return st;
+}
+
+void moe_chat_close(moe_chat *c)
+{
+    if (!c)
+        return;
+    moe_jinja_close(c->plain.template);
+    moe_jinja_close(c->tool_use.template);
+    free(c->plain.source);
+    free(c->tool_use.source);
+    json_decref(c->constants);
+    free(c);
+}
+
+bool moe_chat_is_fallback(const moe_chat *c)
+{
+    return c->is_fallback;
+}
+
+static const variant *choose(const moe_chat *c, bool with_tools)
+{
+    return with_tools && c->tool_use.template ? &c->tool_use : &c->plain;
+}
+
+const char *moe_chat_source(const moe_chat *c, bool with_tools)
+{
+    return choose(c, with_tools)->source;
+}
+
+static moe_status render_form(const moe_chat *c, const json_t *request, unsigned form, unsigned *relevant,
+                              moe_jinja_output *out, moe_error *err)
+{
+    json_t *variables;
+    moe_status st = moe_request_variables(request, form, &variables, relevant, err);
+    if (st == MOE_OK) {
+        const variant *v = choose(c, json_array_size(json_object_get(variables, "tools")) > 0);
+        st = moe_jinja_render(v->template, &(moe_jinja_input){c->constants, variables, roles}, out, err);
+    }
+    json_decref(variables);
+    return st;
+}
+
+/* Only trying tells which form a template wants. If it takes none, the first complaint is the one to report. */
+static moe_status render(const moe_chat *c, const json_t *request, moe_jinja_output *out, moe_error *err)
+{
+    moe_status first = MOE_OK;
+    moe_error later;
+    unsigned relevant = 0;
+    for (unsigned form = 0; form <= MOE_FORM_ALL; form++) {
+        if (form & ~relevant)
+            continue;
+        moe_jinja_output attempt = {0};
+        moe_status st = render_form(c, request, form, &relevant, &attempt, form ? &later : err);
+        first = form ? first : st;
+        if (st == MOE_OK) {
+            moe_jinja_output_free(out);
+            *out = attempt;
+        } else {
+            moe_jinja_output_free(&attempt);
+        }
+        /* A null content that came out as "None" is better rendered as nothing. */
+        if (out->text &&
+            (!out->printed_none || !(relevant & MOE_FORM_EMPTY_CONTENT) || (form & MOE_FORM_EMPTY_CONTENT)))
+            break;
+    }
+    return out->text ? MOE_OK : first;
+}
+
+moe_status moe_chat_render(const moe_chat *c, const json_t *request, moe_prompt *out, moe_error *err)
+{
+    moe_jinja_output rendered = {0};
+    MOE_TRY(render(c, request, &rendered, err));
+    *out = (moe_prompt){.text = rendered.text, .length = rendered.length};
+    moe_status st = moe_tokenize_prompt(c->vocab, out->text, rendered.from_request, out->length, &out->tokens, err);
+    free(rendered.from_request);
+    return st;
+}
+
+void moe_prompt_free(moe_prompt *p)
+{
+    free(p->text);
+    moe_tokens_free(&p->tokens);
+    *p = (moe_prompt){0};
+}

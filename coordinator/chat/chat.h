@@ -1,0 +1,50 @@
+/* A model's chat template: a conversation to a prompt. It is read-only once open, so threads may share it. */
+#ifndef MOE_CHAT_CHAT_H
+#define MOE_CHAT_CHAT_H
+
+#include "coordinator/tokenizer/vocab.h"
+
+#include <jansson.h>
+
+typedef struct moe_chat moe_chat;
+
+/* Starts as {0}. */
+typedef struct {
+    char *text; /* as the template wrote it; a NUL follows, but the bytes may hold NULs too */
+    size_t length;
+    moe_tokens tokens; /* with one BOS if the model wants it */
+} moe_prompt;
+
+/*
+ * Borrows `g` and `vocab`. `source`, if not NULL, replaces the model's templates and is copied; messages call it
+ * `name`. A model without a template gets ChatML. A template that does not parse is MOE_EINPUT.
+ */
+moe_status moe_chat_open(const moe_gguf *g, const moe_vocab *vocab, const char *source, const char *name,
+                         moe_chat **out, moe_error *err);
+
+/* Accepts NULL. */
+void moe_chat_close(moe_chat *c);
+
+/* Whether ChatML stands in for a template that the model lacks. */
+bool moe_chat_is_fallback(const moe_chat *c);
+
+/* The text of the template that renders requests with tools (the model's `tool_use` variant, if any) or without. */
+const char *moe_chat_source(const moe_chat *c, bool with_tools);
+
+/*
+ * Renders an object with `messages` and optionally `tools`, `chat_template_kwargs`, `reasoning_effort` and
+ * `add_generation_prompt` (true by default). Other keys are ignored, and `request` is not changed.
+ *
+ * Messages are as OpenAI's clients send them: `content` is a string, null or a list of text parts, and a tool call's
+ * `arguments` are an object or JSON in a string. Only the template's own text becomes control tokens. Where a
+ * template fails on null content or on arguments as an object, it gets "" or the string instead.
+ *
+ * A malformed request, or one that the template refuses, is MOE_EINPUT; the message is the template's own if it raised
+ * one. The caller frees `out`, after a failure too.
+ */
+moe_status moe_chat_render(const moe_chat *c, const json_t *request, moe_prompt *out, moe_error *err);
+
+/* Leaves an empty prompt. */
+void moe_prompt_free(moe_prompt *p);
+
+#endif

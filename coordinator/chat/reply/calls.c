@@ -1,0 +1,146 @@
+/* What the syntaxes of calls share: sections, names, and arguments that are plain JSON. */
+#include "coordinator/chat/reply/parser.h"
+
+#include <string.h>
+
+static void reset_call(moe_reply *r)
+{
+    r->failed = r->failed || r->call.early.failed || r->call.key.failed;
+    moe_bytes_free(&r->call.early);
+    moe_bytes_free(&r->call.key);
+    r->call = (moe_open_call){0};
+    moe_bytes_clear(&r->word);
+}
+
+static void stop_proving(moe_reply *r)
+{
+    moe_bytes_clear(&r->unproven);
+    r->proving = false;
+}
+
+void moe_reply_end_call(moe_reply *r)
+{
+    if (r->call.named && !r->call.has_arguments)
+        moe_reply_add_arguments(r, "{}", 2);
+    reset_call(r);
+}
+
+bool moe_reply_give_up(moe_reply *r)
+{
+    moe_reply_add_content(r, r->unproven.data, r->unproven.length);
+    stop_proving(r);
+    moe_reply_end_call(r);
+    r->in_list = false;
+    return moe_reply_go(r, moe_reply_content);
+}
+
+static const json_t *find_parameters(const json_t *tools, moe_span name)
+{
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        const json_t *function = json_object_get(json_array_get(tools, i), "function");
+        const json_t *known = json_object_get(function, "name");
+        if (json_string_length(known) == name.length && memcmp(json_string_value(known), name.text, name.length) == 0)
+            return json_object_get(function, "parameters");
+    }
+    return NULL;
+}
+
+static moe_span bare_name(const moe_reply_family *f, moe_span name)
+{
+    name = moe_span_trim(name.text, name.length);
+    moe_span prefix = moe_marker_core(f->name.open);
+    if (name.length >= prefix.length && memcmp(name.text, prefix.text, prefix.length) == 0)
+        name = moe_span_trim(name.text + prefix.length, name.length - prefix.length);
+    const char *colon = f->numbered ? memrchr(name.text, ':', name.length) : NULL;
+    return colon ? (moe_span){name.text, colon - name.text} : name;
+}
+
+bool moe_reply_name_call(moe_reply *r, moe_span name)
+{
+    name = bare_name(r->setup.family, name);
+    if (!name.length || name.length > MOE_MAX_NAME_BYTES)
+        return false;
+    for (size_t i = 0; i < name.length; i++)
+        if ((unsigned char)name.text[i] <= ' ' || strchr("<>{}\"", name.text[i]))
+            return false;
+    moe_reply_add_call(r, name);
+    r->call.named = true;
+    r->call.parameters = find_parameters(r->setup.tools, name);
+    moe_reply_add_arguments(r, r->call.early.data, r->call.early.length);
+    stop_proving(r);
+    return true;
+}
+
+bool moe_reply_section(moe_reply *r)
+{
+    const moe_reply_family *f = r->setup.family;
+    const moe_span markers[] = {moe_marker_core(f->call.open), moe_marker_core(f->section.close)};
+    if (!moe_reply_skip_blanks(r))
+        return false;
+    int found = moe_reply_accept(r, markers, 2);
+    if (found < 0)
+        return found == MOE_NO_MARKER && moe_reply_give_up(r);
+    if (found == 1)
+        stop_proving(r);
+    return moe_reply_go(r, found == 0 ? moe_reply_call : moe_reply_content);
+}
+
+/* GLM has no marker after the name: a key or the call's end follows. */
+static bool read_name(moe_reply *r)
+{
+    const moe_reply_family *f = r->setup.family;
+    const moe_span ends[] = {moe_marker_core(f->name.close), moe_marker_core(f->key.open),
+                             moe_marker_core(f->call.close)};
+    int found = moe_reply_read_name(r, ends, 3);
+    if (found == MOE_UNDECIDED)
+        return false;
+    if (found == MOE_NO_MARKER || !moe_reply_name_call(r, (moe_span){moe_bytes_text(&r->word), r->word.length}))
+        return moe_reply_give_up(r);
+    moe_bytes_clear(&r->word);
+    if (f->syntax == MOE_CALLS_GEMMA)
+        return moe_reply_go(r, moe_reply_gemma);
+    moe_reply_take(r, found == 0 ? ends[0].length : 0);
+    return moe_reply_go(r, f->syntax == MOE_CALLS_TAGGED ? moe_reply_tagged : moe_reply_arguments);
+}
+
+bool moe_reply_call(moe_reply *r)
+{
+    moe_call_syntax syntax = r->setup.family->syntax;
+    reset_call(r);
+    return moe_reply_go(r, syntax == MOE_CALLS_OBJECT || syntax == MOE_CALLS_LIST ? moe_reply_objects : read_name);
+}
+
+static bool leave_call(moe_reply *r)
+{
+    const moe_reply_family *f = r->setup.family;
+    moe_reply_end_call(r);
+    r->proving = f->section.open != NULL;
+    if (f->syntax == MOE_CALLS_HARMONY)
+        return moe_reply_go(r, moe_reply_start);
+    return moe_reply_go(r, f->section.open ? moe_reply_section : moe_reply_content);
+}
+
+bool moe_reply_after_call(moe_reply *r)
+{
+    moe_span close = moe_marker_core(r->setup.family->call.close);
+    return moe_reply_skip_blanks(r) && moe_reply_accept(r, &close, 1) != MOE_UNDECIDED && leave_call(r);
+}
+
+bool moe_reply_arguments(moe_reply *r)
+{
+    moe_json_scan *scan = &r->call.scan;
+    moe_span close = moe_marker_core(r->setup.family->call.close);
+    if (!r->call.has_arguments)
+        moe_reply_skip_blanks(r);
+    while (r->input.length) {
+        int found = scan->in_string ? MOE_NO_MARKER : moe_reply_accept(r, &close, 1);
+        if (found != MOE_NO_MARKER)
+            return found == 0 && leave_call(r);
+        bool complete = moe_json_scan_byte(scan, r->input.data[0]);
+        moe_reply_add_arguments(r, r->input.data, 1);
+        moe_reply_take(r, 1);
+        if (complete)
+            return moe_reply_go(r, moe_reply_after_call);
+    }
+    return false;
+}

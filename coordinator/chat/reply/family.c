@@ -1,0 +1,199 @@
+#include "coordinator/chat/reply/family.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define THINK .think = {"<think>", "</think>"}
+
+/* The first that fits is taken, and the last fits all. */
+static const moe_reply_family families[] = {
+    {
+        /* gpt-oss */
+        .signs = {"<|channel|>", "<|message|>"},
+        .think = {"<|channel|>analysis<|message|>", "<|end|><|start|>assistant"},
+        .answer = {"<|channel|>final<|message|>", "<|end|>"},
+        .syntax = MOE_CALLS_HARMONY,
+        .call = {"<|channel|>commentary to=", "<|end|>"},
+        .name = {"functions.", " <|constrain|>json<|message|>"},
+    },
+    {
+        /* Gemma 4 */
+        .signs = {"<|tool_call>", "<tool_call|>"},
+        .think = {"<|channel>thought", "<channel|>"},
+        .syntax = MOE_CALLS_GEMMA,
+        .call = {"<|tool_call>", "<tool_call|>"},
+        .name = {"call:", "{"},
+        .separator = "",
+        .quote = "<|\"|>",
+        .end = "<|tool_response>",
+    },
+    {
+        /* MiniMax */
+        .signs = {"<minimax:tool_call>", ""},
+        THINK,
+        .syntax = MOE_CALLS_TAGGED,
+        .section = {"<minimax:tool_call>\n", "\n</minimax:tool_call>"},
+        .call = {"<invoke name=", "</invoke>"},
+        .name = {"\"", "\">\n"},
+        .key = {"<parameter name=\"", "\">"},
+        .value = {NULL, "</parameter>\n"},
+        .separator = "\n",
+    },
+    {
+        /* GLM */
+        .signs = {"<arg_key>", "<arg_value>"},
+        THINK,
+        .syntax = MOE_CALLS_TAGGED,
+        .call = {"<tool_call>", "</tool_call>"},
+        .name = {NULL, "\n"},
+        .key = {"<arg_key>", "</arg_key>\n"},
+        .value = {"<arg_value>", "</arg_value>\n"},
+        .separator = "\n",
+        .terse = true,
+    },
+    {
+        /* Qwen3-Coder, Qwen3.5 */
+        .signs = {"<function=", "<parameter="},
+        THINK,
+        .syntax = MOE_CALLS_TAGGED,
+        .section = {"<tool_call>\n", "\n</tool_call>"},
+        .call = {"<function=", "</function>"},
+        .name = {NULL, ">\n"},
+        .key = {"<parameter=", ">\n"},
+        .value = {NULL, "\n</parameter>\n"},
+        .separator = "\n</tool_call>\n<tool_call>\n",
+    },
+    {
+        /* DeepSeek V3 and R1 */
+        .signs = {"<｜tool▁sep｜>", "```json"},
+        THINK,
+        .syntax = MOE_CALLS_NAMED,
+        .section = {"<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"},
+        .call = {"<｜tool▁call▁begin｜>", "\n```<｜tool▁call▁end｜>"},
+        .name = {"function<｜tool▁sep｜>", "\n```json\n"},
+        .separator = "\n",
+    },
+    {
+        /* DeepSeek V3.1 */
+        .signs = {"<｜tool▁sep｜>", ""},
+        THINK,
+        .syntax = MOE_CALLS_NAMED,
+        .section = {"<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"},
+        .call = {"<｜tool▁call▁begin｜>", "<｜tool▁call▁end｜>"},
+        .name = {NULL, "<｜tool▁sep｜>"},
+        .separator = "",
+    },
+    {
+        /* Kimi */
+        .signs = {"<|tool_calls_section_begin|>", ""},
+        THINK,
+        .syntax = MOE_CALLS_NAMED,
+        .section = {"<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"},
+        .call = {"<|tool_call_begin|>", "<|tool_call_end|>"},
+        .name = {"functions.", "<|tool_call_argument_begin|>"},
+        .separator = "",
+        .numbered = true,
+    },
+    {
+        /* Granite 3 */
+        .signs = {"<|start_of_role|>", "<|tool_call|>"},
+        THINK,
+        .answer = {"<response>", "</response>"},
+        .syntax = MOE_CALLS_LIST,
+        .call = {"<|tool_call|>", NULL},
+        .other_open = "<tool_call>",
+    },
+    {
+        /* Mistral Nemo */
+        .signs = {"[TOOL_CALLS]", ""},
+        THINK,
+        .syntax = MOE_CALLS_LIST,
+        .call = {"[TOOL_CALLS]", NULL},
+    },
+    {
+        /* SmolLM2 */
+        .signs = {"<tool_call>[", ""},
+        THINK,
+        .syntax = MOE_CALLS_LIST,
+        .call = {"<tool_call>", "</tool_call>"},
+    },
+    {
+        /* Qwen3, and others that follow Hermes */
+        .signs = {"<tool_call>", ""},
+        THINK,
+        .syntax = MOE_CALLS_OBJECT,
+        .call = {"<tool_call>\n", "\n</tool_call>"},
+        .separator = "\n",
+    },
+    {.signs = {"", ""}, THINK},
+};
+
+const moe_reply_family *moe_reply_family_of(const char *template_source)
+{
+    const char *source = template_source ? template_source : "";
+    const moe_reply_family *f = families;
+    while (!strstr(source, f->signs[0]) || !strstr(source, f->signs[1]))
+        f++;
+    return f;
+}
+
+bool moe_reply_family_has_calls(const moe_reply_family *family)
+{
+    return family && family->syntax != MOE_CALLS_NONE;
+}
+
+moe_span moe_span_trim(const char *text, size_t length)
+{
+    while (length && isspace((unsigned char)text[length - 1]))
+        length--;
+    for (; length && isspace((unsigned char)*text); length--)
+        text++;
+    return (moe_span){text, length};
+}
+
+moe_span moe_marker_core(const char *marker)
+{
+    return marker ? moe_span_trim(marker, strlen(marker)) : (moe_span){"", 0};
+}
+
+static bool uses_control(const moe_reply_setup *setup, moe_span spelling)
+{
+    enum { WITHOUT_CALLS = 5 };
+    const moe_reply_family *f = setup->family;
+    const char *markers[] = {f->think.open,   f->think.close,   f->answer.open, f->answer.close, f->end,
+                             f->section.open, f->section.close, f->call.open,   f->call.close,   f->name.open,
+                             f->name.close,   f->key.open,      f->key.close,   f->value.open,   f->value.close,
+                             f->other_open,   f->quote};
+    size_t count = json_array_size(setup->tools) ? sizeof markers / sizeof *markers : WITHOUT_CALLS;
+    for (size_t i = 0; i < count; i++)
+        if (markers[i] && memmem(markers[i], strlen(markers[i]), spelling.text, spelling.length))
+            return true;
+    return false;
+}
+
+moe_span moe_reply_token_text(const moe_reply_setup *setup, int32_t id)
+{
+    moe_span piece, label;
+    piece.text = moe_vocab_piece(setup->vocab, id, &piece.length);
+    if (piece.length || !setup->family || moe_vocab_is_end(setup->vocab, id))
+        return piece;
+    label.text = moe_vocab_label(setup->vocab, id, &label.length);
+    return uses_control(setup, label) ? label : piece;
+}
+
+bool moe_prompt_ends_with(const moe_reply_setup *setup, const char *marker)
+{
+    moe_span core = moe_marker_core(marker);
+    size_t left = core.length;
+    for (size_t i = setup->n_prompt; i-- > 0 && left;) {
+        size_t n;
+        const char *label = moe_vocab_label(setup->vocab, setup->prompt[i], &n);
+        while (n-- > 0 && left) {
+            if (label[n] == core.text[left - 1])
+                left--;
+            else if (left < core.length || !isspace((unsigned char)label[n]))
+                return false;
+        }
+    }
+    return core.length && !left;
+}

@@ -1,0 +1,56 @@
+/* How each line of models spells reasoning and calls: what the parser reads and a constraint makes the model write. */
+#ifndef MOE_CHAT_REPLY_FAMILY_H
+#define MOE_CHAT_REPLY_FAMILY_H
+
+#include "coordinator/chat/reply/reply.h"
+
+/* A name, key or header that grows beyond this is none. */
+enum { MOE_MAX_NAME_BYTES = 256 };
+
+typedef enum {
+    MOE_CALLS_NONE,
+    MOE_CALLS_OBJECT,  /* {"name": NAME, "arguments": JSON} */
+    MOE_CALLS_LIST,    /* a JSON array of those */
+    MOE_CALLS_NAMED,   /* the name between markers, then JSON */
+    MOE_CALLS_HARMONY, /* the same, as one of several messages that each have a header */
+    MOE_CALLS_TAGGED,  /* the name, each key and each value between markers; strings are bare */
+    MOE_CALLS_GEMMA,   /* the name, then JSON with bare keys and with `quote` around strings */
+} moe_call_syntax;
+
+/* NULL where there is none. The white space at a marker's ends is what models write; the parser does without it. */
+typedef struct {
+    const char *open, *close;
+} moe_markers;
+
+struct moe_reply_family {
+    const char *signs[2]; /* a template that holds both is of this family */
+    moe_markers think, answer;
+    moe_call_syntax syntax;
+    moe_markers section; /* around all calls */
+    moe_markers call, name, key, value;
+    const char *other_open; /* models also write this for `call.open` */
+    const char *separator;  /* between calls */
+    const char *quote;
+    const char *end; /* ends the reply, though the vocabulary may not say so */
+    bool terse;      /* some of its models write no newline after a marker */
+    bool numbered;   /* ":INDEX" follows the name */
+};
+
+typedef struct {
+    const char *text;
+    size_t length;
+} moe_span;
+
+/* Without the white space at its ends. */
+moe_span moe_span_trim(const char *text, size_t length);
+
+/* The part of a marker that must be there. Empty for NULL. */
+moe_span moe_marker_core(const char *marker);
+
+/* What a token adds to a reply: its piece, or the spelling of a control token that the reply's markers use. */
+moe_span moe_reply_token_text(const moe_reply_setup *setup, int32_t id);
+
+/* Whether the prompt's last tokens, but for white space, spell `marker`. */
+bool moe_prompt_ends_with(const moe_reply_setup *setup, const char *marker);
+
+#endif

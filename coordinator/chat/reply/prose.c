@@ -1,0 +1,124 @@
+/* The states that read reasoning and content, and gpt-oss's headers, which say which of them follows. */
+#include "coordinator/chat/reply/parser.h"
+
+#include <string.h>
+
+enum { SECTION, CALL, OTHER_CALL, END, ANSWER_CLOSE, N_IN_CONTENT, ANSWER = N_IN_CONTENT, THINK, N_AT_START };
+
+static bool is_harmony(const moe_reply *r)
+{
+    return r->setup.family->syntax == MOE_CALLS_HARMONY;
+}
+
+static void list_markers(const moe_reply *r, moe_span markers[N_AT_START])
+{
+    const moe_reply_family *f = r->setup.family;
+    bool calls = r->has_tools && !is_harmony(r);
+    markers[SECTION] = moe_marker_core(calls ? f->section.open : NULL);
+    markers[CALL] = moe_marker_core(calls ? f->call.open : NULL);
+    markers[OTHER_CALL] = moe_marker_core(calls ? f->other_open : NULL);
+    markers[END] = moe_marker_core(f->end);
+    markers[ANSWER_CLOSE] = moe_marker_core(r->closes_answer ? f->answer.close : NULL);
+    markers[ANSWER] = moe_marker_core(f->answer.open);
+    markers[THINK] = moe_marker_core(f->think.open);
+}
+
+/* Goes on after a marker that has been taken. */
+static bool follow(moe_reply *r, const moe_span *markers, int found)
+{
+    r->closes_answer = found == ANSWER || (r->closes_answer && found != ANSWER_CLOSE);
+    switch (found) {
+    case THINK:
+        return moe_reply_go(r, moe_reply_reasoning);
+    case ANSWER:
+        return moe_reply_go(r, moe_reply_content);
+    case ANSWER_CLOSE:
+        return moe_reply_go(r, is_harmony(r) ? moe_reply_start : moe_reply_content);
+    case END:
+        moe_reply_flush_content(r);
+        moe_bytes_clear(&r->content.blank);
+        r->stopped = true;
+        return false;
+    default:
+        r->proving = true;
+        moe_bytes_add(&r->unproven, markers[found].text, markers[found].length);
+        return moe_reply_go(r, found == SECTION ? moe_reply_section : moe_reply_call);
+    }
+}
+
+bool moe_reply_plain(moe_reply *r)
+{
+    moe_reply_add_content(r, r->input.data, r->input.length);
+    moe_reply_take(r, r->input.length);
+    return false;
+}
+
+static bool begin_content(moe_reply *r)
+{
+    r->closes_answer = is_harmony(r);
+    return moe_reply_go(r, r->setup.content_is_json ? moe_reply_plain : moe_reply_content);
+}
+
+static bool start_message(moe_reply *r)
+{
+    const moe_span openers[] = {moe_marker_core("<|start|>"), moe_marker_core("<|channel|>"), moe_marker_core("to=")};
+    int found = moe_reply_accept(r, openers, 3);
+    if (found < 0)
+        return found == MOE_NO_MARKER && begin_content(r);
+    moe_bytes_clear(&r->word);
+    moe_bytes_add(&r->word, openers[found].text, openers[found].length);
+    return moe_reply_go(r, moe_reply_header);
+}
+
+bool moe_reply_start(moe_reply *r)
+{
+    if (!moe_reply_skip_blanks(r))
+        return false;
+    if (is_harmony(r))
+        return start_message(r);
+    moe_span markers[N_AT_START];
+    list_markers(r, markers);
+    int found = moe_reply_accept(r, markers, N_AT_START);
+    if (found < 0)
+        return found == MOE_NO_MARKER && begin_content(r);
+    return follow(r, markers, found);
+}
+
+bool moe_reply_header(moe_reply *r)
+{
+    moe_span end = moe_marker_core("<|message|>");
+    int found = moe_reply_read_name(r, &end, 1);
+    if (found == MOE_UNDECIDED)
+        return false;
+    if (found == MOE_NO_MARKER) {
+        moe_reply_add_content(r, r->word.data, r->word.length);
+        return begin_content(r);
+    }
+    moe_reply_take(r, end.length);
+    const char *header = moe_bytes_text(&r->word), *to = strstr(header, "to=");
+    if (to && r->has_tools && moe_reply_name_call(r, (moe_span){to + 3, strcspn(to + 3, " <")}))
+        return moe_reply_go(r, moe_reply_arguments);
+    return strstr(header, "<|channel|>analysis") ? moe_reply_go(r, moe_reply_reasoning) : begin_content(r);
+}
+
+bool moe_reply_reasoning(moe_reply *r)
+{
+    const moe_reply_family *f = r->setup.family;
+    moe_span close = moe_marker_core(is_harmony(r) ? f->answer.close : f->think.close);
+    size_t before;
+    bool closed = moe_reply_find(r, &close, 1, &before) == 0;
+    moe_reply_add_reasoning(r, r->input.data, before);
+    moe_reply_take(r, before + (closed ? close.length : 0));
+    return closed && moe_reply_go(r, moe_reply_start);
+}
+
+bool moe_reply_content(moe_reply *r)
+{
+    moe_span markers[N_AT_START];
+    list_markers(r, markers);
+    size_t before;
+    int found = moe_reply_find(r, markers, N_IN_CONTENT, &before);
+    moe_reply_add_content(r, r->input.data, before);
+    moe_reply_take(r, before + (found >= 0 ? markers[found].length : 0));
+    return found >= 0 && follow(r, markers, found);
+}

@@ -1,0 +1,87 @@
+#include "coordinator/chat/reply/types.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_KEY_BYTES = 512, MAX_VISITS = 256 };
+
+unsigned moe_json_type_of(const json_t *value)
+{
+    static const unsigned types[] = {
+        [JSON_OBJECT] = MOE_JSON_OBJECT,   [JSON_ARRAY] = MOE_JSON_ARRAY,   [JSON_STRING] = MOE_JSON_STRING,
+        [JSON_INTEGER] = MOE_JSON_INTEGER, [JSON_REAL] = MOE_JSON_FRACTION, [JSON_TRUE] = MOE_JSON_BOOLEAN,
+        [JSON_FALSE] = MOE_JSON_BOOLEAN,   [JSON_NULL] = MOE_JSON_NULL,
+    };
+    return types[json_typeof(value)];
+}
+
+static unsigned type_named(const json_t *name)
+{
+    static const char *const names[] = {"null", "boolean", "integer", "number", "string", "array", "object"};
+    for (unsigned i = 0; json_is_string(name) && i < sizeof names / sizeof *names; i++)
+        if (strcmp(json_string_value(name), names[i]) == 0)
+            return 1U << i == MOE_JSON_FRACTION ? MOE_JSON_FRACTION | MOE_JSON_INTEGER : 1U << i;
+    return 0;
+}
+
+unsigned moe_json_types_named(const json_t *type)
+{
+    if (!json_is_array(type))
+        return type ? type_named(type) : MOE_JSON_ANY;
+    unsigned types = 0;
+    for (size_t i = 0; i < json_array_size(type); i++) {
+        unsigned named = type_named(json_array_get(type, i));
+        if (!named)
+            return 0;
+        types |= named;
+    }
+    return types;
+}
+
+const json_t *moe_schema_follow(const json_t *root, const char *reference)
+{
+    if (!reference || *reference++ != '#')
+        return NULL;
+    while (*reference == '/') {
+        char key[MAX_KEY_BYTES], *end;
+        size_t n = 0;
+        for (reference++; *reference && *reference != '/' && n + 1 < sizeof key; reference++) {
+            bool escaped = reference[0] == '~' && (reference[1] == '0' || reference[1] == '1');
+            key[n++] = escaped ? "~/"[*++reference - '0'] : *reference;
+        }
+        key[n] = '\0';
+        size_t index = strtoul(key, &end, 10);
+        root = json_is_array(root) && n && !*end ? json_array_get(root, index) : json_object_get(root, key);
+    }
+    return *reference ? NULL : root;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): `visits` bounds it, however the references loop. */
+static unsigned collect(const json_t *root, const json_t *schema, int *visits)
+{
+    if (++*visits > MAX_VISITS)
+        return MOE_JSON_ANY;
+    unsigned types = moe_json_types_named(json_object_get(schema, "type"));
+    const json_t *part;
+    if ((part = json_object_get(schema, "const")))
+        types &= moe_json_type_of(part);
+    if ((part = json_object_get(schema, "$ref")))
+        types &= collect(root, moe_schema_follow(root, json_string_value(part)), visits);
+    if ((part = json_array_get(json_object_get(schema, "allOf"), 0)))
+        types &= collect(root, part, visits);
+
+    static const char *const lists[] = {"enum", "anyOf", "oneOf"};
+    for (size_t k = 0; k < sizeof lists / sizeof *lists; k++) {
+        unsigned listed = 0;
+        for (size_t i = 0; (part = json_array_get(json_object_get(schema, lists[k]), i)); i++)
+            listed |= k == 0 ? moe_json_type_of(part) : collect(root, part, visits);
+        types &= listed ? listed : MOE_JSON_ANY;
+    }
+    return types;
+}
+
+unsigned moe_schema_types(const json_t *root, const json_t *schema)
+{
+    return collect(root, schema, &(int){0});
+}

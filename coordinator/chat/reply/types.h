@@ -1,0 +1,29 @@
+/* The kinds of value that a JSON schema allows. A bare `42` in a call is a string or a number, depending on them. */
+#ifndef MOE_CHAT_REPLY_TYPES_H
+#define MOE_CHAT_REPLY_TYPES_H
+
+#include <jansson.h>
+
+enum {
+    MOE_JSON_NULL = 1,
+    MOE_JSON_BOOLEAN = 2,
+    MOE_JSON_INTEGER = 4,
+    MOE_JSON_FRACTION = 8,
+    MOE_JSON_STRING = 16,
+    MOE_JSON_ARRAY = 32,
+    MOE_JSON_OBJECT = 64,
+    MOE_JSON_ANY = 127,
+};
+
+unsigned moe_json_type_of(const json_t *value);
+
+/* From the value of a "type" keyword: all if it is NULL, and none if it is malformed. */
+unsigned moe_json_types_named(const json_t *type);
+
+/* The part of `root` that a "$ref" such as "#/$defs/a" names, or NULL. */
+const json_t *moe_schema_follow(const json_t *root, const char *reference);
+
+/* All types that `schema`, a part of `root`, may allow. */
+unsigned moe_schema_types(const json_t *root, const json_t *schema);
+
+#endif

@@ -1,0 +1,157 @@
+/* Schemas that choose between others or refer to one, and the way from a schema to its types. */
+#include "coordinator/chat/schema/compiler.h"
+
+#include "coordinator/chat/reply/types.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+/* NOLINTBEGIN(misc-no-recursion): schemas nest, to at most MAX_DEPTH. */
+enum { MAX_DEPTH = 128, MAX_INDENT = 24 };
+
+moe_node moe_compile_error(moe_compiler *c, const char *format, ...)
+{
+    char cause[512];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(cause, sizeof cause, format, args);
+    va_end(args);
+    if (c->status == MOE_OK)
+        c->status = moe_fail(c->error, MOE_EINPUT, "%s: %s", c->field, cause);
+    return MOE_NEVER;
+}
+
+moe_node moe_compile_blank(moe_compiler *c, moe_dialect d, moe_node next)
+{
+    moe_grammar *g = c->grammar;
+    if (d != MOE_DIALECT_JSON)
+        return next;
+    if (!c->blank) {
+        moe_node space = moe_grammar_text(g, " ", MOE_RETURN);
+        moe_node indent = moe_grammar_either(g, space, moe_grammar_text(g, "\t", MOE_RETURN));
+        moe_node line = moe_grammar_text(g, "\n", moe_grammar_repeat(g, indent, 0, MAX_INDENT, MOE_RETURN));
+        c->blank = moe_grammar_either(g, space, line);
+    }
+    return moe_grammar_repeat(g, c->blank, 0, 1, next);
+}
+
+moe_node moe_compile_marker(moe_compiler *c, const char *marker, moe_node next)
+{
+    moe_node full = moe_grammar_text(c->grammar, marker, next);
+    if (!c->family || !c->family->terse)
+        return full;
+    moe_span core = moe_marker_core(marker);
+    return moe_grammar_either(c->grammar, full, moe_grammar_bytes(c->grammar, core.text, core.length, next));
+}
+
+static moe_node compile_types(moe_compiler *c, const json_t *schema, unsigned types, moe_dialect d, moe_node next)
+{
+    moe_grammar *g = c->grammar;
+    moe_node first = MOE_NEVER;
+    if (types & MOE_JSON_NULL)
+        first = moe_grammar_text(g, "null", next);
+    if (types & MOE_JSON_BOOLEAN) {
+        first = moe_grammar_either(g, first, moe_grammar_text(g, "true", next));
+        first = moe_grammar_either(g, first, moe_grammar_text(g, "false", next));
+    }
+    if (types & MOE_JSON_INTEGER)
+        first = moe_grammar_either(g, first, moe_compile_number(c, schema, !(types & MOE_JSON_FRACTION), next));
+    if (types & MOE_JSON_STRING)
+        first = moe_grammar_either(g, first, moe_compile_string(c, schema, d, next));
+    if (types & MOE_JSON_ARRAY)
+        first = moe_grammar_either(g, first, moe_compile_array(c, schema, d, next));
+    if (types & MOE_JSON_OBJECT)
+        first = moe_grammar_either(g, first, moe_compile_object(c, schema, d, next));
+    return first;
+}
+
+static moe_node compile_any(moe_compiler *c, unsigned types, moe_dialect d, moe_node next)
+{
+    if (types != MOE_JSON_ANY)
+        return compile_types(c, NULL, types, d, next);
+    if (!c->any_value[d] && (c->any_value[d] = moe_grammar_declare(c->grammar)))
+        moe_grammar_define(c->grammar, c->any_value[d], compile_types(c, NULL, types, d, MOE_RETURN));
+    return moe_grammar_call(c->grammar, c->any_value[d], next);
+}
+
+static const json_t *alternatives_of(const json_t *schema)
+{
+    const json_t *list = json_object_get(schema, "anyOf");
+    list = list ? list : json_object_get(schema, "oneOf");
+    return list ? list : json_object_get(schema, "allOf");
+}
+
+/* Whether references and alternatives lead on for ever, with no array or object in between. */
+static bool is_endless(const moe_compiler *c, const json_t *schema, int depth, int *budget)
+{
+    if (depth > MAX_DEPTH || --*budget < 0)
+        return true;
+    const json_t *target = moe_schema_follow(c->root, json_string_value(json_object_get(schema, "$ref")));
+    if (target)
+        return is_endless(c, target, depth + 1, budget);
+    const json_t *list = alternatives_of(schema);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (is_endless(c, json_array_get(list, i), depth + 1, budget))
+            return true;
+    return false;
+}
+
+static moe_node compile_reference(moe_compiler *c, const char *name, unsigned types, moe_dialect d, moe_node next)
+{
+    const json_t *target = moe_schema_follow(c->root, name);
+    if (!target)
+        return moe_compile_error(c, "$ref '%.80s' names no part of this schema", name ? name : "");
+    char key[64];
+    snprintf(key, sizeof key, "%d %u %p", d, types, (const void *)target);
+    moe_node rule = (moe_node)json_integer_value(json_object_get(c->rules, key));
+    if (!rule) {
+        if (is_endless(c, target, 0, &(int){4096}))
+            return moe_compile_error(c, "$ref '%.80s' leads back to itself, or to too many alternatives", name);
+        rule = moe_grammar_declare(c->grammar);
+        c->rules = c->rules ? c->rules : json_object();
+        c->grammar->failed |= json_object_set_new(c->rules, key, json_integer(rule)) != 0;
+        moe_grammar_define(c->grammar, rule, moe_compile_value(c, target, types, d, MOE_RETURN));
+    }
+    return moe_grammar_call(c->grammar, rule, next);
+}
+
+static moe_node compile_if_typed(moe_compiler *c, const json_t *value, unsigned types, moe_dialect d, moe_node next)
+{
+    return moe_json_type_of(value) & types ? moe_compile_constant(c, value, d, next) : MOE_NEVER;
+}
+
+static moe_node compile_schema(moe_compiler *c, const json_t *schema, unsigned types, moe_dialect d, moe_node next)
+{
+    const json_t *part;
+    types &= moe_json_types_named(json_object_get(schema, "type"));
+    if ((part = json_object_get(schema, "$ref")))
+        return compile_reference(c, json_string_value(part), types, d, next);
+    if ((part = json_object_get(schema, "const")))
+        return compile_if_typed(c, part, types, d, next);
+    const json_t *values = json_object_get(schema, "enum"), *list = values ? values : alternatives_of(schema);
+    if (!list)
+        return compile_types(c, schema, types, d, next);
+    moe_node first = MOE_NEVER;
+    for (size_t i = 0; (part = json_array_get(list, i)); i++) {
+        moe_node one = values ? compile_if_typed(c, part, types, d, next) : moe_compile_value(c, part, types, d, next);
+        first = moe_grammar_either(c->grammar, first, one);
+    }
+    return first;
+}
+
+moe_node moe_compile_value(moe_compiler *c, const json_t *schema, unsigned types, moe_dialect d, moe_node next)
+{
+    if (c->status != MOE_OK || c->grammar->failed || json_is_false(schema))
+        return MOE_NEVER;
+    if (!schema || json_is_true(schema))
+        return compile_any(c, types, d, next);
+    if (!json_is_object(schema))
+        return moe_compile_error(c, "a schema must be an object or a boolean");
+    if (c->depth == MAX_DEPTH)
+        return moe_compile_error(c, "the schema is nested more than %d deep", MAX_DEPTH);
+    c->depth++;
+    moe_node first = moe_check_keywords(c, schema) ? compile_schema(c, schema, types, d, next) : MOE_NEVER;
+    c->depth--;
+    return first;
+}
+/* NOLINTEND(misc-no-recursion) */

@@ -1,0 +1,165 @@
+/* Reads what a request demands of its reply, and holds tokens to it. */
+#include "coordinator/chat/schema/constraint.h"
+
+#include "base/json.h"
+#include "coordinator/chat/schema/matcher.h"
+#include "coordinator/chat/schema/shape.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_NAME_BYTES = 128 };
+
+struct moe_constraint {
+    moe_reply_setup setup; /* only what tells a token's text */
+    moe_grammar own;       /* empty if the grammar is another's */
+    const moe_grammar *grammar;
+    moe_node start;
+    moe_matcher *matcher; /* from the first token on, since a request may wait for long */
+};
+
+static const json_t *function_of(const json_t *tool)
+{
+    return moe_json_is_text(json_object_get(tool, "type"), "function") ? json_object_get(tool, "function") : NULL;
+}
+
+static bool is_name(const json_t *name)
+{
+    static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:/";
+    size_t length = json_string_length(name);
+    return length && length <= MAX_NAME_BYTES && strspn(json_string_value(name), allowed) == length;
+}
+
+static moe_status check_tools(const json_t *tools, bool *any_strict, moe_error *err)
+{
+    if (!moe_json_is_absent(tools) && (!json_is_array(tools) || json_array_size(tools) > MOE_MAX_TOOLS))
+        return moe_fail(err, MOE_EINPUT, "tools: expected an array of at most %d", MOE_MAX_TOOLS);
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        const json_t *function = function_of(json_array_get(tools, i));
+        const json_t *parameters = json_object_get(function, "parameters");
+        if (!is_name(json_object_get(function, "name")))
+            return moe_fail(
+                err, MOE_EINPUT,
+                "tools: item %zu must have the type \"function\", and a function whose name is from 1 to %d "
+                "letters, digits and _-.:/",
+                i, MAX_NAME_BYTES);
+        if (!moe_json_is_absent(parameters) && !json_is_object(parameters))
+            return moe_fail(err, MOE_EINPUT, "tools: the parameters of item %zu must be a JSON schema", i);
+        *any_strict = *any_strict || json_is_true(json_object_get(function, "strict"));
+    }
+    return MOE_OK;
+}
+
+static moe_status read_format(const json_t *format, moe_reply_shape *shape, moe_error *err)
+{
+    const json_t *type = json_object_get(format, "type");
+    const json_t *holder = moe_json_is_text(type, "json_schema") ? json_object_get(format, "json_schema") : format;
+    shape->schema = json_object_get(holder, "schema");
+    if (moe_json_is_absent(format) || moe_json_is_text(type, "text"))
+        shape->content = MOE_CONTENT_TEXT;
+    else if (moe_json_is_text(type, "json_object"))
+        shape->content = moe_json_is_absent(shape->schema) ? MOE_CONTENT_OBJECT : MOE_CONTENT_SCHEMA;
+    else if (!moe_json_is_text(type, "json_schema"))
+        return moe_fail(err, MOE_EINPUT, "response_format: the type must be text, json_object or json_schema");
+    else if (moe_json_is_absent(shape->schema))
+        return moe_fail(err, MOE_EINPUT, "response_format: json_schema.schema is missing");
+    else
+        shape->content = MOE_CONTENT_SCHEMA;
+    return MOE_OK;
+}
+
+static moe_status read_choice(const json_t *choice, moe_reply_setup *setup, moe_reply_shape *shape, moe_error *err)
+{
+    if (moe_json_is_text(choice, "none"))
+        setup->tools = NULL;
+    if (moe_json_is_absent(choice) || moe_json_is_text(choice, "auto") || moe_json_is_text(choice, "none"))
+        return MOE_OK;
+    const json_t *name = json_object_get(function_of(choice), "name");
+    if (!moe_json_is_text(choice, "required") && !json_is_string(name))
+        return moe_fail(err, MOE_EINPUT, "tool_choice: expected none, auto, required or a function by name");
+    for (size_t i = 0; name && i < json_array_size(setup->tools); i++) {
+        const json_t *function = function_of(json_array_get(setup->tools, i));
+        if (json_equal(name, json_object_get(function, "name")))
+            shape->only_tool = function;
+    }
+    if (name && !shape->only_tool)
+        return moe_fail(err, MOE_EINPUT, "tool_choice: '%.64s' is not among the tools", json_string_value(name));
+    if (!json_array_size(setup->tools))
+        return moe_fail(err, MOE_EINPUT, "tool_choice: a call is required, but there are no tools");
+    shape->content = MOE_CONTENT_NONE;
+    shape->single_call = shape->single_call || name;
+    return MOE_OK;
+}
+
+moe_status moe_constraint_open(moe_reply_setup *setup, const moe_constraint_request *request, moe_constraint **out,
+                               moe_error *err)
+{
+    *out = NULL;
+    bool any_strict = false;
+    moe_reply_shape shape = {.single_call = request->single_call};
+    MOE_TRY(check_tools(setup->tools, &any_strict, err));
+    MOE_TRY(read_format(request->response_format, &shape, err));
+    MOE_TRY(read_choice(request->tool_choice, setup, &shape, err));
+    bool has_tools = json_array_size(setup->tools) > 0;
+    if (has_tools && !moe_reply_family_has_calls(setup->family))
+        return moe_fail(err, MOE_EINPUT, "tools: this model's chat template has no known format for tool calls");
+    setup->content_is_json = shape.content == MOE_CONTENT_OBJECT || shape.content == MOE_CONTENT_SCHEMA;
+    if (shape.content == MOE_CONTENT_TEXT &&
+        !(has_tools && (any_strict || shape.single_call || request->known_tools_only)))
+        return MOE_OK;
+
+    moe_constraint *c = calloc(1, sizeof *c);
+    if (!c)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    c->setup = (moe_reply_setup){setup->vocab, setup->family, .tools = setup->tools};
+    c->grammar = &c->own;
+    moe_status st = moe_compile_reply(setup, &shape, &c->own, &c->start, err);
+    if (st == MOE_OK)
+        *out = c;
+    else
+        moe_constraint_close(c);
+    return st;
+}
+
+moe_status moe_constraint_share(const moe_constraint *original, moe_constraint **out, moe_error *err)
+{
+    *out = NULL;
+    if (!original)
+        return MOE_OK;
+    *out = malloc(sizeof **out);
+    if (!*out)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    **out = (moe_constraint){.setup = original->setup, .grammar = original->grammar, .start = original->start};
+    return MOE_OK;
+}
+
+void moe_constraint_close(moe_constraint *c)
+{
+    if (!c)
+        return;
+    moe_matcher_close(c->matcher);
+    moe_grammar_free(&c->own);
+    free(c);
+}
+
+static bool has_matcher(moe_constraint *c)
+{
+    return c->matcher || (c->matcher = moe_matcher_open(c->grammar, c->start));
+}
+
+bool moe_constraint_allows(void *constraint, int32_t id)
+{
+    moe_constraint *c = constraint;
+    if (!c || !has_matcher(c))
+        return !c;
+    if (moe_vocab_is_end(c->setup.vocab, id))
+        return moe_matcher_complete(c->matcher);
+    moe_span text = moe_reply_token_text(&c->setup, id);
+    return text.length && moe_matcher_allows(c->matcher, text);
+}
+
+void moe_constraint_accept(moe_constraint *c, int32_t id)
+{
+    if (c && has_matcher(c) && !moe_vocab_is_end(c->setup.vocab, id))
+        moe_matcher_accept(c->matcher, moe_reply_token_text(&c->setup, id));
+}

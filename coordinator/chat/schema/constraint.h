@@ -1,0 +1,45 @@
+/*
+ * Holds a reply to a response format or a tool choice while it is sampled:
+ *
+ *     id = moe_sampler_pick_allowed(sampler, logits, moe_constraint_allows, constraint);
+ *     moe_constraint_accept(constraint, id);
+ *
+ * A model that reasons may do so first. End tokens are allowed only once the reply is complete. One constraint serves
+ * one reply, on one thread at a time; what it allows depends only on the tokens accepted.
+ */
+#ifndef MOE_CHAT_SCHEMA_CONSTRAINT_H
+#define MOE_CHAT_SCHEMA_CONSTRAINT_H
+
+#include "coordinator/chat/reply/reply.h"
+
+enum { MOE_MAX_TOOLS = 512 };
+
+/* Fields of an OpenAI request, as the client sent them. NULL or JSON null means absent. Read only while opening. */
+typedef struct {
+    const json_t *response_format; /* of type "text", "json_object" or "json_schema" */
+    const json_t *tool_choice;     /* "none", "auto", "required", or an object that names a function */
+    bool single_call;              /* parallel_tool_calls is false */
+    bool known_tools_only;         /* calls are held to the tools' names even if nothing else is enforced */
+} moe_constraint_request;
+
+typedef struct moe_constraint moe_constraint;
+
+/* Checks the request and `setup->tools`. Leaves NULL in `*out` if there is nothing to enforce. MOE_EINPUT is the
+ * client's mistake, and its message names the field or the schema keyword. Makes `setup` fit for the parser: it sets
+ * `content_is_json`, and takes the tools away if the choice is "none". */
+moe_status moe_constraint_open(moe_reply_setup *setup, const moe_constraint_request *request, moe_constraint **out,
+                               moe_error *err);
+
+/* A constraint for another reply to the same request. `original` must outlive it; NULL gives NULL. */
+moe_status moe_constraint_share(const moe_constraint *original, moe_constraint **out, moe_error *err);
+
+/* Accepts NULL. */
+void moe_constraint_close(moe_constraint *c);
+
+/* A moe_token_filter: whether the token may come next. A NULL constraint allows all. */
+bool moe_constraint_allows(void *constraint, int32_t id);
+
+/* Moves past a token that is allowed. Accepts NULL. */
+void moe_constraint_accept(moe_constraint *c, int32_t id);
+
+#endif

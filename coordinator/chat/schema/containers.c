@@ -1,0 +1,174 @@
+/* Objects and arrays, by schema or as constants. */
+#include "coordinator/chat/reply/types.h"
+#include "coordinator/chat/schema/compiler.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static moe_node opening(moe_compiler *c, const char *bracket, moe_dialect d, moe_node next)
+{
+    return d == MOE_DIALECT_TAGS ? next : moe_grammar_text(c->grammar, bracket, moe_compile_blank(c, d, next));
+}
+
+static moe_node comma(moe_compiler *c, moe_dialect d, moe_node next)
+{
+    return opening(c, ",", d, next);
+}
+
+static moe_node closing(moe_compiler *c, const char *bracket, moe_dialect d, moe_node next)
+{
+    return d == MOE_DIALECT_TAGS ? next : moe_compile_blank(c, d, moe_grammar_text(c->grammar, bracket, next));
+}
+
+/* A key and what leads from it to the value. NULL stands for any key. */
+static moe_node key_of(moe_compiler *c, const char *name, moe_dialect d, moe_node next)
+{
+    moe_grammar *g = c->grammar;
+    const moe_reply_family *f = c->family;
+    if (d == MOE_DIALECT_TAGS)
+        next = moe_compile_marker(c, f->key.close, moe_grammar_text(g, f->value.open, next));
+    else
+        next = opening(c, ":", d, next);
+    moe_span text = {name, name ? strlen(name) : 0};
+    bool is_word = !name || (text.length && text.length < MOE_MAX_NAME_BYTES &&
+                             moe_span_trim(name, text.length).length == text.length);
+    if (d == MOE_DIALECT_JSON || (d == MOE_DIALECT_GEMMA && name && (!is_word || strpbrk(name, "{}[],:<"))))
+        return name ? moe_compile_quoted(c, text, d, next) : moe_compile_string(c, NULL, d, next);
+    if (!is_word)
+        return moe_compile_error(c,
+                                 "the property '%.64s' cannot be written in this model's calls: its name is empty or "
+                                 "long, or has a space at an end",
+                                 name);
+    if (name && d == MOE_DIALECT_TAGS)
+        moe_check_bare(c, text, f->key.close);
+    next = name ? moe_grammar_text(g, name, next) : moe_compile_pattern(c, "[A-Za-z_]\\w{0,63}", d, next);
+    return d == MOE_DIALECT_TAGS ? moe_grammar_text(g, f->key.open, next) : next;
+}
+
+/* The parser takes a tagged value as a bare string if it can be nothing else, and otherwise as JSON. */
+static moe_node member(moe_compiler *c, const char *name, const json_t *schema, moe_dialect d, moe_node next)
+{
+    if (d != MOE_DIALECT_TAGS)
+        next = moe_compile_value(c, schema, MOE_JSON_ANY, d, next);
+    else if (moe_schema_types(c->root, schema) == MOE_JSON_STRING)
+        next = moe_compile_value(c, schema, MOE_JSON_STRING, MOE_DIALECT_BARE, next);
+    else
+        next = moe_compile_value(c, schema, MOE_JSON_ANY, MOE_DIALECT_JSON,
+                                 moe_compile_marker(c, c->family->value.close, next));
+    return key_of(c, name, d, next);
+}
+
+/* From `least` to `most` of a rule, with commas between them. */
+static moe_node list_of(moe_compiler *c, moe_node rule, int64_t least, int64_t most, moe_dialect d, moe_node next)
+{
+    moe_grammar *g = c->grammar;
+    if (!most)
+        return least ? MOE_NEVER : next;
+    moe_node further = comma(c, d, moe_grammar_call(g, rule, MOE_RETURN));
+    moe_node rest = moe_grammar_repeat(g, further, least - (least > 0), most - (most > 0), next);
+    return moe_grammar_either(g, moe_grammar_call(g, rule, rest), least ? MOE_NEVER : next);
+}
+
+/* The names of the members as an array, and the set of those that are required. */
+static void list_members(moe_compiler *c, const json_t *schema, json_t *names, json_t *required)
+{
+    const char *name;
+    size_t i;
+    json_t *value, *properties = json_object_get(schema, "properties");
+    json_object_foreach (properties, name, value)
+        c->grammar->failed |= json_array_append_new(names, json_string(name)) != 0;
+    json_array_foreach (json_object_get(schema, "required"), i, value) {
+        if (!(name = json_string_value(value))) {
+            moe_compile_error(c, "'required' must list strings");
+            return;
+        }
+        if (!json_object_get(properties, name) && !json_object_get(required, name))
+            c->grammar->failed |= json_array_append(names, value) != 0;
+        c->grammar->failed |= json_object_set(required, name, json_true()) != 0;
+    }
+}
+
+moe_node moe_compile_object(moe_compiler *c, const json_t *schema, moe_dialect d, moe_node next)
+{
+    moe_grammar *g = c->grammar;
+    const json_t *properties = json_object_get(schema, "properties");
+    const json_t *others = json_object_get(schema, "additionalProperties");
+    json_t *names = json_array(), *required = json_object();
+    list_members(c, schema, names, required);
+
+    /* `pick` leads into each member that may come next, and `end` out of the object if none of them must. */
+    moe_node pick = MOE_NEVER, end = closing(c, "}", d, next);
+    for (size_t i = json_array_size(names); i-- > 0;) {
+        const char *name = json_string_value(json_array_get(names, i));
+        const json_t *own = json_object_get(properties, name);
+        moe_node one = member(c, name, own ? own : others, d, moe_grammar_either(g, comma(c, d, pick), end));
+        if (json_object_get(required, name))
+            pick = end = MOE_NEVER;
+        pick = moe_grammar_either(g, one, pick);
+    }
+    if (!json_array_size(names) && (!properties || others))
+        pick = list_of(c, member(c, NULL, others, d, MOE_RETURN), 1, MOE_UNBOUNDED, d, end);
+    json_decref(names);
+    json_decref(required);
+    return opening(c, "{", d, moe_grammar_either(g, pick, end));
+}
+
+moe_node moe_compile_array(moe_compiler *c, const json_t *schema, moe_dialect d, moe_node next)
+{
+    moe_grammar *g = c->grammar;
+    const json_t *prefix = json_object_get(schema, "prefixItems");
+    int64_t least = moe_compile_count(c, schema, "minItems", 0), fixed = (int64_t)json_array_size(prefix);
+    int64_t most = moe_compile_count(c, schema, "maxItems", MOE_UNBOUNDED);
+    if (most != MOE_UNBOUNDED && most < fixed)
+        fixed = most;
+    moe_node item = moe_compile_value(c, json_object_get(schema, "items"), MOE_JSON_ANY, d, MOE_RETURN);
+    moe_node end = closing(c, "]", d, next);
+    if (!fixed)
+        return opening(c, "[", d, list_of(c, item, least, most, d, end));
+
+    moe_node first = moe_grammar_repeat(g, comma(c, d, item), least > fixed ? least - fixed : 0,
+                                        most == MOE_UNBOUNDED ? most : most - fixed, end);
+    for (int64_t i = fixed - 1; i >= 0; i--) {
+        first = moe_compile_value(c, json_array_get(prefix, i), MOE_JSON_ANY, d, first);
+        first = moe_grammar_either(g, i ? comma(c, d, first) : first, i < least ? MOE_NEVER : end);
+    }
+    return opening(c, "[", d, first);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the value, which its parser has bounded. */
+moe_node moe_compile_constant(moe_compiler *c, const json_t *value, moe_dialect d, moe_node next)
+{
+    if (json_is_string(value))
+        return moe_compile_quoted(c, (moe_span){json_string_value(value), json_string_length(value)}, d, next);
+    if (d == MOE_DIALECT_TAGS)
+        return moe_compile_error(c, "'const' and 'enum' are not supported for the arguments as a whole");
+    if (json_is_array(value)) {
+        next = closing(c, "]", d, next);
+        for (size_t i = json_array_size(value); i-- > 0;) {
+            next = moe_compile_constant(c, json_array_get(value, i), d, next);
+            next = i ? comma(c, d, next) : next;
+        }
+        return opening(c, "[", d, next);
+    }
+    if (json_is_object(value)) {
+        next = closing(c, "}", d, next);
+        size_t left = json_object_size(value);
+        const char *name;
+        const json_t *part;
+        json_object_foreach ((json_t *)value, name, part) {
+            next = key_of(c, name, d, moe_compile_constant(c, part, d, next));
+            next = --left ? comma(c, d, next) : next;
+        }
+        return opening(c, "{", d, next);
+    }
+    /* 15 digits spell 0.1 as the client did. */
+    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    if (text && json_is_real(value) && strtod(text, NULL) != json_real_value(value)) {
+        free(text);
+        text = json_dumps(value, JSON_ENCODE_ANY);
+    }
+    c->grammar->failed |= !text;
+    next = moe_grammar_text(c->grammar, text, next);
+    free(text);
+    return next;
+}

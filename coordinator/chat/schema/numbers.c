@@ -1,0 +1,108 @@
+/* Numbers within bounds, digit by digit. Bounded fractions are counted in millionths. */
+#include "coordinator/chat/schema/compiler.h"
+
+#include <math.h>
+
+enum { WHOLE_DIGITS = 18, DECIMALS = 6, MILLION = 1000000 };
+
+typedef __int128 units;
+
+static units power_of_ten(int n)
+{
+    units power = 1;
+    while (n-- > 0)
+        power *= 10;
+    return power;
+}
+
+/* A node for each way in which the digits so far can stand to the bounds. */
+typedef struct {
+    moe_node within, on_low, on_high, on_both;
+} tails;
+
+static moe_node digits(moe_grammar *g, int low, int high, moe_node next)
+{
+    return moe_grammar_range(g, '0' + low, '0' + high, next);
+}
+
+static tails add_digit(moe_grammar *g, tails t, int low, int high)
+{
+    moe_node at_low = digits(g, low, low, t.on_low), at_high = digits(g, high, high, t.on_high);
+    moe_node apart =
+        moe_grammar_either(g, moe_grammar_either(g, at_low, at_high), digits(g, low + 1, high - 1, t.within));
+    return (tails){
+        .within = digits(g, 0, 9, t.within),
+        .on_low = moe_grammar_either(g, at_low, digits(g, low + 1, 9, t.within)),
+        .on_high = moe_grammar_either(g, at_high, digits(g, 0, high - 1, t.within)),
+        .on_both = low == high ? digits(g, low, low, t.on_both) : apart,
+    };
+}
+
+/* From `low` to `high`, which both have `length` digits. The last `decimals` are a fraction, which may end early. */
+static moe_node same_length(moe_grammar *g, units low, units high, int length, int decimals, moe_node next)
+{
+    tails t = {next, next, next, next};
+    bool low_is_round = true;
+    for (int i = 1; i <= length; i++, low /= 10, high /= 10) {
+        t = add_digit(g, t, (int)(low % 10), (int)(high % 10));
+        low_is_round = low_is_round && low % 10 == 0;
+        moe_node *all[] = {&t.within, &t.on_high, &t.on_low, &t.on_both};
+        for (int k = 0; k < 4 && i <= decimals; k++) {
+            moe_node more = i == decimals ? moe_grammar_text(g, ".", *all[k]) : *all[k];
+            *all[k] = moe_grammar_either(g, more, k < 2 || low_is_round ? next : MOE_NEVER);
+        }
+    }
+    return t.on_both;
+}
+
+static moe_node magnitudes(moe_grammar *g, units low, units high, int decimals, moe_node next)
+{
+    moe_node first = MOE_NEVER;
+    for (int length = decimals + 1; length <= decimals + WHOLE_DIGITS; length++) {
+        units least = length > decimals + 1 ? power_of_ten(length - 1) : 0, most = power_of_ten(length) - 1;
+        least = low > least ? low : least;
+        most = high < most ? high : most;
+        if (least <= most)
+            first = moe_grammar_either(g, first, same_length(g, least, most, length, decimals, next));
+    }
+    return first;
+}
+
+/* Raises `*low` to the least count of units that a keyword allows. With a `sign` of -1, all is negated. */
+static void raise_bound(moe_compiler *c, const json_t *schema, const char *keyword, int sign, int scale, units *low)
+{
+    const json_t *value = json_object_get(schema, keyword);
+    if (!json_is_number(value)) {
+        if (value)
+            moe_compile_error(c, "'%s' must be a number", keyword);
+        return;
+    }
+    bool exclusive = keyword[0] == 'e';
+    units least = (units)json_integer_value(value) * sign * scale + exclusive;
+    if (json_is_real(value)) {
+        double bound = fmin(fmax(json_real_value(value) * sign, -1e19), 1e19);
+        least = (units)round(bound * scale);
+        least += (double)least / scale < bound || (exclusive && (double)least / scale == bound);
+    }
+    *low = least > *low ? least : *low;
+}
+
+moe_node moe_compile_number(moe_compiler *c, const json_t *schema, bool whole, moe_node next)
+{
+    moe_grammar *g = c->grammar;
+    int decimals = whole ? 0 : DECIMALS, scale = whole ? 1 : MILLION;
+    units endless = -power_of_ten(WHOLE_DIGITS + decimals + 2), low = endless, minus_high = endless;
+    raise_bound(c, schema, "minimum", 1, scale, &low);
+    raise_bound(c, schema, "exclusiveMinimum", 1, scale, &low);
+    raise_bound(c, schema, "maximum", -1, scale, &minus_high);
+    raise_bound(c, schema, "exclusiveMaximum", -1, scale, &minus_high);
+    if (low == endless && minus_high == endless) {
+        if (!c->number[whole])
+            c->number[whole] = moe_compile_pattern(
+                c, whole ? "0|-?[1-9]\\d{0,17}" : "-?(0|[1-9]\\d{0,17})(\\.\\d{1,17})?([eE][-+]?\\d\\d?)?",
+                MOE_DIALECT_JSON, MOE_RETURN);
+        return moe_grammar_call(g, c->number[whole], next);
+    }
+    moe_node negative = magnitudes(g, minus_high > 1 ? minus_high : 1, -low, decimals, next);
+    return moe_grammar_either(g, moe_grammar_text(g, "-", negative), magnitudes(g, low, -minus_high, decimals, next));
+}

@@ -1,0 +1,187 @@
+#include "coordinator/chat/schema/shape.h"
+
+#include "coordinator/chat/reply/types.h"
+#include "coordinator/chat/schema/compiler.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static moe_node blank(moe_compiler *c, moe_node next)
+{
+    return moe_compile_blank(c, MOE_DIALECT_JSON, next);
+}
+
+/* The text, with optional white space in place of each space. */
+static moe_node spaced(moe_compiler *c, const char *text, moe_node next)
+{
+    for (size_t i = strlen(text); i-- > 0;)
+        next = text[i] == ' ' ? blank(c, next) : moe_grammar_bytes(c->grammar, text + i, 1, next);
+    return next;
+}
+
+static moe_node compile_root(moe_compiler *c, const json_t *schema, unsigned types, moe_dialect d)
+{
+    c->root = schema;
+    moe_node rule = moe_compile_value(c, schema, types, d, MOE_RETURN);
+    if (!c->grammar->failed && rule == MOE_NEVER)
+        moe_compile_error(c, "no value satisfies the schema");
+    return rule;
+}
+
+static moe_node loose_arguments(moe_compiler *c, moe_dialect d, moe_node next)
+{
+    if (d != MOE_DIALECT_TAGS)
+        return moe_compile_object(c, NULL, d, next);
+    moe_grammar *g = c->grammar;
+    const moe_reply_family *f = c->family;
+    moe_node value = moe_grammar_text(g, f->value.open, moe_compile_string(c, NULL, MOE_DIALECT_BARE, MOE_RETURN));
+    moe_node key = moe_compile_pattern(c, "[-\\w.]{1,64}", d, moe_compile_marker(c, f->key.close, value));
+    return moe_grammar_repeat(g, moe_grammar_text(g, f->key.open, key), 0, MOE_UNBOUNDED, next);
+}
+
+/* A schema binds if the client asks for a call or marks the tool as strict. */
+static moe_node arguments_of(moe_compiler *c, const json_t *function, bool is_required, moe_node next)
+{
+    moe_call_syntax syntax = c->family->syntax;
+    moe_dialect d = syntax == MOE_CALLS_TAGGED  ? MOE_DIALECT_TAGS
+                    : syntax == MOE_CALLS_GEMMA ? MOE_DIALECT_GEMMA
+                                                : MOE_DIALECT_JSON;
+    const json_t *schema = json_object_get(function, "parameters");
+    if (!schema || json_is_null(schema))
+        return d == MOE_DIALECT_TAGS ? next : moe_grammar_text(c->grammar, "{}", next);
+    if (!is_required && !json_is_true(json_object_get(function, "strict")))
+        return loose_arguments(c, d, next);
+    char field[128];
+    snprintf(field, sizeof field, "tools: the parameters of '%.64s'",
+             json_string_value(json_object_get(function, "name")));
+    c->field = field;
+    moe_node rule = compile_root(c, schema, MOE_JSON_OBJECT, d);
+    c->field = "tools";
+    return moe_grammar_call(c->grammar, rule, next);
+}
+
+/* What stands between `call.open` and `call.close`, or is an item of the list. */
+static moe_node call_of(moe_compiler *c, const json_t *function, bool is_required)
+{
+    moe_grammar *g = c->grammar;
+    const moe_reply_family *f = c->family;
+    const char *name = json_string_value(json_object_get(function, "name"));
+    if (f->syntax == MOE_CALLS_OBJECT || f->syntax == MOE_CALLS_LIST) {
+        moe_node named = spaced(c, "\"name\": \"", moe_grammar_text(g, name, moe_grammar_text(g, "\"", MOE_RETURN)));
+        moe_node members[] = {named, spaced(c, "\"arguments\": ", arguments_of(c, function, is_required, MOE_RETURN))};
+        moe_node first = MOE_NEVER, end = spaced(c, " }", MOE_RETURN);
+        for (int i = 0; i < 2; i++) {
+            moe_node second = spaced(c, ", ", moe_grammar_call(g, members[1 - i], end));
+            first = moe_grammar_either(g, first, moe_grammar_call(g, members[i], second));
+        }
+        return spaced(c, "{ ", first);
+    }
+    moe_node next = arguments_of(c, function, is_required, MOE_RETURN);
+    if (f->syntax != MOE_CALLS_GEMMA) /* there the arguments' brace ends the name */
+        next = moe_compile_marker(c, f->name.close, next);
+    if (f->numbered)
+        next = moe_compile_pattern(c, ":\\d{1,4}", MOE_DIALECT_JSON, next);
+    return moe_grammar_text(g, f->name.open, moe_grammar_text(g, name, next));
+}
+
+static const char *opener_of(const moe_reply_family *f)
+{
+    return f->section.open ? f->section.open : f->call.open;
+}
+
+/* All calls, from after the core of the marker that opens them. */
+static moe_node calls_of(moe_compiler *c, const json_t *tools, const moe_reply_shape *shape)
+{
+    moe_grammar *g = c->grammar;
+    const moe_reply_family *f = c->family;
+    moe_node one = MOE_NEVER;
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        const json_t *function = json_object_get(json_array_get(tools, i), "function");
+        if (!shape->only_tool || function == shape->only_tool)
+            one = moe_grammar_either(g, one, call_of(c, function, shape->content == MOE_CONTENT_NONE));
+    }
+    int64_t more = shape->single_call ? 0 : MOE_UNBOUNDED;
+    moe_node first;
+    if (f->syntax == MOE_CALLS_HARMONY) {
+        first = one;
+    } else if (f->syntax == MOE_CALLS_LIST) {
+        moe_node end = spaced(c, " ]", moe_grammar_text(g, f->call.close, MOE_RETURN));
+        first = spaced(c, " [ ", moe_grammar_call(g, one, moe_grammar_repeat(g, spaced(c, ", ", one), 0, more, end)));
+    } else {
+        moe_node closed = moe_grammar_call(g, one, moe_grammar_text(g, f->call.close, MOE_RETURN));
+        moe_node further = moe_compile_marker(c, f->separator, moe_grammar_text(g, f->call.open, closed));
+        moe_node end = moe_grammar_either(g, MOE_RETURN, f->end ? moe_grammar_text(g, f->end, MOE_RETURN) : MOE_NEVER);
+        first = moe_grammar_repeat(g, further, 0, more, moe_grammar_text(g, f->section.close, end));
+        first = moe_grammar_text(g, f->section.open ? f->call.open : NULL, moe_grammar_call(g, closed, first));
+    }
+    moe_span core = moe_marker_core(opener_of(f));
+    return moe_grammar_text(g, core.text + core.length, first);
+}
+
+static moe_node content_or_calls(moe_compiler *c, const moe_reply_setup *setup, const moe_reply_shape *shape)
+{
+    moe_grammar *g = c->grammar;
+    const moe_reply_family *f = c->family;
+    bool is_harmony = f && f->syntax == MOE_CALLS_HARMONY;
+    moe_node called = MOE_NEVER, content = MOE_NEVER;
+    if (f && json_array_size(setup->tools)) {
+        moe_node calls = calls_of(c, setup->tools, shape);
+        const moe_grammar_exit exits[] = {
+            {moe_marker_core(opener_of(f)), calls},
+            {moe_marker_core(f->section.open ? f->call.open : f->other_open), f->other_open ? calls : MOE_NEVER},
+            {moe_marker_core(is_harmony ? f->answer.close : NULL), MOE_NEVER},
+        };
+        for (int i = 0; i < 2; i++)
+            called = moe_grammar_either(
+                g, called, moe_grammar_bytes(g, exits[i].marker.text, exits[i].marker.length, exits[i].next));
+        if (shape->content == MOE_CONTENT_TEXT)
+            content = moe_grammar_until(g, exits + 2 * is_harmony, is_harmony ? 1 : 2, MOE_RETURN);
+    }
+    c->field = "response_format";
+    if (shape->content == MOE_CONTENT_OBJECT)
+        content = compile_root(c, NULL, MOE_JSON_OBJECT, MOE_DIALECT_JSON);
+    if (shape->content == MOE_CONTENT_SCHEMA)
+        content = compile_root(c, shape->schema, MOE_JSON_ANY, MOE_DIALECT_JSON);
+    return moe_grammar_either(g, called, moe_grammar_text(g, is_harmony ? f->answer.open : NULL, content));
+}
+
+/* A model that reasons has a token that opens it. Any other would only use the marker to get round the format. */
+static bool may_reason(const moe_reply_setup *setup)
+{
+    const moe_markers *think = &setup->family->think;
+    if (setup->family->syntax != MOE_CALLS_HARMONY && moe_prompt_ends_with(setup, think->close))
+        return false;
+    return moe_vocab_lookup(setup->vocab, think->open, strcspn(think->open, ">") + 1) != MOE_NO_TOKEN;
+}
+
+static moe_node gap(moe_compiler *c, moe_node next)
+{
+    return moe_grammar_repeat(c->grammar, moe_grammar_text(c->grammar, "\n", MOE_RETURN), 0, 1, blank(c, next));
+}
+
+static moe_node reply_of(moe_compiler *c, const moe_reply_setup *setup, const moe_reply_shape *shape)
+{
+    const moe_reply_family *f = c->family;
+    moe_node answer = gap(c, content_or_calls(c, setup, shape));
+    if (f && moe_prompt_ends_with(setup, f->think.open))
+        return moe_compile_until(c, f->think.close, answer);
+    if (!f || !may_reason(setup))
+        return answer;
+    moe_node reasoned = moe_grammar_text(c->grammar, f->think.open, moe_compile_until(c, f->think.close, answer));
+    return moe_grammar_either(c->grammar, gap(c, reasoned), answer);
+}
+
+moe_status moe_compile_reply(const moe_reply_setup *setup, const moe_reply_shape *shape, moe_grammar *g,
+                             moe_node *start, moe_error *err)
+{
+    moe_compiler c = {g, setup->family, err, .field = "tools"};
+    *start = reply_of(&c, setup, shape);
+    json_decref(c.rules);
+    c.field = shape->content == MOE_CONTENT_SCHEMA ? "response_format" : "tools";
+    if (g->failed)
+        moe_compile_error(&c, "the schema is too large to enforce");
+    *start = moe_grammar_prune(g, *start);
+    if (*start == MOE_NEVER)
+        moe_compile_error(&c, "no value satisfies the schema");
+    return c.status;
+}

@@ -1,0 +1,167 @@
+/* Strings: their characters, escapes, lengths and formats. */
+#include "base/bytes.h"
+#include "coordinator/chat/schema/compiler.h"
+
+#include <string.h>
+
+#define DATE                                                                                            \
+    "([1-9]\\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|" \
+    "([1-9]\\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29)"
+#define TIME "([01]\\d|2[0-3]):[0-5]\\d:[0-5]\\d(\\.\\d{1,6})?(Z|[-+]([01]\\d|2[0-3]):[0-5]\\d)"
+#define LABEL "[A-Za-z0-9]([-A-Za-z0-9]{0,38}[A-Za-z0-9])?"
+#define HOST LABEL "(\\." LABEL "){0,5}"
+#define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
+
+static const char *const formats[][2] = {
+    {"date", DATE},
+    {"time", TIME},
+    {"date-time", DATE "T" TIME},
+    {"duration", "P(\\d{1,6}[YMWD]|(\\d{1,6}D)?T(\\d{1,6}H(\\d{1,6}M)?|\\d{1,6}M(\\d{1,6}S)?|\\d{1,6}S))"},
+    {"email", "[-+\\w]{1,20}(\\.[-+\\w]{1,20}){0,2}@" LABEL "\\." HOST},
+    {"hostname", HOST},
+    {"ipv4", OCTET "(\\." OCTET "){3}"},
+    {"ipv6", "[0-9a-f]{1,4}(:[0-9a-f]{1,4}){7}"},
+    {"uri", "[a-z]{1,16}://" HOST "(:\\d{1,4})?(/[-\\w.~/?=&+:@,]*)?"},
+    {"uuid", "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"},
+};
+
+static moe_node wide_character(moe_compiler *c, moe_node next)
+{
+    /* The ranges of the first and second byte, and the number of bytes after those. */
+    static const uint8_t forms[][5] = {
+        {0xc2, 0xdf, 0x80, 0xbf, 0}, {0xe0, 0xe0, 0xa0, 0xbf, 1}, {0xe1, 0xec, 0x80, 0xbf, 1},
+        {0xed, 0xed, 0x80, 0x9f, 1}, {0xee, 0xef, 0x80, 0xbf, 1}, {0xf0, 0xf0, 0x90, 0xbf, 2},
+        {0xf1, 0xf3, 0x80, 0xbf, 2}, {0xf4, 0xf4, 0x80, 0x8f, 2},
+    };
+    moe_grammar *g = c->grammar;
+    if (!c->wide_character) {
+        moe_node rest[3] = {MOE_RETURN};
+        for (int i = 1; i < 3; i++)
+            rest[i] = moe_grammar_range(g, 0x80, 0xbf, rest[i - 1]);
+        for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
+            const uint8_t *f = forms[i];
+            moe_node form = moe_grammar_range(g, f[0], f[1], moe_grammar_range(g, f[2], f[3], rest[f[4]]));
+            c->wide_character = moe_grammar_either(g, c->wide_character, form);
+        }
+    }
+    return moe_grammar_call(g, c->wide_character, next);
+}
+
+/* Without escapes, leaving out '<' is what keeps a string of limited form from spelling its own end. */
+moe_node moe_compile_character(moe_compiler *c, const moe_characters *set, moe_dialect d, moe_node next)
+{
+    static const char escaped[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
+    moe_grammar *g = c->grammar;
+    bool is_json = d == MOE_DIALECT_JSON, plain[256] = {0}, after_backslash[256] = {0};
+    for (int byte = ' '; byte < 128; byte++)
+        plain[byte] = set->ascii[byte] && !strchr(is_json ? escaped : "<", byte);
+    for (int i = 0; escaped[i]; i++)
+        after_backslash[(int)letters[i]] = is_json && set->ascii[(int)escaped[i]];
+    plain['\n'] = !is_json && set->ascii['\n'];
+    moe_node escape = moe_grammar_text(g, "\\", moe_grammar_set(g, after_backslash, next));
+    moe_node narrow = moe_grammar_either(g, moe_grammar_set(g, plain, next), escape);
+    return moe_grammar_either(g, narrow, set->wide ? wide_character(c, next) : MOE_NEVER);
+}
+
+/* As one character of a free JSON string, \uXXXX may name any but a lone surrogate. */
+static moe_node any_character(moe_compiler *c, moe_dialect d)
+{
+    moe_grammar *g = c->grammar;
+    if (c->any_character[d])
+        return c->any_character[d];
+    moe_characters all = {.wide = true};
+    memset(all.ascii, true, sizeof all.ascii);
+    moe_node rule = moe_compile_character(c, &all, d, MOE_RETURN);
+    if (d == MOE_DIALECT_JSON) {
+        moe_node low = moe_compile_pattern(c, "[dD][c-fC-F][\\da-fA-F]{2}", d, MOE_RETURN);
+        moe_node pair = moe_compile_pattern(c, "[dD][89abAB][\\da-fA-F]{2}", d, moe_grammar_text(g, "\\u", low));
+        moe_node single = moe_compile_pattern(c, "([\\da-cA-CefEF][\\da-fA-F]|[dD][0-7])[\\da-fA-F]{2}", d, MOE_RETURN);
+        rule = moe_grammar_either(g, rule, moe_grammar_text(g, "\\u", moe_grammar_either(g, single, pair)));
+        rule = moe_grammar_either(g, rule, moe_grammar_text(g, "\\/", MOE_RETURN));
+    }
+    return c->any_character[d] = rule;
+}
+
+static moe_markers quotes_of(const moe_compiler *c, moe_dialect d)
+{
+    if (d == MOE_DIALECT_BARE)
+        return (moe_markers){NULL, c->family->value.close};
+    return d == MOE_DIALECT_GEMMA ? (moe_markers){c->family->quote, c->family->quote} : (moe_markers){"\"", "\""};
+}
+
+/* The parser looks for a marker's first tag only. */
+moe_node moe_compile_until(moe_compiler *c, const char *marker, moe_node next)
+{
+    const char *tag = moe_marker_core(marker).text, *rest = strchr(tag, '>') + 1;
+    moe_grammar_exit end = {{tag, rest - tag}, moe_compile_marker(c, rest, next)};
+    return moe_grammar_until(c->grammar, &end, 1, MOE_NEVER);
+}
+
+void moe_check_bare(moe_compiler *c, moe_span text, const char *marker)
+{
+    moe_span core = moe_marker_core(marker);
+    moe_bytes both = {0};
+    moe_bytes_add(&both, text.text, text.length);
+    moe_bytes_add(&both, core.text, core.length);
+    c->grammar->failed |= both.failed;
+    if (!both.failed && memmem(both.data, both.length, core.text, core.length) != both.data + text.length)
+        moe_compile_error(c, "'%.64s' cannot be written in this model's calls, where %.*s would end it", text.text,
+                          (int)core.length, core.text);
+    moe_bytes_free(&both);
+}
+
+moe_node moe_compile_quoted(moe_compiler *c, moe_span text, moe_dialect d, moe_node next)
+{
+    moe_grammar *g = c->grammar;
+    moe_markers quotes = quotes_of(c, d);
+    moe_bytes spelled = {0};
+    if (d == MOE_DIALECT_JSON) {
+        moe_bytes_escape(&spelled, text.text, text.length);
+    } else {
+        moe_check_bare(c, text, quotes.close);
+        moe_bytes_add(&spelled, text.text, text.length);
+    }
+    g->failed |= spelled.failed;
+    next = moe_grammar_bytes(g, spelled.data, spelled.length, moe_compile_marker(c, quotes.close, next));
+    moe_bytes_free(&spelled);
+    return moe_grammar_text(g, quotes.open, next);
+}
+
+static const char *pattern_of(moe_compiler *c, const json_t *schema)
+{
+    const json_t *pattern = json_object_get(schema, "pattern"), *format = json_object_get(schema, "format");
+    if ((pattern && !json_is_string(pattern)) || (format && !json_is_string(format))) {
+        moe_compile_error(c, "'pattern' and 'format' must be strings");
+        return NULL;
+    }
+    if (pattern || !format) /* a format is only a note, unless a validator is told otherwise */
+        return json_string_value(pattern);
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
+        if (strcmp(json_string_value(format), formats[i][0]) == 0)
+            return formats[i][1];
+    moe_compile_error(c, "the 'format' '%.64s' is not supported", json_string_value(format));
+    return NULL;
+}
+
+moe_node moe_compile_string(moe_compiler *c, const json_t *schema, moe_dialect d, moe_node next)
+{
+    moe_grammar *g = c->grammar;
+    moe_markers quotes = quotes_of(c, d);
+    const char *pattern = pattern_of(c, schema);
+    int64_t least = moe_compile_count(c, schema, "minLength", 0);
+    int64_t most = moe_compile_count(c, schema, "maxLength", MOE_UNBOUNDED);
+    bool says_more = least > 1 || (least && json_object_get(schema, "pattern")); /* no format is empty */
+    if (pattern && (says_more || most != MOE_UNBOUNDED))
+        return moe_compile_error(c, "'minLength' and 'maxLength' are not supported beside 'pattern' or 'format'");
+
+    if (pattern) {
+        next = moe_compile_pattern(c, pattern, d, moe_compile_marker(c, quotes.close, next));
+    } else if (d == MOE_DIALECT_JSON || least || most != MOE_UNBOUNDED) {
+        next = moe_grammar_repeat(g, any_character(c, d), least, most, moe_compile_marker(c, quotes.close, next));
+    } else {
+        if (!c->any_text[d])
+            c->any_text[d] = moe_compile_until(c, quotes.close, MOE_RETURN);
+        next = moe_grammar_call(g, c->any_text[d], next);
+    }
+    return moe_grammar_text(g, quotes.open, next);
+}

@@ -1,0 +1,62 @@
+#include "coordinator/cli/commands/commands.h"
+#include "coordinator/cli/io/output.h"
+#include "coordinator/cli/run/placement.h"
+#include "coordinator/cli/run/run.h"
+
+static json_t *node_json(const moe_placement *p, int d)
+{
+    const moe_domain *domain = &p->seating->domains[d];
+    json_t *cpus = json_array();
+    for (int seat = domain->first_seat; seat < domain->first_seat + domain->n_seats; seat++)
+        json_array_append_new(cpus, json_integer(p->seating->seats[seat].cpu));
+    return json_pack("{si so sI}", "node", domain->number, "cpus", cpus, "bytes", (json_int_t)p->trunk_bytes[d]);
+}
+
+static void print_parts(const char *title, const json_t *parts)
+{
+    size_t i;
+    const json_t *part;
+    json_array_foreach (parts, i, part) {
+        printf("%-6s %2zu %10.1f MiB   ", title, i, json_integer_value(json_object_get(part, "bytes")) * 0x1p-20);
+        moe_print_seats(stdout, part);
+        putchar('\n');
+    }
+}
+
+static moe_status plan(moe_run *r, moe_error *err)
+{
+    moe_run_expect(r, SIZE_MAX);
+    MOE_TRY(moe_engine_plan(r->model, &r->settings, &r->engine, err));
+    moe_placement p = moe_engine_placement(r->engine);
+    const moe_settings *s = moe_engine_settings(r->engine);
+    json_t *trunk = json_array(), *workers = json_array(), *hosts = json_array();
+    for (int rank = 0; rank < moe_hosts_count(p.hosts); rank++)
+        json_array_append_new(hosts, moe_host_json(&p, rank));
+    for (int d = 0; d < p.seating->n_domains; d++)
+        json_array_append_new(trunk, node_json(&p, d));
+    for (int w = 0; w < s->workers; w++)
+        json_array_append_new(workers, moe_worker_json(&p, w));
+    json_t *all = json_pack("{so so so si si sI s{sI sI sI sI sf}}", "workers", workers, "trunk", trunk, "hosts", hosts,
+                            "threads", s->threads, "batch", s->batch, "expert_bytes",
+                            (json_int_t)r->model->expert_bytes, "memory", "limit_bytes", (json_int_t)p.limit_bytes,
+                            "least_bytes", (json_int_t)p.least_bytes, "all_bytes", (json_int_t)p.all_bytes,
+                            "kv_bytes_per_token", (json_int_t)p.kv_bytes_per_token, "resident_share", p.resident_share);
+    if (r->options->json || !all)
+        return moe_output_json(all, err);
+    moe_print_hosts(stdout, &p);
+    print_parts("trunk", trunk);
+    print_parts("worker", workers);
+    json_decref(all);
+    printf("\nneeds at least %.0f MiB, with batches of %d; the KV cache takes %.1f MiB for each 1,000 tokens\n",
+           p.least_bytes * 0x1p-20 + 0.5, s->batch, 1000 * p.kv_bytes_per_token * 0x1p-20);
+    if (p.least_bytes > p.limit_bytes)
+        printf("does not fit in %.0f MiB\n", p.limit_bytes * 0x1p-20);
+    else
+        moe_print_residence(stdout, &p);
+    return MOE_OK;
+}
+
+moe_status moe_cmd_plan(const moe_options *o, moe_error *err)
+{
+    return moe_run_command(o, plan, err);
+}

@@ -1,0 +1,64 @@
+#include "coordinator/cli/commands/commands.h"
+#include "coordinator/cli/run/service.h"
+#include "coordinator/server/server.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* STREAM_ROWS trades the pause between a stream's tokens against the size of the experts' buckets. */
+enum { DEFAULT_PARALLEL = 16, DEFAULT_QUEUE = 256, DEFAULT_TIMEOUT_S = 60, STREAM_ROWS = 256 };
+
+/* The environment keeps a key out of the list of processes. */
+static const char *api_key_of(const moe_options *o)
+{
+    const char *key = o->api_key ? o->api_key : getenv("MOERUN_API_KEY");
+    return key && *key ? key : NULL;
+}
+
+static void announce(const moe_run *r, const moe_run_service *s, int port)
+{
+    const char *host = r->options->host;
+    bool is_ipv6 = strchr(host, ':') != NULL;
+    bool is_local = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0 || strcmp(host, "localhost") == 0;
+    if (!is_local && !api_key_of(r->options))
+        r->settings.on_warning("anyone who can reach this host may use the server; --api-key restricts that");
+    if (moe_chat_is_fallback(s->chat))
+        r->settings.on_warning("the model has no chat template, so chats use ChatML");
+    fprintf(stderr, "serving %s at http://%s%s%s:%d/v1\n", s->service.name, is_ipv6 ? "[" : "", host,
+            is_ipv6 ? "]" : "", port);
+}
+
+static moe_status serve(moe_run *r, moe_run_service *s, moe_server **server, moe_error *err)
+{
+    const moe_options *o = r->options;
+    moe_server_settings settings = {o->host, o->port, api_key_of(o), o->timeout_s ? o->timeout_s : DEFAULT_TIMEOUT_S};
+    MOE_TRY(moe_service_open(r, s, err));
+    MOE_TRY(moe_server_open(&settings, server, err));
+    MOE_TRY(moe_service_load(r, o->parallel ? o->parallel : DEFAULT_PARALLEL,
+                             o->max_queue < 0 ? DEFAULT_QUEUE : o->max_queue, STREAM_ROWS, s, err));
+    moe_server_begin(*server, &s->service);
+    announce(r, s, moe_server_port(*server));
+
+    /* A lost engine stops the server, and goes on failing steps until every client has been told. */
+    moe_status st = MOE_OK;
+    while (moe_scheduler_wait(s->service.scheduler))
+        if ((st = moe_scheduler_step(s->service.scheduler, err)) != MOE_OK)
+            moe_server_stop(*server);
+    MOE_TRY(st);
+    return moe_run_report(r, NULL, err);
+}
+
+static moe_status command(moe_run *r, moe_error *err)
+{
+    moe_run_service s = {0};
+    moe_server *server = NULL;
+    moe_status st = serve(r, &s, &server, err);
+    moe_server_close(server);
+    moe_service_close(&s);
+    return st;
+}
+
+moe_status moe_cmd_serve(const moe_options *o, moe_error *err)
+{
+    return moe_run_command(o, command, err);
+}

@@ -1,0 +1,54 @@
+#include "coordinator/cli/io/output.h"
+
+#include "base/utf8.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+moe_status moe_output_flush(moe_error *err)
+{
+    if (fflush(stdout) != 0)
+        return moe_fail(err, MOE_ESYSTEM, "cannot write to standard output: %s", strerror(errno));
+    if (ferror(stdout))
+        return moe_fail(err, MOE_ESYSTEM, "cannot write to standard output");
+    return MOE_OK;
+}
+
+bool moe_output_is_shared(void)
+{
+    struct stat out, errors;
+    return !fstat(STDOUT_FILENO, &out) && !fstat(STDERR_FILENO, &errors) && out.st_dev == errors.st_dev &&
+           out.st_ino == errors.st_ino;
+}
+
+moe_status moe_output_json(json_t *value, moe_error *err)
+{
+    char *text = value ? json_dumps(value, JSON_REAL_PRECISION(10)) : NULL;
+    json_decref(value);
+    if (!text)
+        return moe_fail(err, MOE_ENOMEM, "out of memory for the JSON output");
+    puts(text);
+    free(text);
+    return moe_output_flush(err);
+}
+
+void moe_output_tokens(const moe_tokens *tokens)
+{
+    putchar('[');
+    for (size_t i = 0; i < tokens->count; i++)
+        printf("%s%" PRId32, i ? ", " : "", tokens->ids[i]);
+    puts("]");
+}
+
+json_t *moe_json_text(const char *bytes, size_t length)
+{
+    char *valid = moe_utf8_repair(bytes, length, &length);
+    json_t *text = valid ? json_stringn(valid, length) : NULL;
+    free(valid);
+    return text;
+}

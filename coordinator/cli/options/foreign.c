@@ -1,0 +1,148 @@
+#include "coordinator/cli/options/foreign.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char no_sampler[] =
+    "moerun samples with --repeat-penalty, --top-k, --top-p, --min-p and --temp, in that order";
+
+/* clang-format off */
+const moe_foreign_flags moe_foreign[] = {
+    {MOE_FOREIGN_IGNORED,
+     "-cmoe --cpu-moe -kvo --kv-offload -nkvo --no-kv-offload --op-offload -nopo --no-op-offload --no-host -fit "
+     "--fit",
+     "-ngl --gpu-layers --n-gpu-layers -ncmoe --n-cpu-moe -ot --override-tensor -sm --split-mode -ts "
+     "--tensor-split -mg --main-gpu -dev --device -fitt --fit-target -fitc --fit-ctx",
+     "moerun runs on CPUs only", NULL},
+    {MOE_FOREIGN_IGNORED, "-fa --flash-attn -no-fa --no-flash-attn --swa-full",
+     "-mla --mla-use -amb --attention-max-batch", "attention has one implementation", NULL},
+    {MOE_FOREIGN_IGNORED, "--jinja", NULL, "chat templates are always Jinja", NULL},
+    {MOE_FOREIGN_IGNORED, NULL, "--numa",
+     "weights and threads are always placed by NUMA node; 'moerun plan' shows how", NULL},
+    {MOE_FOREIGN_IGNORED,
+     "--mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io -thp --transparent-huge-pages", "-mmp",
+     "moerun decides how to load and hold the weights; --mem-budget caps the memory", NULL},
+    {MOE_FOREIGN_IGNORED, "-rtr --run-time-repack --repack -nr --no-repack", NULL,
+     "weights are always repacked", NULL},
+    {MOE_FOREIGN_IGNORED,
+     "-fmoe --fused-moe -no-fmoe --no-fused-moe -no-fug --no-fused-up-gate -mqkv --merge-qkv -muge "
+     "--merge-up-gate-experts -gr --graph-reuse -no-gr --no-graph-reuse", NULL,
+     "moerun decides which steps to fuse", NULL},
+    {MOE_FOREIGN_IGNORED, NULL, "-ub --ubatch-size", "-b sets the most tokens in one forward pass", NULL},
+    {MOE_FOREIGN_IGNORED, NULL, "-tb --threads-batch --threads-http", "-t sets the cores for all work", NULL},
+    {MOE_FOREIGN_IGNORED, NULL, "-C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll",
+     "moerun pins its own threads; taskset and nice limit it", NULL},
+    {MOE_FOREIGN_IGNORED, "--warmup --no-warmup", NULL, "there is no warm-up run", NULL},
+    {MOE_FOREIGN_IGNORED, "--no-context-shift", "--keep", "a reply ends when the context is full", NULL},
+    {MOE_FOREIGN_IGNORED, "-cb --cont-batching -nocb --no-cont-batching -kvu --kv-unified -no-kvu --no-kv-unified",
+     "-dt --defrag-thold", "replies always share passes and one paged KV cache; -np sets how many", NULL},
+    {MOE_FOREIGN_IGNORED, "--cache-prompt",
+     "-cram --cache-ram --cache-reuse -sps --slot-prompt-similarity -ctxcp --ctx-checkpoints --swa-checkpoints",
+     "the server reuses prompts by default; --prefix-cache sets the memory for that", NULL},
+    {MOE_FOREIGN_IGNORED, NULL,
+     "-md --model-draft --spec-draft-model -ngld --gpu-layers-draft --draft-min --draft-p-min --spec-type",
+     "moerun guesses ahead from the text itself; --draft sets how far", NULL},
+    {MOE_FOREIGN_IGNORED, "-cnv --conversation -i --interactive -if --interactive-first -st --single-turn", NULL,
+     "moerun answers -p, -f or a pipe once, and otherwise chats", NULL},
+    {MOE_FOREIGN_IGNORED, "-mli --multiline-input --simple-io -co --color", NULL,
+     "in a chat, Alt-Enter starts a new line; NO_COLOR turns dimming off", NULL},
+    {MOE_FOREIGN_IGNORED, "--no-display-prompt --no-escape", NULL,
+     "the prompt is taken as it is, and never printed", NULL},
+    {MOE_FOREIGN_IGNORED,
+     "-v --verbose --verbose-prompt --log-disable --log-colors --log-prefix --log-timestamps --perf --no-perf "
+     "--show-timings --no-show-timings --progress", "-lv --verbosity --log-verbosity --log-file",
+     "messages go to standard error; --profile tells more", NULL},
+    {MOE_FOREIGN_IGNORED, "--metrics", NULL, "the server always has /metrics", NULL},
+    {MOE_FOREIGN_IGNORED, "--webui --no-webui --ui --no-ui --slots --no-slots", NULL,
+     "the server has no web page and no /slots", NULL},
+    {MOE_FOREIGN_IGNORED, "--no-mmproj", NULL, "moerun reads text only", NULL},
+    {MOE_FOREIGN_RENAMED, "-no-cnv --no-conversation", NULL, "--raw --special", NULL},
+    {MOE_FOREIGN_RENAMED, "--no-cache-prompt", NULL, "--no-prefix-cache", NULL},
+    {MOE_FOREIGN_K_TYPE, NULL, "-ctk --cache-type-k", "--kv-type", NULL},
+    {MOE_FOREIGN_V_TYPE, NULL, "-ctv --cache-type-v", "--kv-type", NULL},
+
+    {MOE_FOREIGN_REFUSED, NULL, "--samplers --sampler-seq --sampling-seq -l --logit-bias", no_sampler, NULL},
+    {MOE_FOREIGN_REFUSED, NULL, "--typical --typical-p --tfs", no_sampler, "1"},
+    {MOE_FOREIGN_REFUSED, NULL, "--mirostat --dry-multiplier --xtc-probability --dynatemp-range", no_sampler, "0"},
+    {MOE_FOREIGN_REFUSED, NULL, "--top-nsigma --top-n-sigma --adaptive-target", no_sampler, "-1"},
+    {MOE_FOREIGN_IGNORED, NULL,
+     "--mirostat-lr --mirostat-ent --dry-base --dry-allowed-length --dry-penalty-last-n --dry-sequence-breaker "
+     "--xtc-threshold --dynatemp-exp --adaptive-decay", "it tunes a sampler that is off", NULL},
+    {MOE_FOREIGN_REFUSED, NULL, "--repeat-last-n", "--repeat-penalty always looks at the last 64 tokens", "64"},
+    {MOE_FOREIGN_REFUSED, NULL, "--presence-penalty --frequency-penalty",
+     "use --repeat-penalty, or presence_penalty and frequency_penalty in a request to 'moerun serve'", "0"},
+    {MOE_FOREIGN_REFUSED, NULL, "--grammar --grammar-file -j --json-schema -jf --json-schema-file",
+     "give a JSON schema as response_format in a request to 'moerun serve' or 'moerun batch'", NULL},
+    {MOE_FOREIGN_REFUSED, NULL, "-r --reverse-prompt", "use -n, or stop in a request to 'moerun serve'", NULL},
+    {MOE_FOREIGN_REFUSED, NULL, "--lora --lora-scaled --control-vector --control-vector-scaled",
+     "moerun loads no adapters; merge a LoRA into the model with llama-export-lora", NULL},
+    {MOE_FOREIGN_REFUSED, NULL,
+     "--rope-scaling --rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor "
+     "--yarn-attn-factor --yarn-beta-slow --yarn-beta-fast --override-kv -okv",
+     "moerun follows the model's metadata; use a GGUF file that has these values", NULL},
+    {MOE_FOREIGN_REFUSED, "-ger --grouped-expert-routing", "-ser --smart-expert-reduction",
+     "experts are chosen as the model's metadata says; leave it out", NULL},
+    {MOE_FOREIGN_REFUSED, "-khad --k-cache-hadamard -vhad --v-cache-hadamard", NULL,
+     "use --kv-type q8_0 for a smaller KV cache", NULL},
+    {MOE_FOREIGN_REFUSED, "--context-shift", NULL, "a reply ends when the context is full; raise -c", NULL},
+    {MOE_FOREIGN_REFUSED, "--no-jinja", "--chat-template",
+     "use --chat-template-file with a Jinja template, or --raw for none", NULL},
+    {MOE_FOREIGN_REFUSED, NULL, "--chat-template-kwargs -rea --reasoning",
+     "give chat_template_kwargs, such as enable_thinking, in a request to 'moerun serve'", "auto"},
+    {MOE_FOREIGN_REFUSED, NULL, "--reasoning-budget",
+     "give reasoning_effort or chat_template_kwargs in a request to 'moerun serve'", "-1"},
+    {MOE_FOREIGN_REFUSED, NULL, "--reasoning-format",
+     "the server always returns reasoning as reasoning_content; leave it out", "auto deepseek"},
+    {MOE_FOREIGN_REFUSED, "-e --escape", NULL, "the prompt is taken as it is; use -f, or the shell's $'...'", NULL},
+    {MOE_FOREIGN_REFUSED, NULL, "-sysf --system-prompt-file", "use --system \"$(cat FILE)\"", NULL},
+    {MOE_FOREIGN_REFUSED, "-sp", NULL, "--json gives the ids of the tokens in a reply", NULL},
+    {MOE_FOREIGN_REFUSED, "--embedding --embeddings --rerank --reranking", "-mm --mmproj --image --audio",
+     "moerun only generates text from text; leave it out", NULL},
+    {MOE_FOREIGN_REFUSED, NULL, "-mu --model-url -hff --hf-file",
+     "use -hf OWNER/REPO:QUANT, or download the file and give its path", NULL},
+    {MOE_FOREIGN_REFUSED, NULL, "-hft --hf-token", "set HF_TOKEN", NULL},
+    {MOE_FOREIGN_REFUSED, "--offline", NULL,
+     "give the path of the file; -hf uses no network once the model is whole", NULL},
+    {MOE_FOREIGN_REFUSED, NULL, "--api-key-file", "set MOERUN_API_KEY, or use --api-key", NULL},
+    {MOE_FOREIGN_REFUSED, NULL, "--ssl-key-file --ssl-cert-file --api-prefix",
+     "put a reverse proxy in front of the server", NULL},
+    {MOE_FOREIGN_REFUSED, NULL, "--rpc", "start moerun with mpirun to use several hosts", NULL},
+    {.text = NULL},
+};
+/* clang-format on */
+
+bool moe_take_word(const char **list, char word[MOE_WORD_BYTES])
+{
+    if (!*list || !**list)
+        return false;
+    size_t length = strcspn(*list, " ");
+    snprintf(word, MOE_WORD_BYTES, "%.*s", (int)length, *list);
+    *list += length + ((*list)[length] == ' ');
+    return true;
+}
+
+bool moe_has_word(const char *list, const char *word)
+{
+    for (char each[MOE_WORD_BYTES]; moe_take_word(&list, each);)
+        if (strcmp(each, word) == 0)
+            return true;
+    return false;
+}
+
+const moe_foreign_flags *moe_find_foreign(const char *name)
+{
+    for (const moe_foreign_flags *row = moe_foreign; row->text; row++)
+        if (moe_has_word(row->switches, name) || moe_has_word(row->valued, name))
+            return row;
+    return NULL;
+}
+
+bool moe_foreign_is_neutral(const moe_foreign_flags *row, const char *value)
+{
+    if (!value)
+        return false;
+    char *end, shortest[MOE_WORD_BYTES];
+    snprintf(shortest, sizeof shortest, "%.17g", strtod(value, &end));
+    return moe_has_word(row->neutral, end > value && !*end ? shortest : value);
+}

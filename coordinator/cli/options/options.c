@@ -1,0 +1,219 @@
+#include "coordinator/cli/options/options.h"
+
+#include "coordinator/cli/options/mistakes.h"
+#include "coordinator/cli/options/scanner.h"
+#include "coordinator/cli/options/values.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+enum { PERPLEXITY_CONTEXT = 512 };
+
+typedef struct {
+    moe_options *options;
+    const char *k_type, *v_type; /* of -ctk and -ctv */
+} parser;
+
+static bool names_model(const moe_argument *a)
+{
+    return !*a->name || (a->flag && (a->flag->offset == offsetof(moe_options, model) ||
+                                     a->flag->offset == offsetof(moe_options, hub_model)));
+}
+
+/* A bare word that names no file was meant as a command if it looks like one, or if `rest` has a model. */
+static bool is_failed_command(const char *word, moe_scanner rest)
+{
+    if (!*word || strpbrk(word, "./") || access(word, F_OK) == 0)
+        return false;
+    for (moe_argument a; moe_scan_next(&rest, &a) && (a.flag || a.foreign || !*a.name);)
+        if (names_model(&a))
+            return true;
+    return moe_resembles_command(word);
+}
+
+static moe_status set_model(moe_options *o, const char *path, moe_error *err)
+{
+    if (o->model) {
+        moe_explain_extra_word(path, o, err);
+        return MOE_EUSAGE;
+    }
+    if (!*path)
+        return moe_fail(err, MOE_EUSAGE, "the path of the model is empty");
+    o->model = path;
+    return MOE_OK;
+}
+
+static moe_status set_renamed(moe_options *o, const moe_argument *a, moe_error *err)
+{
+    const char *names = a->foreign->text;
+    for (char name[MOE_WORD_BYTES]; moe_take_word(&names, name);) {
+        const moe_flag *flag = moe_find_flag(name, 1U << o->command);
+        if (!flag || a->value)
+            return moe_fail(err, MOE_EUSAGE, "%s %s%s", a->name, flag ? "takes no value" : "does not apply to ",
+                            flag ? "" : moe_commands[o->command].title);
+        MOE_TRY(moe_set_flag(o, flag, name, NULL, err));
+    }
+    return MOE_OK;
+}
+
+static moe_status take_foreign(parser *p, const moe_argument *a, moe_error *err)
+{
+    moe_foreign_fate fate = a->foreign->fate;
+    if (fate == MOE_FOREIGN_REFUSED && !moe_foreign_is_neutral(a->foreign, a->value))
+        return moe_fail(err, MOE_EUSAGE, "%s is not supported: %s", a->name, a->foreign->text);
+    if (a->needs_value && !a->value)
+        return moe_fail(err, MOE_EUSAGE, "%s needs a value", a->name);
+    if (fate == MOE_FOREIGN_K_TYPE)
+        p->k_type = a->value;
+    if (fate == MOE_FOREIGN_V_TYPE)
+        p->v_type = a->value;
+    return fate == MOE_FOREIGN_RENAMED ? set_renamed(p->options, a, err) : MOE_OK;
+}
+
+static moe_status take_argument(parser *p, const moe_argument *a, moe_error *err)
+{
+    moe_options *o = p->options;
+    if (!*a->name)
+        return set_model(o, a->value, err);
+    /* A spelling that both programs have is llama.cpp's only where llama-cli would be used. */
+    if (a->foreign && (o->command == MOE_CMD_GENERATE || !moe_find_flag(a->name, MOE_ALL_COMMANDS)))
+        return take_foreign(p, a, err);
+    if (!a->flag) {
+        moe_explain_flag(a->name, o->command, err);
+        return MOE_EUSAGE;
+    }
+    if (a->needs_value && !a->value)
+        return moe_fail(err, MOE_EUSAGE, "%s needs a value: %s %s", a->name, a->name, a->flag->value_name);
+    if (!a->needs_value && a->value)
+        return moe_fail(err, MOE_EUSAGE, "%s takes no value", a->name);
+    if (a->needs_value && a->flag->offset == offsetof(moe_options, model))
+        return set_model(o, a->value, err);
+    return moe_set_flag(o, a->flag, a->name, a->value, err);
+}
+
+/* In llama.cpp, the one of -ctk and -ctv that is not given stays f16. */
+static moe_status merge_kv_types(const parser *p, moe_error *err)
+{
+    if (!p->k_type && !p->v_type)
+        return MOE_OK;
+    moe_options *o = p->options;
+    const char *k = p->k_type ? p->k_type : "f16", *v = p->v_type ? p->v_type : "f16";
+    const char *name = p->k_type ? "-ctk" : "-ctv";
+    const moe_flag *flag = moe_find_flag("--kv-type", 1U << o->command);
+    if (!flag)
+        return moe_fail(err, MOE_EUSAGE, "%s does not apply to %s", name, moe_commands[o->command].title);
+    if (o->kv_type && strcasecmp(o->kv_type, k) != 0)
+        return moe_fail(err, MOE_EUSAGE, "%s and --kv-type disagree; use --kv-type alone", name);
+    if (strcasecmp(k, v) != 0 || moe_set_flag(o, flag, name, k, err) != MOE_OK)
+        return moe_fail(
+            err, MOE_EUSAGE,
+            "%s: keys in %s with values in %s are not supported; use --kv-type f16 or q8_0, which sets both", name, k,
+            v);
+    return MOE_OK;
+}
+
+/* The first argument that the command needs and lacks, or NULL. */
+static const char *find_missing(const moe_options *o)
+{
+    if (!o->model && !o->hub_model)
+        return "a model";
+    if (o->command == MOE_CMD_BATCH)
+        return !o->input ? "-i" : !o->output ? "-o" : NULL;
+    if (o->command == MOE_CMD_LOGITS)
+        return !o->tokens ? "--tokens" : !o->output ? "-o" : NULL;
+    if ((o->command == MOE_CMD_PERPLEXITY || o->command == MOE_CMD_TEMPLATE) && !o->file)
+        return "-f";
+    if (o->command == MOE_CMD_TOKENIZE && !o->file && !o->prompt)
+        return "-f or -p";
+    return NULL;
+}
+
+static moe_status check_complete(const moe_options *o, moe_error *err)
+{
+    const moe_command_info *command = &moe_commands[o->command];
+    const char *missing = find_missing(o);
+    if (missing)
+        return moe_fail(err, MOE_EUSAGE, "%s needs %s; usage: moerun %s%s%s (see --help)", command->title, missing,
+                        command->name, *command->name ? " " : "", command->arguments);
+    if (o->model && o->hub_model)
+        return moe_fail(err, MOE_EUSAGE, "-hf and '%s' both name the model; use one of them", o->model);
+    if (o->model && moe_resembles_repository(o->model))
+        return moe_fail(err, MOE_EINPUT, "%s: no such file; to download a repository, put -hf before it", o->model);
+    if (o->prompt && o->file)
+        return moe_fail(err, MOE_EUSAGE, "-p and -f both give the text; use one of them");
+    if (moe_is_standard_stream(o->template_file) &&
+        (moe_is_standard_stream(o->file) || moe_is_standard_stream(o->input)))
+        return moe_fail(err, MOE_EUSAGE,
+                        "--chat-template-file and %s both read standard input; give one of them a file",
+                        o->file ? "-f" : "-i");
+    return MOE_OK;
+}
+
+static moe_options defaults(moe_command command)
+{
+    return (moe_options){
+        .command = command,
+        .context = command == MOE_CMD_PERPLEXITY ? PERPLEXITY_CONTEXT : 0,
+        .draft = -1,
+        .host = "127.0.0.1",
+        .port = 8080,
+        .max_queue = -1,
+        .n_predict = -1,
+        .sampling = moe_sampling_defaults,
+        .bench_prefill = 512,
+        .bench_decode = 128,
+        .bench_repeats = 5,
+    };
+}
+
+/* `moerun help [COMMAND]`. */
+static moe_status take_help(const char *word, moe_options *o, moe_error *err)
+{
+    o->help = true;
+    o->command = word ? moe_find_command(word) : MOE_CMD_GENERATE;
+    if (!word || o->command != MOE_CMD_GENERATE || strcmp(word, "help") == 0)
+        return MOE_OK;
+    moe_explain_command(word, err);
+    return MOE_EUSAGE;
+}
+
+moe_status moe_options_parse(int argc, char *const *argv, moe_options *o, moe_error *err)
+{
+    moe_scanner s = moe_scan(argc, argv, MOE_ALL_COMMANDS);
+    const char *first = moe_scan_word(&s);
+    *o = defaults(first ? moe_find_command(first) : MOE_CMD_GENERATE);
+    if (first && strcmp(first, "help") == 0)
+        return take_help(moe_scan_word(&s), o, err);
+    if (first && o->command == MOE_CMD_GENERATE && is_failed_command(first, s)) {
+        moe_explain_command(first, err);
+        return MOE_EUSAGE;
+    }
+
+    parser p = {.options = o};
+    s = moe_scan(argc, argv, 1U << o->command);
+    for (moe_argument a; moe_scan_next(&s, &a);) {
+        if (o->command == MOE_CMD_GENERATE || a.value != first)
+            MOE_TRY(take_argument(&p, &a, err));
+        if (o->help || o->version)
+            return MOE_OK;
+    }
+    MOE_TRY(merge_kv_types(&p, err));
+    return check_complete(o, err);
+}
+
+void moe_options_print_notes(int argc, char *const *argv, const moe_options *o)
+{
+    moe_scanner s = moe_scan(argc, argv, 1U << o->command);
+    for (moe_argument a; moe_scan_next(&s, &a);) {
+        if (!a.foreign)
+            continue;
+        if (a.foreign->fate == MOE_FOREIGN_IGNORED)
+            fprintf(stderr, "moerun: note: %s is ignored: %s\n", a.name, a.foreign->text);
+        else if (a.foreign->fate == MOE_FOREIGN_REFUSED)
+            fprintf(stderr, "moerun: note: %s is ignored: with this value it changes nothing\n", a.name);
+        else
+            fprintf(stderr, "moerun: note: %s is taken as %s\n", a.name, a.foreign->text);
+    }
+}

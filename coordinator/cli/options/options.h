@@ -1,0 +1,113 @@
+/* The command line, parsed and checked. */
+#ifndef MOE_CLI_OPTIONS_OPTIONS_H
+#define MOE_CLI_OPTIONS_OPTIONS_H
+
+#include "base/error.h"
+#include "coordinator/cluster/link.h"
+#include "coordinator/sampling/sampler.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+typedef enum {
+    MOE_CMD_GENERATE,
+    MOE_CMD_SERVE,
+    MOE_CMD_BATCH,
+    MOE_CMD_BENCH,
+    MOE_CMD_LOGITS,
+    MOE_CMD_PERPLEXITY,
+    MOE_CMD_TOKENIZE,
+    MOE_CMD_TEMPLATE,
+    MOE_CMD_INFO,
+    MOE_CMD_PLAN,
+    MOE_CMD_PACK,
+    MOE_CMD_COUNT,
+} moe_command;
+
+/* Strings point into argv. Where no default is named, 0 or NULL means that the flag was not given. */
+typedef struct {
+    moe_command command;
+    bool help;
+    bool version;
+    const char *model;
+    const char *hub_model; /* REPO[:QUANT]; main fetches it and sets `model` */
+    bool json;
+    const moe_link *link; /* set by main, if a launcher started several ranks */
+
+    /* The commands that run a model. */
+    int workers;
+    int threads;
+    int batch;
+    int context;         /* 512 by default for perplexity */
+    const char *isa;     /* not checked */
+    const char *kv_type; /* "f16" or "q8_0", in lower case */
+    bool profile;
+    const char *trace;
+    int64_t memory_budget; /* bytes */
+    const char *io;        /* "uring" or "pread", in lower case */
+    const char *prefetch;  /* "auto", "on" or "off", in lower case */
+    const char *cache_dir;
+    bool no_cache;
+
+    /* The commands that chat. */
+    const char *template_file;
+    const char *system;
+    int draft; /* most tokens to guess ahead; -1 by default */
+
+    /* serve and batch */
+    int parallel;
+    const char *input;
+    const char *alias;
+    int64_t prefix_cache; /* bytes */
+    bool no_prefix_cache;
+
+    /* serve */
+    const char *host; /* 127.0.0.1 by default */
+    int port;         /* 8080 by default; 0 takes a free one */
+    const char *api_key;
+    int max_queue; /* -1 by default */
+    int timeout_s;
+
+    /* generate, perplexity and tokenize. At most one is set; moe_read_prompt reads whichever it is. */
+    const char *prompt;
+    const char *file;
+
+    /* generate */
+    bool raw;
+    int n_predict;         /* negative, the default, runs until the end; 0 generates nothing */
+    moe_sampling sampling; /* moe_sampling_defaults by default */
+
+    /* bench */
+    int bench_prefill; /* 512 by default; 0 skips the part */
+    int bench_decode;  /* 128 by default; 0 skips the part */
+    int bench_depth;
+    int bench_repeats; /* 5 by default */
+    bool no_limits;
+
+    /* logits; batch has an output too */
+    const char *tokens;
+    const char *output;
+
+    /* perplexity */
+    int chunks; /* 0 means all */
+
+    /* template */
+    bool ids;
+
+    /* generate and tokenize */
+    bool special;
+} moe_options;
+
+/* The path "-" is standard input or output. Accepts NULL. */
+static inline bool moe_is_standard_stream(const char *path)
+{
+    return path && strcmp(path, "-") == 0;
+}
+
+/* If `help` or `version` comes back set, only `command` is meaningful besides. */
+moe_status moe_options_parse(int argc, char *const *argv, moe_options *o, moe_error *err);
+
+/* Says on standard error what became of each flag of llama.cpp's in a command line that was parsed into `o`. */
+void moe_options_print_notes(int argc, char *const *argv, const moe_options *o);
+
+#endif

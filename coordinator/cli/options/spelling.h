@@ -1,0 +1,17 @@
+/* Finds what a mistyped word was meant to be. */
+#ifndef MOE_CLI_OPTIONS_SPELLING_H
+#define MOE_CLI_OPTIONS_SPELLING_H
+
+#include "coordinator/cli/options/foreign.h"
+
+/* Starts with only `typed` set. */
+typedef struct {
+    const char *typed;
+    char best[MOE_WORD_BYTES]; /* empty while no candidate was near enough */
+    int cost;
+} moe_guess;
+
+/* Keeps `candidate` if it is the nearest so far. Case and leading dashes do not count. */
+void moe_guess_offer(moe_guess *g, const char *candidate);
+
+#endif

@@ -1,0 +1,62 @@
+#include "coordinator/cluster/link.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static long number_in(const char *variable)
+{
+    const char *text = getenv(variable);
+    return text ? strtol(text, NULL, 10) : 0;
+}
+
+/* Slurm's tasks are one job only if it gave them PMIx. */
+static long launched_ranks(void)
+{
+    return getenv("OMPI_COMM_WORLD_SIZE") ? number_in("OMPI_COMM_WORLD_SIZE")
+           : getenv("PMIX_RANK")          ? number_in("SLURM_STEP_NUM_TASKS")
+                                          : 0;
+}
+
+bool moe_link_is_bound(void)
+{
+    cpu_set_t cpus;
+    return getenv("OMPI_MCA_orte_bound_at_launch") && !sched_getaffinity(0, sizeof cpus, &cpus) &&
+           CPU_COUNT(&cpus) < sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+/* Beside the program in a build folder, or where an installation puts it. */
+static moe_status load_module(void **module, moe_error *err)
+{
+    char folder[PATH_MAX] = "", path[PATH_MAX + 64];
+    char *slash = readlink("/proc/self/exe", folder, sizeof folder - 1) > 0 ? strrchr(folder, '/') : NULL;
+    for (int installed = 0; slash && installed < 2; installed++) {
+        snprintf(path, sizeof path, "%.*s/%smoerun_mpi.so", (int)(slash - folder), folder,
+                 installed ? "../lib/moerun/" : "");
+        if (access(path, F_OK) == 0) {
+            *module = dlopen(path, RTLD_NOW | RTLD_GLOBAL); /* Open MPI's own plug-ins need its symbols */
+            return *module ? MOE_OK : moe_fail(err, MOE_ESYSTEM, "cannot load MPI: %s; install Open MPI", dlerror());
+        }
+    }
+    return moe_fail(err, MOE_ESYSTEM, "started as several ranks, but this moerun was built without MPI");
+}
+
+moe_status moe_link_open(const char *version, const moe_link **out, moe_error *err)
+{
+    *out = NULL;
+    if (launched_ranks() < 2)
+        return MOE_OK;
+    if (launched_ranks() > MOE_MAX_HOSTS)
+        return moe_fail(err, MOE_EUSAGE, "%ld ranks are more than %d; start one for each host", launched_ranks(),
+                        MOE_MAX_HOSTS);
+    void *module;
+    MOE_TRY(load_module(&module, err));
+    moe_link_start_fn *start = (moe_link_start_fn *)dlsym(module, "moe_link_start");
+    *out = start ? start(version, sizeof **out) : NULL;
+    return *out ? MOE_OK
+                : moe_fail(err, MOE_ESYSTEM, "moerun_mpi.so is from another build of moerun, or MPI lacks threads");
+}

@@ -1,0 +1,9 @@
+#ifndef MOE_EXPERTS_PLAN_H
+#define MOE_EXPERTS_PLAN_H
+
+#include "shm/protocol.h"
+
+/* Gives each of x->n_workers workers its seats, its node and its share of the rows, and links the holders' chains. */
+void moe_plan_workers(const moe_seating *seating, moe_exchange *x);
+
+#endif

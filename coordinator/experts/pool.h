@@ -1,0 +1,90 @@
+/* The worker processes that own the routed experts. One thread at a time drives a pool, except where noted. */
+#ifndef MOE_EXPERTS_POOL_H
+#define MOE_EXPERTS_POOL_H
+
+#include "coordinator/cluster/hosts.h"
+#include "kernels/kernels.h"
+
+/* What it points to must outlive the pool. */
+typedef struct {
+    moe_experts experts;
+    int first_held, n_held; /* this host's experts. Without `hosts`, steps count them from the first. */
+    moe_hosts *hosts;       /* on rank 0 of several: they get the rest of each step. Otherwise NULL. */
+    int top_k;
+    int workers;
+    moe_isa isa;
+    const moe_seating *seating;
+    const char *pack_path; /* NULL to look for none */
+    bool avoid_uring, traced;
+    void (*on_warning)(const char *message); /* may be NULL; called on other threads too */
+} moe_pool_config;
+
+typedef struct moe_pool moe_pool;
+
+/* Only plans. */
+moe_status moe_pool_open(const moe_pool_config *config, moe_pool **out, moe_error *err);
+
+/* Accepts NULL. No worker outlives it. */
+void moe_pool_close(moe_pool *p);
+
+/* The workers' plans and, once started, what they have measured. */
+moe_exchange *moe_pool_exchange(const moe_pool *p);
+
+/* A worker's weights, as the model stores them. */
+uint64_t moe_pool_shard_bytes(const moe_pool *p, int worker);
+
+/* Of the exchange, for batches of `tokens`. */
+uint64_t moe_pool_buffer_bytes(const moe_pool *p, int tokens);
+
+/* The most that the workers need with `share` of the experts resident, and the largest share for some memory. */
+uint64_t moe_pool_worker_bytes(const moe_pool *p, double share, int tokens);
+double moe_pool_share_for(const moe_pool *p, int64_t bytes, int tokens);
+
+/* Starts the workers. With a share of 1 they load while the caller goes on; otherwise they read as steps need it. */
+moe_status moe_pool_start(moe_pool *p, int max_tokens, double share, moe_error *err);
+
+/* Waits at most `timeout_ms` for the workers to finish loading. Call it until `*ready`. */
+moe_status moe_pool_await_load(moe_pool *p, int timeout_ms, bool *ready, moe_error *err);
+
+/* Thread-safe. */
+uint64_t moe_pool_loaded_bytes(const moe_pool *p);
+
+/* Between steps. Memory that a smaller share frees has been given back on return. */
+moe_status moe_pool_resize(moe_pool *p, double share, moe_crew crew, moe_error *err);
+
+/* Between steps: prepares the buffers for `tokens`, or for 0 gives their memory back. */
+void moe_pool_fit_buffers(moe_pool *p, int tokens);
+
+/* Where the caller puts the input of token 0 in this kind; token t is t * `*stride_bytes` further. */
+uint8_t *moe_pool_inputs(const moe_pool *p, moe_input_kind kind, size_t *stride_bytes);
+
+/* With several domains: copies a token's input into the memory of one. Thread-safe. */
+void moe_pool_copy_input(moe_pool *p, int domain, moe_input_kind kind, int token);
+
+/* Sends other hosts their part, and sorts the rest into buckets. */
+void moe_pool_submit(moe_pool *p, const moe_step *step, moe_crew crew);
+
+/* Lends the crew's cores to the workers for the step submitted. If a worker fails, the step is done again. */
+moe_status moe_pool_run(moe_pool *p, moe_crew crew, moe_error *err);
+
+/* The unweighted output of the expert that `token` chose at `rank`. Lasts until the next submit; thread-safe. */
+const float *moe_pool_output(const moe_pool *p, int token, int rank);
+
+/* Of all workers on all hosts. */
+uint64_t moe_pool_disk_total(const moe_pool *p, moe_disk_counter counter);
+
+/* Whether any host has experts that are not resident. */
+bool moe_pool_streams(const moe_pool *p);
+
+/* The rest is for a started pool, and thread-safe. */
+
+/* What the workers and the segments hold now. Pages of a mapped pack are counted apart, as the kernel can drop them. */
+uint64_t moe_pool_used_bytes(const moe_pool *p, uint64_t *pack_bytes);
+
+/* The share of a shard's pages that lie on its worker's node. Negative if unknown. */
+double moe_pool_local_share(const moe_pool *p, int worker);
+
+/* How often a worker was replaced. */
+uint64_t moe_pool_restarts(const moe_pool *p);
+
+#endif

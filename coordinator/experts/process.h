@@ -1,0 +1,24 @@
+/* Starts a worker process, and finds out how it ended. */
+#ifndef MOE_EXPERTS_PROCESS_H
+#define MOE_EXPERTS_PROCESS_H
+
+#include "shm/protocol.h"
+
+#include <sys/types.h>
+
+/* Not started: {0, -1}. */
+typedef struct {
+    pid_t pid;
+    int link_fd;
+} moe_process;
+
+/* Runs this program again as worker `index`. The words of MOERUN_WORKER_PREFIX, such as an emulator, go before it. */
+moe_status moe_process_start(moe_exchange *x, int exchange_fd, int index, moe_process *p, moe_error *err);
+
+/* Kills and reaps the worker if it was started, and returns its status as waitpid gives it. */
+int moe_process_end(moe_process *p);
+
+/* Whether its main thread waits for a CPU or the disk, and so is slow and not stuck. */
+bool moe_process_is_queued(const moe_process *p);
+
+#endif

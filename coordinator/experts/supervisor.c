@@ -1,0 +1,257 @@
+#include "coordinator/experts/supervisor.h"
+
+#include "base/clock.h"
+#include "coordinator/experts/process.h"
+#include "shm/baton.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    /* Silence is counted in rounds of this thread, not by the clock, so a job that is suspended whole loses one. */
+    MAX_SILENT_ROUNDS = 3000 / MOE_PULSE_MS,
+    /* Deaths of one worker with no step finished and nothing more loaded in between. */
+    MAX_STRIKES = 10,
+};
+
+typedef struct {
+    moe_process process;
+    bool parked;
+    uint32_t pulse;
+    int silent_rounds, strikes;
+    uint64_t steps, loaded_bytes; /* the furthest that it had come at any death */
+} ward;
+
+struct moe_supervisor {
+    moe_exchange *x;
+    int exchange_fd, closing_fd;
+    void (*on_warning)(const char *message);
+    pthread_t thread;
+    bool running, pack_reported;
+    _Atomic uint64_t steps, restarts;
+
+    pthread_mutex_t lock; /* over what follows, and over each abort and resume */
+    pthread_cond_t changed;
+    ward wards[MOE_MAX_WORKERS];
+    _Atomic moe_status status;
+    moe_error error;
+};
+
+static void describe_end(const ward *w, int status, char *out, size_t size)
+{
+    if (w->silent_rounds >= MAX_SILENT_ROUNDS)
+        snprintf(out, size, "stopped answering");
+    else if (WIFSIGNALED(status))
+        snprintf(out, size, "was ended by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
+    else
+        snprintf(out, size, "ended early, with exit code %d", WEXITSTATUS(status));
+}
+
+static bool strikes_out(moe_supervisor *s, int index)
+{
+    ward *w = &s->wards[index];
+    uint64_t steps = s->steps, loaded_bytes = s->x->workers[index].loaded_bytes;
+    w->strikes = steps > w->steps || loaded_bytes > w->loaded_bytes ? 1 : w->strikes + 1;
+    w->steps = steps;
+    w->loaded_bytes = loaded_bytes > w->loaded_bytes ? loaded_bytes : w->loaded_bytes;
+    return w->strikes == MAX_STRIKES;
+}
+
+/* Whatever went wrong with a pack, the model is still there. Its experts lie otherwise in a slot, so the shard goes. */
+static moe_status abandon_pack(moe_supervisor *s, moe_worker_plan *plan, moe_error *err)
+{
+    moe_error note;
+    moe_error_set(&note, "%s" MOE_PACK_REMEDY, plan->error.message);
+    if (s->on_warning && !s->pack_reported)
+        s->on_warning(note.message);
+    s->pack_reported = true;
+    plan->from_pack = false;
+    plan->error.message[0] = '\0';
+    return ftruncate(plan->shard_fd, 0) ? moe_fail(err, MOE_ESYSTEM, "cannot empty a shard: %s", strerror(errno))
+                                        : MOE_OK;
+}
+
+static moe_status judge_death(moe_supervisor *s, int index, int status, moe_error *err)
+{
+    const ward *w = &s->wards[index];
+    moe_worker_plan *plan = &s->x->workers[index];
+    plan->error.message[sizeof plan->error.message - 1] = '\0';
+    if (plan->error.message[0])
+        return plan->from_pack ? abandon_pack(s, plan, err)
+                               : moe_fail(err, MOE_ESYSTEM, "worker %d: %s", index, plan->error.message);
+    char how[128], message[192];
+    describe_end(w, status, how, sizeof how);
+    if (strikes_out(s, index))
+        return moe_fail(err, MOE_ESYSTEM, "worker %d %s, and has failed %d times in a row%s", index, how, MAX_STRIKES,
+                        WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL ? "; is memory short?" : "");
+    if (s->on_warning && w->strikes == 1 && (w->loaded_bytes || w->steps)) {
+        snprintf(message, sizeof message, "worker %d %s; starting it again", index, how);
+        s->on_warning(message);
+    }
+    return MOE_OK;
+}
+
+/* The old process is reaped before the new one starts, so that it cannot write into the step that is redone. */
+static moe_status replace(moe_supervisor *s, int index, moe_error *err)
+{
+    ward *w = &s->wards[index];
+    moe_baton_abort(s->x);
+    MOE_TRY(judge_death(s, index, moe_process_end(&w->process), err));
+    w->parked = false;
+    w->silent_rounds = 0;
+    s->restarts++;
+    return moe_process_start(s->x, s->exchange_fd, index, &w->process, err);
+}
+
+static bool is_frozen(ward *w, uint32_t pulse)
+{
+    if (pulse != w->pulse)
+        w->silent_rounds = 0;
+    else if (!moe_process_is_queued(&w->process))
+        w->silent_rounds++;
+    w->pulse = pulse;
+    return w->silent_rounds >= MAX_SILENT_ROUNDS;
+}
+
+static moe_status attend(moe_supervisor *s, const struct pollfd *links, bool new_round, moe_error *err)
+{
+    for (int i = 0; i < s->x->n_workers; i++) {
+        ward *w = &s->wards[i];
+        char byte;
+        if (links[i].revents && read(links[i].fd, &byte, 1) == 1)
+            w->parked = true;
+        else if (links[i].revents || (new_round && is_frozen(w, s->x->workers[i].pulse)))
+            MOE_TRY(replace(s, i, err));
+    }
+    return MOE_OK;
+}
+
+static void *supervise(void *argument)
+{
+    moe_supervisor *s = argument;
+    int n = s->x->n_workers;
+    struct pollfd links[MOE_MAX_WORKERS + 1];
+    for (uint64_t round_start = moe_now_ns(); s->status == MOE_OK;) {
+        for (int i = 0; i <= n; i++)
+            links[i] = (struct pollfd){.fd = i < n ? s->wards[i].process.link_fd : s->closing_fd, .events = POLLIN};
+        poll(links, n + 1, MOE_PULSE_MS);
+        if (links[n].revents)
+            break;
+        bool new_round = moe_seconds_since(round_start) * 1000 >= MOE_PULSE_MS;
+        round_start = new_round ? moe_now_ns() : round_start;
+        pthread_mutex_lock(&s->lock);
+        s->status = attend(s, links, new_round, &s->error);
+        pthread_cond_broadcast(&s->changed);
+        pthread_mutex_unlock(&s->lock);
+    }
+    return NULL;
+}
+
+static moe_status start(moe_supervisor *s, moe_error *err)
+{
+    s->closing_fd = eventfd(0, EFD_CLOEXEC);
+    if (s->closing_fd < 0)
+        return moe_fail(err, MOE_ESYSTEM, "cannot start the workers: %s", strerror(errno));
+    atomic_store(&s->x->aborted, 1);
+    for (int i = 0; i < s->x->n_workers; i++)
+        MOE_TRY(moe_process_start(s->x, s->exchange_fd, i, &s->wards[i].process, err));
+    int cause = pthread_create(&s->thread, NULL, supervise, s);
+    s->running = !cause;
+    return cause ? moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s; lower -t", strerror(cause)) : MOE_OK;
+}
+
+moe_status moe_supervisor_open(moe_exchange *x, int exchange_fd, void (*on_warning)(const char *message),
+                               moe_supervisor **out, moe_error *err)
+{
+    *out = NULL;
+    moe_supervisor *s = malloc(sizeof *s);
+    if (!s)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    *s = (moe_supervisor){.x = x,
+                          .exchange_fd = exchange_fd,
+                          .on_warning = on_warning,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .changed = PTHREAD_COND_INITIALIZER};
+    for (int i = 0; i < x->n_workers; i++)
+        s->wards[i].process.link_fd = -1;
+    moe_status st = start(s, err);
+    if (st == MOE_OK)
+        *out = s;
+    else
+        moe_supervisor_close(s);
+    return st;
+}
+
+void moe_supervisor_close(moe_supervisor *s)
+{
+    if (!s)
+        return;
+    if (s->running) {
+        eventfd_write(s->closing_fd, 1);
+        pthread_join(s->thread, NULL);
+    }
+    for (int i = 0; i < s->x->n_workers; i++)
+        if (s->wards[i].process.pid)
+            kill(s->wards[i].process.pid, SIGKILL); /* so that they end side by side */
+    for (int i = 0; i < s->x->n_workers; i++)
+        moe_process_end(&s->wards[i].process);
+    if (s->closing_fd >= 0)
+        close(s->closing_fd);
+    free(s);
+}
+
+static bool all_parked(const moe_supervisor *s)
+{
+    for (int i = 0; i < s->x->n_workers; i++)
+        if (!s->wards[i].parked)
+            return false;
+    return true;
+}
+
+moe_status moe_supervisor_resume(moe_supervisor *s, int timeout_ms, bool *resumed, moe_error *err)
+{
+    uint64_t end_ns = moe_now_ns() + timeout_ms * 1000000ULL;
+    struct timespec end = {(time_t)(end_ns / 1000000000), (long)(end_ns % 1000000000)};
+    pthread_mutex_lock(&s->lock);
+    while (s->status == MOE_OK && !all_parked(s) &&
+           !pthread_cond_clockwait(&s->changed, &s->lock, CLOCK_MONOTONIC, &end))
+        continue;
+    moe_status st = s->status;
+    *resumed = st == MOE_OK && all_parked(s);
+    if (*resumed) {
+        for (int i = 0; i < s->x->n_workers; i++)
+            s->wards[i].parked = false;
+        s->x->preload = false;
+        moe_baton_resume(s->x);
+    }
+    if (st != MOE_OK)
+        *err = s->error;
+    pthread_mutex_unlock(&s->lock);
+    return st;
+}
+
+void moe_supervisor_count_step(moe_supervisor *s)
+{
+    atomic_fetch_add_explicit(&s->steps, 1, memory_order_relaxed);
+}
+
+uint64_t moe_supervisor_restarts(const moe_supervisor *s)
+{
+    return s->restarts;
+}
+
+pid_t moe_supervisor_pid(moe_supervisor *s, int worker)
+{
+    pthread_mutex_lock(&s->lock);
+    pid_t pid = s->wards[worker].process.pid;
+    pthread_mutex_unlock(&s->lock);
+    return pid;
+}

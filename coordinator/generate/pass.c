@@ -1,0 +1,121 @@
+/* Runs a planned pass, and hands its logits to the jobs. */
+#include "base/clock.h"
+#include "coordinator/generate/state.h"
+
+static void choose(moe_scheduler *s, moe_task *t, const float *logits)
+{
+    if (!t->replying_ns)
+        t->replying_ns = moe_now_ns();
+    int32_t id = t->job.choose(t->job.context, logits);
+    s->stats.reply_tokens++;
+    if (id == MOE_JOB_STOP) {
+        moe_task_end(t, MOE_JOB_STOPPED);
+        return;
+    }
+    moe_status st = moe_tokens_push(&t->text, id, &t->error);
+    if (st != MOE_OK)
+        moe_task_fail(t, st);
+    else if (s->settings.draft)
+        moe_drafter_observe(&t->drafter, &t->text);
+}
+
+/* A guessed row counts only if the job has, by itself, chosen that token and all the guesses before it. */
+static bool is_true(const moe_task *t, const moe_row *row)
+{
+    return !t->over && row->position < (int)t->text.count && t->text.ids[row->position] == row->token;
+}
+
+static void deliver(moe_scheduler *s, int row, const float *logits)
+{
+    moe_task *t = s->owners[row];
+    if (!is_true(t, &s->rows[row]))
+        return;
+    if (s->rows[row].position + 1 < (int)t->job.n_prompt)
+        t->job.score(t->job.context, t->scored++, logits);
+    else
+        choose(s, t, logits);
+}
+
+/* Logits that are not finite fail the job whose row they are, and no other. */
+static void deliver_one_by_one(moe_scheduler *s, int first, int count)
+{
+    for (int i = first; i < first + count; i++) {
+        int row = s->wanted[i];
+        moe_task *t = s->owners[row];
+        if (!is_true(t, &s->rows[row]))
+            continue;
+        moe_status st = moe_engine_logits(s->engine, i, 1, s->logits, &t->error);
+        if (st == MOE_OK)
+            deliver(s, row, s->logits);
+        else
+            moe_task_fail(t, st);
+    }
+}
+
+static void deliver_logits(moe_scheduler *s)
+{
+    int n = 0;
+    for (int row = 0; row < s->n_rows; row++)
+        if (s->rows[row].wants_logits)
+            s->wanted[n++] = row;
+    for (int first = 0; first < n; first += MOE_LOGIT_ROWS) {
+        int count = MIN(n - first, MOE_LOGIT_ROWS);
+        moe_error ignored;
+        if (moe_engine_logits(s->engine, first, count, s->logits, &ignored) != MOE_OK)
+            deliver_one_by_one(s, first, count);
+        else
+            for (int i = 0; i < count; i++)
+                deliver(s, s->wanted[first + i], s->logits + (size_t)i * s->settings.vocab);
+    }
+}
+
+static void drop_wrong_guesses(moe_scheduler *s, moe_task *t)
+{
+    int start = moe_sequence_length(t->sequence) - t->n_guesses;
+    int right = moe_common_length(t->text.ids + start, t->guesses, MIN(t->n_guesses, (int)t->text.count - start));
+    t->result.drafted += t->n_guesses;
+    t->result.accepted += right;
+    s->stats.drafted += t->n_guesses;
+    s->stats.accepted += right;
+    if (right < t->n_guesses && t->before_guesses) {
+        moe_sequence *spoilt = t->sequence;
+        t->sequence = t->before_guesses;
+        t->before_guesses = spoilt;
+    } else {
+        moe_sequence_truncate(t->sequence, start + right);
+    }
+}
+
+static void settle(moe_scheduler *s, moe_task *t)
+{
+    if (t->n_guesses)
+        drop_wrong_guesses(s, t);
+    if (t->over)
+        return;
+    bool replied = t->text.count > t->job.n_prompt;
+    if ((int)t->text.count >= t->limit && (replied || !moe_task_pending(t)))
+        moe_task_end(t, MOE_JOB_LENGTH);
+    else if (moe_sequence_length(t->sequence) == t->checkpoint)
+        moe_keep_prefix(s, t);
+}
+
+moe_status moe_run_pass(moe_scheduler *s, moe_error *err)
+{
+    bool has_prompt = moe_plan_pass(s);
+    if (!s->n_rows)
+        return MOE_OK;
+    moe_engine_record(s->engine, has_prompt ? s->settings.prefill : s->settings.decode);
+    moe_status st = moe_engine_forward(s->engine, s->rows, s->n_rows, err);
+    if (st == MOE_OK) {
+        s->stats.passes++;
+        deliver_logits(s);
+    }
+    moe_task *t;
+    TAILQ_FOREACH (t, &s->running, link) {
+        if (st == MOE_OK && t->n_rows)
+            settle(s, t);
+        moe_sequence_close(t->before_guesses);
+        t->before_guesses = NULL;
+    }
+    return st;
+}

@@ -1,0 +1,102 @@
+/* Shares out the rows of a pass: first the replies' next tokens, then their guesses, then prompts. */
+#include "coordinator/generate/state.h"
+
+#include <limits.h>
+
+/* A reply is a few tokens behind after wrong guesses on a recurrent model, and far behind after losing its memory. */
+static bool is_replying(const moe_task *t)
+{
+    return t->sequence && t->text.count > t->job.n_prompt && moe_task_pending(t) <= MOE_MAX_DRAFT + 1;
+}
+
+static int rows_lacking(const moe_task *t)
+{
+    if (!t->sequence)
+        return 0;
+    return MIN(moe_task_pending(t), t->checkpoint - moe_sequence_length(t->sequence)) - t->n_rows;
+}
+
+static int grant(moe_task *t, int most)
+{
+    int n = MIN(rows_lacking(t), most);
+    t->n_rows += n;
+    return n;
+}
+
+static int grant_guesses(moe_scheduler *s, moe_task *t, int most)
+{
+    if (s->crowded || rows_lacking(t))
+        return 0;
+    most = MIN(MIN(most, s->settings.draft), t->limit - (int)t->text.count - 1);
+    int n = moe_drafter_guess(&t->drafter, &t->text, most, t->guesses);
+    moe_error ignored;
+    /* Catching up without guesses keeps a recurrent reply from falling further behind. */
+    if (n && s->prefixes.recurrent &&
+        (t->n_rows > 1 || moe_sequence_fork(t->sequence, &t->before_guesses, &ignored) != MOE_OK))
+        return 0;
+    t->n_guesses = n;
+    return n;
+}
+
+static int plan_replies(moe_scheduler *s)
+{
+    int used = 0;
+    moe_task *t;
+    TAILQ_FOREACH (t, &s->running, link)
+        if (is_replying(t))
+            used += grant(t, s->batch - used);
+    TAILQ_FOREACH (t, &s->running, link)
+        if (is_replying(t))
+            used += grant_guesses(s, t, s->batch - used);
+    return used;
+}
+
+static moe_task *shortest_prompt(moe_scheduler *s)
+{
+    moe_task *best = NULL, *t;
+    TAILQ_FOREACH (t, &s->running, link)
+        if (rows_lacking(t) && !is_replying(t) && (!best || moe_task_pending(t) < moe_task_pending(best)))
+            best = t;
+    return best;
+}
+
+/* Half goes to the shortest prompts and the rest to the oldest, so that neither kind holds up the other. */
+static int plan_prompts(moe_scheduler *s, int room)
+{
+    int used = 0;
+    moe_task *t;
+    while (used < room / 2 && (t = shortest_prompt(s)))
+        used += grant(t, room / 2 - used);
+    TAILQ_FOREACH (t, &s->running, link)
+        if (t->sequence && !is_replying(t))
+            used += grant(t, room - used);
+    return used;
+}
+
+static void add_rows(moe_scheduler *s, moe_task *t)
+{
+    int count = (int)t->text.count;
+    for (int i = 0; i < t->n_rows + t->n_guesses; i++) {
+        int at = moe_sequence_length(t->sequence) + i;
+        bool scores = at + 1 >= t->scored && at + 1 < (int)t->job.n_prompt;
+        bool chooses = at + 1 >= count && at + 1 < t->limit;
+        s->owners[s->n_rows] = t;
+        s->rows[s->n_rows++] =
+            (moe_row){t->sequence, at, at < count ? t->text.ids[at] : t->guesses[at - count], scores || chooses};
+    }
+}
+
+bool moe_plan_pass(moe_scheduler *s)
+{
+    moe_task *t;
+    TAILQ_FOREACH (t, &s->running, link) {
+        t->n_rows = t->n_guesses = 0;
+        t->checkpoint = t->sequence ? moe_next_checkpoint(s, t) : INT_MAX;
+    }
+    int reply_rows = plan_replies(s), room = s->batch - reply_rows;
+    int prompt_rows = plan_prompts(s, reply_rows ? MIN(room, s->settings.stream_rows) : room);
+    s->n_rows = 0;
+    TAILQ_FOREACH (t, &s->running, link)
+        add_rows(s, t);
+    return prompt_rows > 0;
+}

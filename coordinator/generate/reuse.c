@@ -1,0 +1,140 @@
+/* Decides which computed prefixes tasks start from, which are kept, and what gives way when memory is short. */
+#include "base/clock.h"
+#include "coordinator/generate/state.h"
+#include "kernels/attention.h"
+
+#include <limits.h>
+
+enum {
+    WORTH_SHARING = 32,    /* tokens that justify a wait or a checkpoint */
+    PROMPT_TAIL = 16,      /* a template's last tokens may differ in the next turn, so the checkpoint precedes them */
+    CHECKPOINT_GAP = 2048, /* bounds what an edit in the middle of a long prompt costs */
+    TURN_CHECKPOINTS = 2,  /* what the next turn needs: the prompt's tail and the reply's end */
+};
+
+/* The last token must be computed for its logits, and so must all that are still to be scored. */
+static int reusable_length(const moe_task *t)
+{
+    return (t->scored < (int)t->job.n_prompt ? t->scored : (int)t->text.count) - 1;
+}
+
+static int shared_length(const moe_task *t, const moe_task *other)
+{
+    return moe_common_length(t->text.ids, other->text.ids, MIN(reusable_length(t), (int)other->text.count));
+}
+
+static moe_prefix_match find_prefix(const moe_scheduler *s, const moe_task *t)
+{
+    moe_prefix_match best = moe_prefixes_find(&s->prefixes, t->text.ids, reusable_length(t));
+    const moe_task *other;
+    TAILQ_FOREACH (other, &s->running, link) {
+        if (!other->sequence || s->prefixes.recurrent)
+            continue;
+        int usable = MIN(shared_length(t, other), moe_sequence_length(other->sequence));
+        if (usable > best.usable)
+            best = (moe_prefix_match){other->sequence, usable, usable};
+    }
+    return best;
+}
+
+/* Whether another task is about to compute much that this one needs. That one is then told where the two part. */
+static bool follows_another(moe_scheduler *s, const moe_task *t, int known)
+{
+    moe_task *other;
+    TAILQ_FOREACH (other, &s->running, link) {
+        if (!other->sequence)
+            continue;
+        int length = moe_sequence_length(other->sequence);
+        int shared = MIN(shared_length(t, other), (int)other->job.n_prompt - (s->prefixes.recurrent ? PROMPT_TAIL : 0));
+        if (shared > length && shared >= known + WORTH_SHARING) {
+            other->branch = other->branch > length ? MIN(other->branch, shared) : shared;
+            return true;
+        }
+    }
+    return false;
+}
+
+static moe_status start(moe_scheduler *s, moe_task *t, moe_error *err)
+{
+    moe_prefix_match match = s->settings.cache_bytes ? find_prefix(s, t) : (moe_prefix_match){0};
+    if (s->settings.cache_bytes && follows_another(s, t, match.usable))
+        return MOE_OK;
+    if (match.sequence) {
+        MOE_TRY(moe_sequence_fork(match.sequence, &t->sequence, err));
+        moe_sequence_truncate(t->sequence, match.usable);
+        if (2 * match.usable >= moe_sequence_length(match.sequence))
+            moe_prefixes_touch(&s->prefixes, match.sequence);
+    } else {
+        MOE_TRY(moe_sequence_open(moe_engine_cache(s->engine), &t->sequence, err));
+    }
+    t->branch = match.common >= match.usable + WORTH_SHARING ? match.common : 0;
+    if (!t->started_ns) {
+        t->started_ns = moe_now_ns();
+        t->result.cached_tokens = match.usable;
+        s->stats.prompt_tokens += t->job.n_prompt;
+        s->stats.cached_tokens += match.usable;
+    }
+    return MOE_OK;
+}
+
+moe_status moe_start_tasks(moe_scheduler *s, moe_error *err)
+{
+    moe_task *t;
+    TAILQ_FOREACH (t, &s->running, link)
+        if (!t->sequence && (!s->crowded || t == TAILQ_FIRST(&s->running)))
+            MOE_TRY(start(s, t, err));
+    return MOE_OK;
+}
+
+int moe_next_checkpoint(const moe_scheduler *s, const moe_task *t)
+{
+    int length = moe_sequence_length(t->sequence), tail = (int)t->job.n_prompt - PROMPT_TAIL;
+    if (!s->prefixes.recurrent || !s->settings.cache_bytes || length >= tail || tail < WORTH_SHARING)
+        return INT_MAX;
+    int next = MIN(tail, (length / CHECKPOINT_GAP + 1) * CHECKPOINT_GAP);
+    return t->branch > length ? MIN(next, t->branch) : next;
+}
+
+/* Pages that a running task shares with a kept prefix count as the task's. */
+static int64_t kept_bytes(const moe_scheduler *s)
+{
+    const moe_cache *cache = moe_engine_cache(s->engine);
+    int64_t bytes = (int64_t)moe_cache_used_bytes(cache);
+    const moe_task *t;
+    TAILQ_FOREACH (t, &s->running, link)
+        if (t->sequence)
+            bytes -= (int64_t)(howmany(moe_sequence_length(t->sequence), MOE_CHUNK) * moe_cache_page_bytes(cache) +
+                               moe_cache_state_bytes(cache));
+    return bytes;
+}
+
+void moe_keep_prefix(moe_scheduler *s, const moe_task *t)
+{
+    moe_sequence *copy;
+    moe_error ignored;
+    if (!s->settings.cache_bytes || moe_sequence_fork(t->sequence, &copy, &ignored) != MOE_OK)
+        return;
+    moe_prefixes_keep(&s->prefixes, copy, t->text.ids);
+    int spared = s->prefixes.recurrent ? TURN_CHECKPOINTS : 1;
+    while (s->prefixes.count > spared && kept_bytes(s) > s->settings.cache_bytes)
+        moe_prefixes_evict(&s->prefixes);
+}
+
+/* A task that loses its sequence computes it again later, and gets the same bits. */
+void moe_relieve_memory(moe_scheduler *s, const moe_error *cause)
+{
+    if (moe_prefixes_evict(&s->prefixes))
+        return;
+    moe_task *oldest = TAILQ_FIRST(&s->running), *t = TAILQ_LAST(&s->running, moe_task_list);
+    while (t != oldest && !t->sequence)
+        t = TAILQ_PREV(t, moe_task_list, link);
+    if (t != oldest) {
+        moe_sequence_close(t->sequence);
+        t->sequence = NULL;
+        s->stats.preemptions++;
+    } else if (s->crowded) {
+        t->error = *cause;
+        moe_task_fail(t, MOE_ENOMEM);
+    }
+    s->crowded = true;
+}

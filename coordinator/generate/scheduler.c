@@ -1,0 +1,262 @@
+/* A job's way from the queue to its end. */
+#include "base/clock.h"
+#include "base/resources.h"
+#include "coordinator/generate/state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEFAULT_CACHE_SHARE = 4 };
+
+moe_status moe_scheduler_open(moe_engine *engine, const moe_scheduler_settings *settings, moe_scheduler **out,
+                              moe_error *err)
+{
+    *out = NULL;
+    moe_scheduler *s = calloc(1, sizeof *s);
+    if (!s)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    s->engine = engine;
+    s->batch = moe_engine_settings(engine)->batch;
+    s->settings = *settings;
+    s->settings.draft = settings->draft < 0 ? MOE_DEFAULT_DRAFT : MIN(settings->draft, MOE_MAX_DRAFT);
+    s->settings.stream_rows = settings->stream_rows ? settings->stream_rows : s->batch;
+    if (settings->cache_bytes < 0)
+        s->settings.cache_bytes = (int64_t)(moe_available_memory("") / DEFAULT_CACHE_SHARE) + 1;
+    s->prefixes.recurrent = moe_cache_state_bytes(moe_engine_cache(engine)) > 0;
+    TAILQ_INIT(&s->running);
+    TAILQ_INIT(&s->waiting);
+    pthread_mutex_init(&s->lock, NULL);
+    pthread_cond_init(&s->wake, NULL);
+    s->rows = calloc(s->batch, sizeof *s->rows);
+    s->owners = calloc(s->batch, sizeof(moe_task *));
+    s->wanted = calloc(s->batch, sizeof *s->wanted);
+    s->logits = malloc(sizeof *s->logits * MOE_LOGIT_ROWS * settings->vocab);
+    if (!s->rows || !s->owners || !s->wanted || !s->logits) {
+        moe_scheduler_close(s);
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    }
+    *out = s;
+    return MOE_OK;
+}
+
+static void free_tasks(moe_task_list *list)
+{
+    for (moe_task *t = TAILQ_FIRST(list), *next; t; t = next) {
+        next = TAILQ_NEXT(t, link);
+        moe_tokens_free(&t->text);
+        free(t);
+    }
+}
+
+static moe_status add_task(const moe_scheduler *s, const moe_job *job, moe_task_list *list, moe_error *err)
+{
+    int context = s->settings.context;
+    if (!job->n_prompt || job->n_prompt > (size_t)context)
+        return moe_fail(err, MOE_EINPUT, "a prompt must have from 1 to %d tokens, not %zu", context, job->n_prompt);
+    moe_task *t = calloc(1, sizeof *t);
+    if (!t)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    TAILQ_INSERT_TAIL(list, t, link);
+    int n = (int)job->n_prompt;
+    t->job = *job;
+    t->limit = job->max_tokens < 0 ? context : n + MIN(job->max_tokens, context - n);
+    t->scored = job->score ? 1 : n;
+    for (const int32_t *id = job->prompt; id < job->prompt + n; id++) {
+        if (*id < 0 || *id >= s->settings.vocab)
+            return moe_fail(err, MOE_EINPUT, "token %d is outside the vocabulary of %d", *id, s->settings.vocab);
+        MOE_TRY(moe_tokens_push(&t->text, *id, err));
+    }
+    return MOE_OK;
+}
+
+static moe_status enqueue(moe_scheduler *s, moe_task_list *tasks, int count, moe_error *err)
+{
+    pthread_mutex_lock(&s->lock);
+    s->submitted_ns = MAX(moe_now_ns(), s->submitted_ns + 1);
+    moe_task *t;
+    TAILQ_FOREACH (t, tasks, link)
+        t->submitted_ns = s->submitted_ns;
+    bool has_room = s->n_jobs < s->settings.parallel + s->settings.max_queue;
+    if (has_room) {
+        TAILQ_CONCAT(&s->waiting, tasks, link);
+        s->n_jobs += count;
+        pthread_cond_signal(&s->wake);
+    }
+    pthread_mutex_unlock(&s->lock);
+    if (!has_room)
+        return moe_fail(err, MOE_ENOMEM, "all %d slots and %d places in the queue are taken; try again later",
+                        s->settings.parallel, s->settings.max_queue);
+    return MOE_OK;
+}
+
+moe_status moe_scheduler_submit(moe_scheduler *s, const moe_job *jobs, int count, moe_error *err)
+{
+    moe_task_list tasks = TAILQ_HEAD_INITIALIZER(tasks);
+    moe_status st = MOE_OK;
+    for (int i = 0; i < count && st == MOE_OK; i++)
+        st = add_task(s, &jobs[i], &tasks, err);
+    if (st == MOE_OK)
+        st = enqueue(s, &tasks, count, err);
+    free_tasks(&tasks);
+    return st;
+}
+
+static bool is_cancelled(const moe_task *t)
+{
+    return t->job.cancel && *t->job.cancel;
+}
+
+static bool has_running_sibling(const moe_scheduler *s, const moe_task *t)
+{
+    const moe_task *other;
+    TAILQ_FOREACH (other, &s->running, link)
+        if (other->submitted_ns == t->submitted_ns)
+            return true;
+    return false;
+}
+
+/* In order of arrival, but each submission gets one slot before any gets another. Cancelled jobs leave the queue too,
+ * however far back they stand. */
+static void admit(moe_scheduler *s, bool all)
+{
+    pthread_mutex_lock(&s->lock);
+    for (int round = 0; round < 2; round++) {
+        for (moe_task *t = TAILQ_FIRST(&s->waiting), *next; t; t = next) {
+            next = TAILQ_NEXT(t, link);
+            bool has_slot = s->stats.running < s->settings.parallel && (round || !has_running_sibling(s, t));
+            if (all || has_slot || is_cancelled(t)) {
+                TAILQ_REMOVE(&s->waiting, t, link);
+                TAILQ_INSERT_TAIL(&s->running, t, link);
+                s->stats.running++;
+            }
+        }
+    }
+    s->published.running = s->stats.running;
+    pthread_mutex_unlock(&s->lock);
+}
+
+static void publish(moe_scheduler *s, int n_ended)
+{
+    s->stats.prefixes = s->prefixes.count;
+    s->stats.restarts = moe_engine_restarts(s->engine);
+    s->stats.kv_bytes = moe_cache_used_bytes(moe_engine_cache(s->engine));
+    const moe_profile *profiles[] = {s->settings.prefill, s->settings.decode};
+    for (int i = 0; i < 2; i++)
+        if (profiles[i])
+            memcpy(s->stats.phase_ns[i], profiles[i]->ns, sizeof profiles[i]->ns);
+    pthread_mutex_lock(&s->lock);
+    s->published = s->stats;
+    s->n_jobs -= n_ended;
+    pthread_mutex_unlock(&s->lock);
+}
+
+static void report(moe_task *t)
+{
+    uint64_t now = moe_now_ns(), started = t->started_ns ? t->started_ns : now;
+    uint64_t replying = t->replying_ns ? t->replying_ns : now;
+    t->result.queue_s = (double)(started - t->submitted_ns) * 1e-9;
+    t->result.prefill_s = (double)(replying - started) * 1e-9;
+    t->result.decode_s = (double)(now - replying) * 1e-9;
+    t->job.finish(t->job.context, &t->result);
+}
+
+/* Slots are free before their jobs hear of it, so a client that has its answer can ask again at once. */
+static void retire(moe_scheduler *s, bool all)
+{
+    moe_task_list ended = TAILQ_HEAD_INITIALIZER(ended);
+    int n_ended = 0;
+    for (moe_task *t = TAILQ_FIRST(&s->running), *next; t; t = next) {
+        next = TAILQ_NEXT(t, link);
+        if (!t->over && (all || is_cancelled(t)))
+            moe_task_end(t, MOE_JOB_CANCELLED);
+        if (!t->over)
+            continue;
+        TAILQ_REMOVE(&s->running, t, link);
+        TAILQ_INSERT_TAIL(&ended, t, link);
+        if (t->sequence && t->result.end != MOE_JOB_FAILED)
+            moe_keep_prefix(s, t);
+        moe_sequence_close(t->sequence);
+        s->stats.ended[t->result.end]++;
+        s->stats.running--;
+        s->crowded = false;
+        n_ended++;
+    }
+    publish(s, n_ended);
+    moe_task *t;
+    TAILQ_FOREACH (t, &ended, link)
+        report(t);
+    free_tasks(&ended);
+}
+
+moe_status moe_scheduler_step(moe_scheduler *s, moe_error *err)
+{
+    admit(s, false);
+    retire(s, false);
+    moe_status st = s->lost;
+    if (st == MOE_OK)
+        st = moe_start_tasks(s, err);
+    else
+        *err = s->cause;
+    if (st == MOE_OK)
+        st = moe_run_pass(s, err);
+    if (st == MOE_ENOMEM) {
+        moe_relieve_memory(s, err);
+        st = MOE_OK;
+    }
+    if (st != MOE_OK) {
+        s->lost = st;
+        s->cause = *err;
+        moe_task *t;
+        TAILQ_FOREACH (t, &s->running, link) {
+            t->error = *err;
+            moe_task_fail(t, st);
+        }
+    }
+    retire(s, false);
+    return st;
+}
+
+void moe_scheduler_close(moe_scheduler *s)
+{
+    if (!s)
+        return;
+    s->settings.cache_bytes = 0;
+    admit(s, true);
+    retire(s, true);
+    while (moe_prefixes_evict(&s->prefixes))
+        continue;
+    pthread_cond_destroy(&s->wake);
+    pthread_mutex_destroy(&s->lock);
+    free(s->rows);
+    free(s->owners);
+    free(s->wanted);
+    free(s->logits);
+    free(s);
+}
+
+bool moe_scheduler_wait(moe_scheduler *s)
+{
+    pthread_mutex_lock(&s->lock);
+    while (!s->n_jobs && !s->draining)
+        pthread_cond_wait(&s->wake, &s->lock);
+    bool busy = s->n_jobs > 0;
+    pthread_mutex_unlock(&s->lock);
+    return busy;
+}
+
+void moe_scheduler_drain(moe_scheduler *s)
+{
+    pthread_mutex_lock(&s->lock);
+    s->draining = true;
+    pthread_cond_signal(&s->wake);
+    pthread_mutex_unlock(&s->lock);
+}
+
+moe_scheduler_stats moe_scheduler_read_stats(moe_scheduler *s)
+{
+    pthread_mutex_lock(&s->lock);
+    moe_scheduler_stats stats = s->published;
+    stats.waiting = s->n_jobs - stats.running;
+    pthread_mutex_unlock(&s->lock);
+    return stats;
+}

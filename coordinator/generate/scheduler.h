@@ -1,0 +1,95 @@
+/*
+ * Runs many generations on one engine. Each pass mixes their prompts' chunks, next tokens and guessed tokens, and
+ * prefixes that are known already are not computed again. None of that changes the logits that a job sees.
+ *
+ *     moe_scheduler_submit(s, &job, 1, err);
+ *     while (moe_scheduler_wait(s))
+ *         moe_scheduler_step(s, err);
+ *
+ * The engine's thread opens, steps and closes the scheduler, and runs the jobs' callbacks. Any thread may do the rest.
+ */
+#ifndef MOE_GENERATE_SCHEDULER_H
+#define MOE_GENERATE_SCHEDULER_H
+
+#include "coordinator/runtime/engine.h"
+
+#include <stdatomic.h>
+
+typedef struct {
+    int vocab;                     /* logits in a row */
+    int context;                   /* most tokens of a job, prompt and reply together */
+    int parallel;                  /* most jobs that run at once */
+    int max_queue;                 /* most jobs that wait for a slot */
+    int draft;                     /* most tokens to guess ahead: 0 is off, and -1 the default */
+    int stream_rows;               /* most prompt tokens in a pass that a reply waits for; 0 is the engine's batch */
+    int64_t cache_bytes;           /* for the prefixes of jobs that are over: 0 keeps none, and -1 is the default */
+    moe_profile *prefill, *decode; /* borrowed; passes with a part of a prompt go to the first */
+} moe_scheduler_settings;
+
+typedef enum {
+    MOE_JOB_STOPPED, /* by `choose` */
+    MOE_JOB_LENGTH,  /* by max_tokens or the context */
+    MOE_JOB_CANCELLED,
+    MOE_JOB_FAILED,
+} moe_job_end;
+
+typedef struct {
+    moe_job_end end;
+    moe_status status; /* these two are for MOE_JOB_FAILED */
+    const char *message;
+    int cached_tokens;     /* of the prompt, which were not computed */
+    int drafted, accepted; /* guessed tokens, and how many were right */
+    double queue_s, prefill_s, decode_s;
+} moe_job_result;
+
+enum { MOE_JOB_STOP = -1 };
+
+typedef struct {
+    const int32_t *prompt; /* copied; from 1 token to the context, each below `vocab` */
+    size_t n_prompt;
+    int max_tokens;            /* most calls of `choose`; -1 leaves only the context as a limit */
+    const atomic_bool *cancel; /* may be NULL; once it is true, the job joins no further pass */
+    void *context;
+
+    /* May be NULL. Gets the logits that predict prompt[index], for each index from 1 on, in order. */
+    void (*score)(void *context, size_t index, const float *logits);
+
+    /* Gives the reply's next token, or MOE_JOB_STOP. Called once for each token, in order: a choice is never undone. */
+    int32_t (*choose)(void *context, const float *logits);
+
+    /* The last call, made exactly once. */
+    void (*finish)(void *context, const moe_job_result *result);
+} moe_job;
+
+typedef struct {
+    int running, waiting, prefixes;
+    uint64_t kv_bytes; /* in use, by jobs and by kept prefixes */
+    uint64_t ended[MOE_JOB_FAILED + 1];
+    uint64_t prompt_tokens, cached_tokens, reply_tokens, drafted, accepted, passes, preemptions, restarts;
+    uint64_t phase_ns[2][MOE_PHASE_COUNT]; /* prefill, then decode */
+} moe_scheduler_stats;
+
+typedef struct moe_scheduler moe_scheduler;
+
+/* Borrows `engine`. */
+moe_status moe_scheduler_open(moe_engine *engine, const moe_scheduler_settings *settings, moe_scheduler **out,
+                              moe_error *err);
+
+/* Accepts NULL. Jobs that remain finish as cancelled. */
+void moe_scheduler_close(moe_scheduler *s);
+
+/* Takes all the jobs or none. They are refused with MOE_ENOMEM if every slot is taken and the queue is full. */
+moe_status moe_scheduler_submit(moe_scheduler *s, const moe_job *jobs, int count, moe_error *err);
+
+/* Sleeps until there is a job. Returns false once there is none and moe_scheduler_drain has been called. */
+bool moe_scheduler_wait(moe_scheduler *s);
+void moe_scheduler_drain(moe_scheduler *s);
+
+/* Runs one pass. A job that lacks memory waits for others to end, or fails alone. An error means that the engine is
+ * lost; the jobs that were running have then failed with it, and later steps fail the rest. */
+moe_status moe_scheduler_step(moe_scheduler *s, moe_error *err);
+
+/* As of the last pass, except for `waiting`, which is current. */
+moe_scheduler_stats moe_scheduler_read_stats(moe_scheduler *s);
+
+#endif

@@ -1,0 +1,104 @@
+/* The inside of a scheduler, for the files of this folder. */
+#ifndef MOE_GENERATE_STATE_H
+#define MOE_GENERATE_STATE_H
+
+#include "coordinator/cache/prefixes.h"
+#include "coordinator/generate/drafter.h"
+#include "coordinator/generate/scheduler.h"
+
+#include <pthread.h>
+#include <sys/param.h>
+#include <sys/queue.h>
+
+enum { MOE_LOGIT_ROWS = 64 };
+
+/* A job and its progress. */
+typedef struct moe_task {
+    moe_job job;
+    moe_tokens text;        /* the prompt, then the reply */
+    int limit;              /* the most tokens that `text` may reach */
+    int scored;             /* the next index for `score`; the prompt's length if there is none */
+    moe_sequence *sequence; /* the part of `text` that is computed; NULL until it starts, and while memory is short */
+    int branch;             /* where another job's text leaves this one, which is worth a checkpoint */
+    moe_drafter drafter;
+
+    /* The pass under way. */
+    int n_rows, n_guesses;
+    int32_t guesses[MOE_MAX_DRAFT];
+    int checkpoint;               /* a length at which the sequence is to be kept */
+    moe_sequence *before_guesses; /* for recurrent state, which cannot be wound back */
+
+    bool over;
+    moe_job_result result;
+    moe_error error;
+    uint64_t submitted_ns, started_ns, replying_ns;
+    TAILQ_ENTRY(moe_task) link;
+} moe_task;
+
+typedef TAILQ_HEAD(moe_task_list, moe_task) moe_task_list;
+
+struct moe_scheduler {
+    moe_engine *engine;
+    moe_scheduler_settings settings;
+    int batch;
+    moe_task_list running; /* the oldest first */
+    bool crowded;          /* memory ran out: nothing starts, and nothing is guessed, until a job ends */
+    moe_prefixes prefixes;
+    moe_scheduler_stats stats;
+    moe_status lost; /* why the engine cannot be used any more */
+    moe_error cause;
+
+    moe_row *rows;
+    int n_rows;
+    moe_task **owners; /* [row] */
+    int *wanted;       /* the rows that want logits */
+    float *logits;     /* [MOE_LOGIT_ROWS][vocab] */
+
+    pthread_mutex_t lock; /* guards all that follows */
+    pthread_cond_t wake;
+    moe_task_list waiting;
+    int n_jobs;            /* running and waiting */
+    uint64_t submitted_ns; /* differs for each submission, so it tells which jobs came together */
+    bool draining;
+    moe_scheduler_stats published;
+};
+
+/* The tokens of the text that are still to be computed. */
+static inline int moe_task_pending(const moe_task *t)
+{
+    return (int)t->text.count - moe_sequence_length(t->sequence);
+}
+
+static inline void moe_task_end(moe_task *t, moe_job_end end)
+{
+    t->over = true;
+    t->result.end = end;
+}
+
+/* The message is in t->error. */
+static inline void moe_task_fail(moe_task *t, moe_status status)
+{
+    moe_task_end(t, MOE_JOB_FAILED);
+    t->result.status = status;
+    t->result.message = t->error.message;
+}
+
+/* reuse.c: gives a sequence, with the longest known prefix in it, to each running task that should start now. */
+moe_status moe_start_tasks(moe_scheduler *s, moe_error *err);
+
+/* reuse.c: the next length at which a task's recurrent state is to be kept, or INT_MAX. */
+int moe_next_checkpoint(const moe_scheduler *s, const moe_task *t);
+
+/* reuse.c: keeps a copy of the task's sequence for later jobs, within the limit on memory. */
+void moe_keep_prefix(moe_scheduler *s, const moe_task *t);
+
+/* reuse.c: makes room after an allocation failed with `cause`. If there is none to make, a task fails. */
+void moe_relieve_memory(moe_scheduler *s, const moe_error *cause);
+
+/* plan.c: fills `rows`. Returns whether they hold a part of a prompt. */
+bool moe_plan_pass(moe_scheduler *s);
+
+/* pass.c: plans and runs a pass, and hands its logits to the jobs. */
+moe_status moe_run_pass(moe_scheduler *s, moe_error *err);
+
+#endif

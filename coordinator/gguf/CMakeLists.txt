@@ -1,5 +1,0 @@
-add_library(moe_gguf STATIC arena.c gguf.c metadata.c reader.c signature.c tensors.c)
-target_link_libraries(moe_gguf PUBLIC moe_kernels moe_shm)
-if(MOE_SANITIZE)
-  target_compile_definitions(moe_gguf PRIVATE MOE_SANITIZE)
-endif()

@@ -1,0 +1,71 @@
+/*
+ * Picks the next token from logits. A pick depends on the parameters, the tokens accepted so far and the logits, and
+ * on nothing else: not on the machine, nor on earlier picks that were dropped.
+ */
+#ifndef MOE_SAMPLING_SAMPLER_H
+#define MOE_SAMPLING_SAMPLER_H
+
+#include "coordinator/tokenizer/tokens.h"
+
+#include <stdbool.h>
+
+enum { MOE_PENALTY_WINDOW = 64 };
+
+typedef struct {
+    int32_t id;
+    float bias; /* added to the token's logit; -INFINITY bans the token */
+} moe_logit_bias;
+
+/* The steps, in the order in which they apply. */
+typedef struct {
+    const moe_logit_bias *biases; /* copied by moe_sampler_open */
+    size_t n_biases;
+    bool ignore_eos;          /* never pick a token that ends generation */
+    double repeat_penalty;    /* on the last MOE_PENALTY_WINDOW tokens, the prompt's included; 1 is off */
+    double presence_penalty;  /* taken once from the logit of each token that the reply holds */
+    double frequency_penalty; /* taken once for each time that the reply holds it */
+    int top_k;                /* 0 is off */
+    double top_p;             /* 1 is off */
+    double min_p;             /* 0 is off */
+    double temp;              /* 0 is greedy, with ties going to the lower id */
+    int64_t seed;             /* negative: a new one for each sampler */
+} moe_sampling;
+
+/* llama.cpp's defaults. */
+extern const moe_sampling moe_sampling_defaults;
+
+typedef struct moe_sampler moe_sampler;
+
+/* Borrows `end_tokens` (see moe_vocab_end_tokens), which must outlive the sampler. A bias for an id outside the
+ * vocabulary is MOE_EINPUT. */
+moe_status moe_sampler_open(const moe_sampling *params, int32_t n_vocab, const moe_tokens *end_tokens,
+                            moe_sampler **out, moe_error *err);
+
+/* Accepts NULL. */
+void moe_sampler_close(moe_sampler *s);
+
+/* Records tokens of the prompt, which only the repeat penalty sees. */
+void moe_sampler_accept_prompt(moe_sampler *s, const int32_t *ids, size_t count);
+
+/* Records a token of the reply, and moves on to the next random number. */
+void moe_sampler_accept(moe_sampler *s, int32_t id);
+
+/* Picks from `n_vocab` logits, without allocating. NaN counts as minus infinity. */
+int32_t moe_sampler_pick(moe_sampler *s, const float *logits);
+
+typedef bool moe_token_filter(void *context, int32_t id);
+
+/* Picks as if the tokens that `allows` rejects did not exist, asking it only about tokens that could matter. Gives a
+ * banned token if no other is allowed, and -1 if none is. A NULL filter allows all. */
+int32_t moe_sampler_pick_allowed(moe_sampler *s, const float *logits, moe_token_filter *allows, void *context);
+
+typedef struct {
+    int32_t id;
+    float logprob;
+} moe_logprob;
+
+/* The natural logarithm of the probability of token `id` under the raw logits, before any sampling step. Also fills
+ * `top` with the `n_top` <= `n_vocab` likeliest tokens, best first. Results are finite, and at least -9999. */
+float moe_logprobs(const float *logits, int32_t n_vocab, int32_t id, moe_logprob *top, int n_top);
+
+#endif

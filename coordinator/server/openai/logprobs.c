@@ -1,0 +1,185 @@
+/* Log-probabilities in the shapes of both endpoints, and the echoed prompt that they may cover. */
+#include "base/utf8.h"
+#include "coordinator/server/openai/answer.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+    moe_choice *choice;
+    const moe_vocab *vocab;
+    moe_bytes *out;
+    int n_top;
+} writer;
+
+/* Writes one token: `score[0]` is its own, and the top ones follow. */
+typedef void column(const writer *w, const moe_logprob *score);
+
+void moe_record_score(moe_choice *c, int32_t id, const float *logits)
+{
+    const moe_request *r = &c->answer->request;
+    if (r->top_logprobs == MOE_NO_LOGPROBS)
+        return;
+    moe_logprob score[1 + MOE_MAX_TOP_LOGPROBS] = {{id, NAN}};
+    if (logits)
+        score[0].logprob = moe_logprobs(logits, moe_vocab_size(r->reply.vocab), id, score + 1, r->top_logprobs);
+    moe_bytes_add(&c->scores, score, (1 + r->top_logprobs) * sizeof *score);
+}
+
+static long count_characters(const char *text, size_t length)
+{
+    long count = 0;
+    for (size_t i = 0; i < length; i++)
+        count += (text[i] & 0xc0) != 0x80;
+    return count;
+}
+
+static long printed_characters(const moe_vocab *vocab, int32_t id)
+{
+    size_t length;
+    const char *piece = moe_vocab_piece(vocab, id, &length);
+    return count_characters(piece, length);
+}
+
+void moe_add_echo(const moe_choice *c, moe_bytes *out)
+{
+    const moe_request_prompt *p = c->prompt;
+    moe_bytes_add(out, json_string_value(p->text), json_string_length(p->text));
+    for (size_t i = 0, length; c->answer->request.echo && !p->text && i < p->tokens.count; i++) {
+        const char *piece = moe_vocab_piece(c->answer->service->vocab, p->tokens.ids[i], &length);
+        moe_bytes_add(out, piece, length);
+    }
+}
+
+long moe_first_offset(const moe_choice *c)
+{
+    const moe_request_prompt *p = c->prompt;
+    long offset = count_characters(json_string_value(p->text), json_string_length(p->text));
+    for (size_t i = 0; p->text && i < p->tokens.count; i++)
+        offset -= printed_characters(c->answer->service->vocab, p->tokens.ids[i]);
+    return offset;
+}
+
+static bool is_utf8(const char *bytes, size_t length)
+{
+    json_t *valid = json_stringn(bytes, length);
+    json_decref(valid);
+    return valid != NULL;
+}
+
+/* A part of a character is spelled as OpenAI does: bytes:\xe2\x82. */
+static void write_token(const writer *w, const moe_logprob *score)
+{
+    size_t length;
+    const char *label = moe_vocab_label(w->vocab, score->id, &length);
+    if (is_utf8(label, length)) {
+        moe_bytes_quote(w->out, label, length);
+        return;
+    }
+    moe_bytes_puts(w->out, "\"bytes:");
+    for (size_t i = 0; i < length; i++)
+        moe_bytes_printf(w->out, "\\\\x%02x", (unsigned char)label[i]);
+    moe_bytes_puts(w->out, "\"");
+}
+
+/* Nine digits give a float back exactly. */
+static void write_logprob(const writer *w, const moe_logprob *score)
+{
+    if (isnan(score->logprob))
+        moe_bytes_puts(w->out, "null");
+    else
+        moe_bytes_printf(w->out, "%#.9g", score->logprob);
+}
+
+static void write_offset(const writer *w, const moe_logprob *score)
+{
+    moe_bytes_printf(w->out, "%ld", w->choice->offset > 0 ? w->choice->offset : 0);
+    w->choice->offset += printed_characters(w->vocab, score->id);
+}
+
+static bool are_spelled_alike(const moe_vocab *vocab, int32_t a, int32_t b)
+{
+    size_t a_length, b_length;
+    const char *a_label = moe_vocab_label(vocab, a, &a_length), *b_label = moe_vocab_label(vocab, b, &b_length);
+    return a_length == b_length && memcmp(a_label, b_label, a_length) == 0;
+}
+
+/* The top tokens and then the chosen one, each spelling once. */
+static void write_top_map(const writer *w, const moe_logprob *score)
+{
+    if (isnan(score->logprob)) {
+        moe_bytes_puts(w->out, "null");
+        return;
+    }
+    for (int i = 1; i <= w->n_top + 1; i++) {
+        const moe_logprob *item = i <= w->n_top ? &score[i] : score;
+        int first = 1;
+        while (first < i && !are_spelled_alike(w->vocab, score[first].id, item->id))
+            first++;
+        if (first < i)
+            continue;
+        moe_bytes_puts(w->out, i == 1 ? "{" : ",");
+        write_token(w, item);
+        moe_bytes_puts(w->out, ":");
+        write_logprob(w, item);
+    }
+    moe_bytes_puts(w->out, "}");
+}
+
+/* Leaves the object open. */
+static void write_chat_fields(const writer *w, const moe_logprob *score)
+{
+    moe_bytes_puts(w->out, "{\"token\":");
+    write_token(w, score);
+    moe_bytes_puts(w->out, ",\"logprob\":");
+    write_logprob(w, score);
+    moe_bytes_puts(w->out, ",\"bytes\":[");
+    size_t length;
+    const char *piece = moe_vocab_piece(w->vocab, score->id, &length);
+    for (size_t i = 0; i < length; i++)
+        moe_bytes_printf(w->out, i ? ",%d" : "%d", (unsigned char)piece[i]);
+    moe_bytes_puts(w->out, "]");
+}
+
+static void write_chat_entry(const writer *w, const moe_logprob *score)
+{
+    write_chat_fields(w, score);
+    moe_bytes_puts(w->out, ",\"top_logprobs\":[");
+    for (int i = 1; i <= w->n_top; i++) {
+        write_chat_fields(w, score + i);
+        moe_bytes_puts(w->out, i < w->n_top ? "}," : "}");
+    }
+    moe_bytes_puts(w->out, "]}");
+}
+
+static void write_column(const writer *w, const char *lead, column *write)
+{
+    const moe_logprob *scores = (const moe_logprob *)w->choice->scores.data;
+    moe_bytes_printf(w->out, "%s[", lead);
+    for (size_t i = 0; i < w->choice->scores.length / sizeof *scores; i += 1 + w->n_top) {
+        moe_bytes_puts(w->out, i ? "," : "");
+        write(w, scores + i);
+    }
+    moe_bytes_puts(w->out, "]");
+}
+
+void moe_write_scores(moe_choice *c)
+{
+    const moe_request *r = &c->answer->request;
+    writer w = {c, r->reply.vocab, &c->answer->out, r->top_logprobs};
+    w.out->failed |= c->scores.failed;
+    if (r->top_logprobs == MOE_NO_LOGPROBS || (r->stream && !c->scores.length)) {
+        moe_bytes_puts(w.out, ",\"logprobs\":null");
+        return;
+    }
+    if (r->endpoint == MOE_API_CHAT) {
+        write_column(&w, ",\"logprobs\":{\"refusal\":null,\"content\":", write_chat_entry);
+    } else {
+        write_column(&w, ",\"logprobs\":{\"tokens\":", write_token);
+        write_column(&w, ",\"token_logprobs\":", write_logprob);
+        write_column(&w, ",\"top_logprobs\":", write_top_map);
+        write_column(&w, ",\"text_offset\":", write_offset);
+    }
+    moe_bytes_puts(w.out, "}");
+    moe_bytes_clear(&c->scores);
+}

@@ -1,0 +1,16 @@
+/* What requests are answered with. All is borrowed, and may be used from any thread. */
+#ifndef MOE_SERVER_OPENAI_SERVICE_H
+#define MOE_SERVER_OPENAI_SERVICE_H
+
+#include "coordinator/chat/chat.h"
+#include "coordinator/generate/scheduler.h"
+
+typedef struct {
+    const char *name; /* of the model */
+    int context;
+    const moe_vocab *vocab;
+    const moe_chat *chat;
+    moe_scheduler *scheduler;
+} moe_service;
+
+#endif

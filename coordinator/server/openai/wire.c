@@ -1,0 +1,131 @@
+#include "coordinator/server/openai/wire.h"
+
+#include "base/utf8.h"
+
+#include <string.h>
+
+/* Before jansson sees the text: it recurses, and takes some 200 bytes for each "{}". */
+static moe_status check_size(const char *text, size_t length, moe_error *err)
+{
+    bool in_string = false;
+    int depth = 0, containers = 0;
+    for (size_t i = 0; i < length && depth <= MOE_MAX_NESTING && containers <= MOE_MAX_CONTAINERS; i++) {
+        if (text[i] == '"') {
+            in_string = !in_string;
+        } else if (in_string) {
+            i += text[i] == '\\';
+        } else {
+            bool opens = text[i] == '[' || text[i] == '{';
+            containers += opens;
+            depth += opens - (text[i] == ']' || text[i] == '}');
+        }
+    }
+    if (depth > MOE_MAX_NESTING)
+        return moe_fail(err, MOE_EINPUT, "the JSON is nested more than %d deep", MOE_MAX_NESTING);
+    if (containers > MOE_MAX_CONTAINERS)
+        return moe_fail(err, MOE_EINPUT, "the JSON has more than %d objects and arrays", MOE_MAX_CONTAINERS);
+    return MOE_OK;
+}
+
+moe_status moe_wire_parse(const char *text, size_t length, json_t **out, moe_error *err)
+{
+    *out = NULL;
+    if (length > MOE_MAX_JSON_BYTES)
+        return moe_fail(err, MOE_EINPUT, "the request is larger than %d MiB", MOE_MAX_JSON_BYTES >> 20);
+    if (memchr(text, '\0', length < 4 ? length : 4))
+        return moe_fail(err, MOE_EINPUT, "the JSON seems to be in UTF-16 or UTF-32; send it as UTF-8");
+    size_t mark = moe_utf8_mark_bytes(text, length);
+    MOE_TRY(check_size(text, length, err));
+    json_error_t cause;
+    json_t *value =
+        json_loadb(text + mark, length - mark, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &cause);
+    if (!value)
+        return moe_fail(err, MOE_EINPUT, "invalid JSON at byte %d: %s", (int)mark + cause.position, cause.text);
+    if (json_is_object(value)) {
+        *out = value;
+        return MOE_OK;
+    }
+    json_decref(value);
+    return moe_fail(err, MOE_EINPUT, "expected a JSON object");
+}
+
+const json_t *moe_wire_field(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+moe_status moe_wire_bool(const json_t *object, const char *key, bool *out, moe_error *err)
+{
+    const json_t *value = moe_wire_field(object, key);
+    if (value && !json_is_boolean(value))
+        return moe_fail(err, MOE_EINPUT, "%s: expected true or false", key);
+    *out = value ? json_is_true(value) : *out;
+    return MOE_OK;
+}
+
+moe_status moe_wire_int(const json_t *object, const char *key, int lowest, int highest, int *out, moe_error *err)
+{
+    const json_t *value = moe_wire_field(object, key);
+    if (!value)
+        return MOE_OK;
+    double number = json_number_value(value);
+    if (!json_is_number(value) || number < lowest || number > highest || number != (int)number)
+        return moe_fail(err, MOE_EINPUT, "%s: expected a whole number from %d to %d", key, lowest, highest);
+    *out = (int)number;
+    return MOE_OK;
+}
+
+moe_status moe_wire_real(const json_t *object, const char *key, double lowest, double highest, double *out,
+                         moe_error *err)
+{
+    const json_t *value = moe_wire_field(object, key);
+    if (!value)
+        return MOE_OK;
+    if (!json_is_number(value) || json_number_value(value) < lowest || json_number_value(value) > highest)
+        return moe_fail(err, MOE_EINPUT, "%s: expected a number from %g to %g", key, lowest, highest);
+    *out = json_number_value(value);
+    return MOE_OK;
+}
+
+static int add_dumped(const char *bytes, size_t length, void *out)
+{
+    moe_bytes_add(out, bytes, length);
+    return 0;
+}
+
+void moe_wire_dump(moe_bytes *out, json_t *value)
+{
+    if (json_dump_callback(value, add_dumped, out, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
+        out->failed = true;
+    json_decref(value);
+}
+
+int moe_wire_status(moe_status st)
+{
+    return st == MOE_EINPUT ? 400 : st == MOE_ENOMEM ? 503 : 500;
+}
+
+static void add_or_null(moe_bytes *out, const char *key, const char *text, size_t length)
+{
+    moe_bytes_printf(out, ",\"%s\":", key);
+    if (length)
+        moe_bytes_quote(out, text, length);
+    else
+        moe_bytes_puts(out, "null");
+}
+
+void moe_wire_error(moe_bytes *out, int http_status, const char *code, const char *message)
+{
+    const char *type = http_status >= 500   ? "server_error"
+                       : http_status == 429 ? "rate_limit_error"
+                       : http_status == 401 ? "authentication_error"
+                                            : "invalid_request_error";
+    size_t name = strspn(message, "abcdefghijklmnopqrstuvwxyz0123456789_.[]");
+    moe_bytes_puts(out, "{\"error\":{\"message\":");
+    moe_bytes_quote(out, message, strlen(message));
+    moe_bytes_printf(out, ",\"type\":\"%s\"", type);
+    add_or_null(out, "param", message, message[name] == ':' ? name : 0);
+    add_or_null(out, "code", code, code ? strlen(code) : 0);
+    moe_bytes_puts(out, "}}");
+}
