@@ -65,14 +65,14 @@ void moe_unmap(moe_mapping *m)
 }
 
 /* mbind ignores shared mappings of ordinary files, but a memfd keeps the policy, for every process that maps it. */
-static int set_policy(const moe_mapping *m, int policy, const moe_domain *domains, int n_domains)
+static int set_policy(const moe_mapping *m, int policy, const moe_node *nodes, int n_nodes)
 {
     enum { WORD_BITS = sizeof(unsigned long) * CHAR_BIT };
     unsigned long mask[MAX_NODES / WORD_BITS] = {0};
-    for (const moe_domain *d = domains; d < domains + n_domains; d++) {
-        if (d->node < 0 || d->node >= MAX_NODES)
+    for (const moe_node *d = nodes; d < nodes + n_nodes; d++) {
+        if (d->bind_to < 0 || d->bind_to >= MAX_NODES)
             return 0;
-        mask[d->node / WORD_BITS] |= 1UL << d->node % WORD_BITS;
+        mask[d->bind_to / WORD_BITS] |= 1UL << d->bind_to % WORD_BITS;
     }
     return mbind(m->data, m->bytes, policy, mask, MAX_NODES + 1, 0) ? errno : 0;
 }
@@ -80,13 +80,13 @@ static int set_policy(const moe_mapping *m, int policy, const moe_domain *domain
 /* Preferred, not strict: a full node spills to its neighbour instead of waking the OOM killer. */
 int moe_bind(const moe_mapping *m, int node)
 {
-    return set_policy(m, MPOL_PREFERRED, &(moe_domain){.node = node}, 1);
+    return set_policy(m, MPOL_PREFERRED, &(moe_node){.bind_to = node}, 1);
 }
 
-void moe_interleave(const moe_mapping *m, const moe_seating *seating)
+void moe_interleave(const moe_mapping *m, const moe_affinity *affinity)
 {
-    if (seating->n_domains > 1)
-        set_policy(m, MPOL_INTERLEAVE, seating->domains, seating->n_domains);
+    if (affinity->n_nodes > 1)
+        set_policy(m, MPOL_INTERLEAVE, affinity->nodes, affinity->n_nodes);
 }
 
 void moe_commit_huge(const moe_mapping *m, size_t offset, size_t bytes)

@@ -32,7 +32,7 @@ void moe_unmap(moe_mapping *m);
 int moe_bind(const moe_mapping *m, int node);
 
 /* Spreads pages not yet touched over the nodes in use: for memory that all of them read and write. */
-void moe_interleave(const moe_mapping *m, const moe_seating *seating);
+void moe_interleave(const moe_mapping *m, const moe_affinity *affinity);
 
 /* Commits the huge pages that overlap this range of a segment, keeping their contents. Only an optimisation. */
 void moe_commit_huge(const moe_mapping *m, size_t offset, size_t bytes);

@@ -3,25 +3,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct moe_table_slot {
-    const void *key; /* NULL in a free slot */
+typedef struct moe_table_cell {
+    const void *key; /* NULL in a free cell */
     uint32_t length;
     int32_t value;
-} slot;
+} cell;
 
 bool moe_table_init(moe_table *t, size_t capacity)
 {
-    size_t n_slots = 2;
-    while (n_slots < 2 * capacity)
-        n_slots *= 2;
-    t->mask = n_slots - 1;
-    t->slots = calloc(n_slots, sizeof *t->slots);
-    return t->slots != NULL;
+    size_t n_cells = 2;
+    while (n_cells < 2 * capacity)
+        n_cells *= 2;
+    t->mask = n_cells - 1;
+    t->cells = calloc(n_cells, sizeof *t->cells);
+    return t->cells != NULL;
 }
 
 void moe_table_free(moe_table *t)
 {
-    free(t->slots);
+    free(t->cells);
 }
 
 /* FNV-1a, with the better-mixed high half folded in. */
@@ -33,11 +33,11 @@ static uint64_t hash(const unsigned char *key, size_t length)
     return h ^ h >> 32;
 }
 
-/* The slot that holds the key, or the free one where it belongs. */
-static slot *probe(const moe_table *t, const void *key, size_t length)
+/* The cell that holds the key, or the free one where it belongs. */
+static cell *probe(const moe_table *t, const void *key, size_t length)
 {
     for (uint64_t i = hash(key, length);; i++) {
-        slot *s = &t->slots[i & t->mask];
+        cell *s = &t->cells[i & t->mask];
         if (!s->key || (s->length == length && memcmp(s->key, key, length) == 0))
             return s;
     }
@@ -45,11 +45,11 @@ static slot *probe(const moe_table *t, const void *key, size_t length)
 
 void moe_table_put(moe_table *t, const void *key, size_t length, int32_t value)
 {
-    *probe(t, key, length) = (slot){key, (uint32_t)length, value};
+    *probe(t, key, length) = (cell){key, (uint32_t)length, value};
 }
 
 int32_t moe_table_get(const moe_table *t, const void *key, size_t length)
 {
-    const slot *s = probe(t, key, length);
+    const cell *s = probe(t, key, length);
     return s->key ? s->value : -1;
 }

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 typedef struct {
-    struct moe_table_slot *slots;
+    struct moe_table_cell *cells;
     size_t mask;
 } moe_table;
 

@@ -102,8 +102,8 @@ void moe_topology_describe(const moe_topology *t, moe_machine *out)
     hwloc_distances_get_by_type(t->hwloc, HWLOC_OBJ_NUMANODE, &(unsigned){1}, &table,
                                 HWLOC_DISTANCES_KIND_MEANS_LATENCY, 0);
     int total = hwloc_get_nbobjs_by_type(t->hwloc, HWLOC_OBJ_PU);
-    hwloc_obj_t here = out->real ? hwloc_get_pu_obj_by_os_index(t->hwloc, sched_getcpu()) : NULL, cores[MOE_MAX_SEATS];
-    for (int i = 0; i < total && out->n_cpus < MOE_MAX_SEATS; i++) {
+    hwloc_obj_t here = out->real ? hwloc_get_pu_obj_by_os_index(t->hwloc, sched_getcpu()) : NULL, cores[MOE_MAX_CORES];
+    for (int i = 0; i < total && out->n_cpus < MOE_MAX_CORES; i++) {
         hwloc_obj_t pu = hwloc_get_obj_by_type(t->hwloc, HWLOC_OBJ_PU, (i + (here ? here->logical_index : 0)) % total);
         if (!hwloc_bitmap_isset(t->allowed, pu->os_index))
             continue;

@@ -2,18 +2,18 @@
 
 #include "base/clock.h"
 
-void moe_baton_lend(moe_exchange *x, int seat, uint32_t step)
+void moe_baton_lend(moe_exchange *x, int core, uint32_t step)
 {
-    moe_holder *me = &x->holders[seat];
-    moe_event_post(&x->holders[me->after].baton);
+    moe_thread *me = &x->threads[core];
+    moe_event_post(&x->threads[me->after].baton);
     moe_event_await(&me->baton, step, false, &x->aborted);
 }
 
 void moe_baton_abort(moe_exchange *x)
 {
     atomic_store(&x->aborted, 1);
-    for (int h = 0; h < x->n_holders; h++)
-        moe_event_post(&x->holders[h].baton);
+    for (int h = 0; h < x->n_threads; h++)
+        moe_event_post(&x->threads[h].baton);
     for (int w = 0; w < x->n_workers; w++)
         moe_event_post(&x->workers[w].released);
 }
@@ -27,8 +27,8 @@ static void rewind_event(moe_event *e)
 
 void moe_baton_resume(moe_exchange *x)
 {
-    for (int h = 0; h < x->n_holders; h++)
-        rewind_event(&x->holders[h].baton);
+    for (int h = 0; h < x->n_threads; h++)
+        rewind_event(&x->threads[h].baton);
     for (int w = 0; w < x->n_workers; w++) {
         rewind_event(&x->workers[w].released);
         atomic_store(&x->workers[w].arrived.arrived, 0);
@@ -39,44 +39,44 @@ void moe_baton_resume(moe_exchange *x)
 }
 
 /* The count is read before the arrival, and the resume needs every arrival, so no thread can miss its resume. */
-void moe_turn_park(moe_turn *t, void (*report)(void *context), void *context)
+void moe_baton_park(moe_baton_place *t, void (*report)(void *context), void *context)
 {
     uint32_t resumes = atomic_load(&t->exchange->resumed.count);
-    if (moe_tally_arrive(&t->plan->parked, t->plan->n_holders))
+    if (moe_tally_arrive(&t->plan->parked, t->plan->n_threads))
         report(context);
     moe_event_await(&t->exchange->resumed, resumes + 1, false, NULL);
     t->steps = t->batons = 0;
 }
 
-static bool take_baton(moe_turn *t)
+static bool take_baton(moe_baton_place *t)
 {
-    return moe_event_await(&t->holder->baton, ++t->batons, false, &t->exchange->aborted);
+    return moe_event_await(&t->thread->baton, ++t->batons, false, &t->exchange->aborted);
 }
 
-bool moe_turn_begin(moe_turn *t)
+bool moe_baton_begin(moe_baton_place *t)
 {
     t->steps++;
     return take_baton(t);
 }
 
 /* Threads count and poll on lines of their own worker. One thread of each worker touches a line that all share. */
-bool moe_turn_meet(moe_turn *t)
+bool moe_baton_meet(moe_baton_place *t)
 {
     moe_exchange *x = t->exchange;
-    if (moe_tally_arrive(&t->plan->arrived, t->plan->n_holders) && moe_tally_arrive(&x->arrived, x->n_workers))
+    if (moe_tally_arrive(&t->plan->arrived, t->plan->n_threads) && moe_tally_arrive(&x->arrived, x->n_workers))
         for (int w = 0; w < x->n_workers; w++)
             moe_event_post(&x->workers[w].released);
-    if (t->holder->after != MOE_NO_HOLDER) {
-        moe_event_post(&x->holders[t->holder->after].baton);
+    if (t->thread->after != MOE_NO_THREAD) {
+        moe_event_post(&x->threads[t->thread->after].baton);
         return take_baton(t);
     }
     uint64_t start = moe_now_ns();
-    bool released = moe_event_await(&t->plan->released, t->steps, !x->crowded, &x->aborted);
-    t->holder->barrier_ns = moe_now_ns() - start;
+    bool released = moe_event_await(&t->plan->released, t->steps, !x->oversubscribed, &x->aborted);
+    t->thread->barrier_ns = moe_now_ns() - start;
     return released;
 }
 
-void moe_turn_end(moe_turn *t)
+void moe_baton_end(moe_baton_place *t)
 {
-    moe_event_post(&t->exchange->holders[t->holder->before].baton);
+    moe_event_post(&t->exchange->threads[t->thread->before].baton);
 }

@@ -35,10 +35,10 @@ static int cut_at(int rows, double fraction, double rounding)
     return fraction > 1 - 1e-9 || cut > rows ? rows : cut;
 }
 
-moe_row_share moe_share_rows(int rows, double from, double to, int turn)
+moe_row_share moe_share_rows(int rows, double from, double to, int salt)
 {
     /* Multiples of the golden ratio fill the unit interval evenly. The margins keep an exact cut exact. */
-    double rounding = 0.001 + 0.998 * 0x1p-32 * (0x80000000U + (uint32_t)turn * 0x9e3779b9U);
+    double rounding = 0.001 + 0.998 * 0x1p-32 * (0x80000000U + (uint32_t)salt * 0x9e3779b9U);
     int first = cut_at(rows, from, rounding);
     return (moe_row_share){first, cut_at(rows, to, rounding) - first};
 }

@@ -35,8 +35,8 @@ typedef struct {
 
 /*
  * The rows between two fractions of a matrix, from the start of a packed group. Groups that do not divide evenly go to
- * other shares as `turn` counts up, so that over many layers or matrices each share gets its due.
+ * other shares as `salt` counts up, so that over many layers or matrices each share gets its due.
  */
-moe_row_share moe_share_rows(int rows, double from, double to, int turn);
+moe_row_share moe_share_rows(int rows, double from, double to, int salt);
 
 #endif

@@ -14,7 +14,7 @@ enum {
     YIELD_EVERY_NS = 50000,
     POLLS_PER_CLOCK = 64,
     /* A yield that lasts this long gave the core to another program. */
-    TURN_NS = 500000,
+    TIME_SLICE_NS = 500000,
     MIN_TRUCE_NS = 8000000,
     MAX_TRUCE_NS = 512000000,
 };
@@ -61,7 +61,7 @@ static bool offer_core(uint64_t now)
         return false;
     sched_yield();
     uint64_t after = moe_now_ns();
-    if (after - now < TURN_NS)
+    if (after - now < TIME_SLICE_NS)
         return true;
     truce_ns = now - truce_end > truce_ns ? MIN_TRUCE_NS : truce_ns < MAX_TRUCE_NS ? 2 * truce_ns : truce_ns;
     truce_end = after + truce_ns;

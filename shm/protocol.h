@@ -16,7 +16,7 @@
 /* A worker is started as: moerun MOE_WORKER_FLAG EXCHANGE_FD INDEX */
 #define MOE_WORKER_FLAG "--worker-process"
 
-enum { MOE_MAX_WORKERS = 64, MOE_MAX_HOLDERS = 2 * MOE_MAX_SEATS + MOE_MAX_WORKERS, MOE_NO_HOLDER = -1 };
+enum { MOE_MAX_WORKERS = 64, MOE_MAX_THREADS = 2 * MOE_MAX_CORES + MOE_MAX_WORKERS, MOE_NO_THREAD = -1 };
 enum { MOE_MAX_EXPERTS = 4096, MOE_EXCHANGE_INPUT_KINDS = 4 };
 enum { MOE_PULSE_MS = 250 };
 enum {
@@ -31,25 +31,25 @@ enum {
 
 /* What a worker has counted, over all its starts. */
 typedef enum {
-    MOE_DISK_MISSED,  /* bytes that a step needed, and that were read for it */
-    MOE_DISK_READ,    /* bytes */
-    MOE_DISK_GUESSED, /* bytes read because of a hint */
-    MOE_DISK_RIGHT,   /* those of them that the next step needed */
-    MOE_DISK_BUSY_NS, /* with a read under way */
+    MOE_DISK_MISSED,     /* bytes that a step needed, and that were read for it */
+    MOE_DISK_READ,       /* bytes */
+    MOE_DISK_PREFETCHED, /* bytes read because of a hint */
+    MOE_DISK_USEFUL,     /* those of them that the next step needed */
+    MOE_DISK_BUSY_NS,    /* with a read under way */
     MOE_DISK_COUNTERS
 } moe_disk_counter;
 
 typedef struct {
     moe_event baton;
-    int32_t seat, cpu, before, after;               /* coordinator */
-    _Alignas(64) uint64_t step_ns[MOE_STEP_PHASES]; /* the holder, in each step */
+    int32_t core, cpu, before, after;               /* coordinator */
+    _Alignas(64) uint64_t step_ns[MOE_STEP_PHASES]; /* the thread, in each step */
     uint64_t barrier_ns, step_bytes;                /* likewise: its wait, and the weights that it read */
-} moe_holder;
+} moe_thread;
 
 typedef struct {
-    moe_portion portion;  /* coordinator, as is the rest of this paragraph */
-    int32_t node, domain; /* `domain` is that of its first seat */
-    int32_t first_holder, n_holders;
+    moe_portion portion;   /* coordinator, as is the rest of this paragraph */
+    int32_t bind_to, node; /* as in moe_node; the node of its first core */
+    int32_t first_thread, n_threads;
     int32_t link_fd; /* a socket: the worker sends a byte when it parks, and each side sees the other's end as EOF */
     int32_t shard_fd;
     int32_t from_pack;
@@ -58,17 +58,17 @@ typedef struct {
     _Atomic uint64_t disk[MOE_DISK_COUNTERS]; /* worker */
     _Atomic uint64_t loaded_bytes;            /* worker, from 0 at each start */
     _Atomic uint32_t pulse;                   /* worker, every MOE_PULSE_MS however busy it is */
-    moe_tally arrived, parked;                /* its holders */
-    moe_event released;                       /* the last holder of all to reach the barrier */
+    moe_tally arrived, parked;                /* its threads */
+    moe_event released;                       /* the last thread of all to reach the barrier */
 } moe_worker_plan;
 
 /* What the router has chosen in one layer. */
 typedef struct {
     int layer, n_tokens;
-    const int32_t *experts; /* [token * top_k + rank]; -1 is skipped */
-    bool copied;            /* every domain has a copy of every input */
-    int hint_layer, n_hints;
-    const int32_t *hints; /* different experts that the next step may need, the likeliest first */
+    const int32_t *experts; /* [token * top_k + k]; -1 is skipped */
+    bool copied;            /* every node has a copy of every input */
+    int prefetch_layer, n_prefetches;
+    const int32_t *prefetches; /* different experts that the next step may need, the likeliest first */
 } moe_step;
 
 /* The slots `first` to `first + count` are the tokens that were routed to `expert`. */
@@ -80,39 +80,39 @@ typedef struct {
     /* Coordinator, before the workers start. */
     uint64_t bytes;
     char model_path[256], pack_path[256];
-    int32_t isa, crowded, use_uring;
+    int32_t isa, oversubscribed, use_uring;
     _Atomic int32_t map_pack; /* use the pack where it lies, for as long as all experts may be resident */
     _Atomic int32_t preload;  /* a worker prepares its shard before it parks; cleared at the first resume */
-    int32_t n_files, n_layers, n_experts, max_tokens, max_slots;
-    int32_t n_workers, n_seats, n_holders;
+    int32_t n_files, n_layers, n_experts, max_tokens, max_choices;
+    int32_t n_workers, n_cores, n_threads;
     moe_worker_plan workers[MOE_MAX_WORKERS];
 
     /* Offsets of the arrays that follow, and the strides of their rows. */
-    uint64_t files_at;       /* moe_file[n_files], which workers inherit; a pack is the last; coordinator */
-    uint64_t layers_at;      /* moe_layer_source[n_layers]; coordinator */
-    uint64_t places_at;      /* moe_place[n_layers][n_experts][MOE_EXPERT_MATRICES]; coordinator */
-    uint64_t pack_places_at; /* the same in the pack */
-    uint64_t rings_at;       /* moe_span_ring[n_workers + n_holders], or 0 without a trace */
-    uint64_t slot_tokens_at; /* int32_t[max_slots]; coordinator, in each step */
+    uint64_t files_at;         /* moe_file[n_files], which workers inherit; a pack is the last; coordinator */
+    uint64_t layers_at;        /* moe_layer_source[n_layers]; coordinator */
+    uint64_t places_at;        /* moe_place[n_layers][n_experts][MOE_EXPERT_MATRICES]; coordinator */
+    uint64_t pack_places_at;   /* the same in the pack */
+    uint64_t rings_at;         /* moe_span_ring[n_workers + n_threads], or 0 without a trace */
+    uint64_t bucket_tokens_at; /* int32_t[max_choices]; coordinator, in each step */
     uint64_t inputs_at[MOE_EXCHANGE_INPUT_KINDS], input_stride_bytes[MOE_EXCHANGE_INPUT_KINDS]; /* by token; likewise */
-    uint64_t copies_at, copy_bytes;     /* with several domains, the inputs again for each; coordinator, if `copied` */
+    uint64_t copies_at, copy_bytes;     /* with several nodes, the inputs again for each; coordinator, if `copied` */
     uint64_t hidden_at, hidden_stride;  /* floats by slot; each worker its rows, before the barrier */
     uint64_t outputs_at, output_stride; /* floats by slot; each worker its rows, after the barrier */
 
     _Alignas(64) _Atomic uint32_t aborted; /* coordinator; also set until the first resume */
     moe_event resumed;                     /* coordinator */
-    moe_tally arrived;                     /* the last holder of each worker to reach the barrier */
+    moe_tally arrived;                     /* the last thread of each worker to reach the barrier */
 
     /* Coordinator, in each step. */
     uint32_t serial; /* counts attempts at steps */
     int32_t layer, n_buckets, copied;
-    int32_t sweep;                 /* the step is part of a pass over most experts, which should displace few */
-    int32_t hint_layer, n_hints;   /* what the next step is likely to need */
-    _Atomic double resident_share; /* of the experts; a step without buckets only applies it */
+    int32_t sweep;                        /* the step is part of a pass over most experts, which should displace few */
+    int32_t prefetch_layer, n_prefetches; /* what the next step is likely to need */
+    _Atomic double resident_share;        /* of the experts; a step without buckets only applies it */
     moe_bucket buckets[MOE_MAX_EXPERTS];
-    int32_t hints[MOE_MAX_EXPERTS]; /* experts, the likeliest first */
+    int32_t prefetches[MOE_MAX_EXPERTS]; /* experts, the likeliest first */
 
-    moe_holder holders[MOE_MAX_HOLDERS]; /* the coordinator's first, by seat */
+    moe_thread threads[MOE_MAX_THREADS]; /* the coordinator's first, by core */
 } moe_exchange;
 
 static inline void *moe_exchange_at(moe_exchange *x, uint64_t offset)
@@ -126,22 +126,22 @@ static inline moe_span_ring *moe_disk_ring(moe_exchange *x, const moe_worker_pla
     return x->rings_at ? (moe_span_ring *)moe_exchange_at(x, x->rings_at) + (plan - x->workers) : NULL;
 }
 
-static inline moe_span_ring *moe_holder_ring(moe_exchange *x, const moe_holder *holder)
+static inline moe_span_ring *moe_thread_ring(moe_exchange *x, const moe_thread *thread)
 {
-    return x->rings_at ? moe_disk_ring(x, x->workers) + x->n_workers + (holder - x->holders) : NULL;
+    return x->rings_at ? moe_disk_ring(x, x->workers) + x->n_workers + (thread - x->threads) : NULL;
 }
 
-/* The copy of the inputs in a domain's memory is this far from the first. */
-static inline uint64_t moe_exchange_copy_offset(const moe_exchange *x, int domain)
+/* The copy of the inputs in a node's memory is this far from the first. */
+static inline uint64_t moe_exchange_copy_offset(const moe_exchange *x, int node)
 {
-    return x->copies_at + domain * x->copy_bytes - x->inputs_at[0];
+    return x->copies_at + node * x->copy_bytes - x->inputs_at[0];
 }
 
 /* A token's input in the current step, from the memory nearest to a worker. */
 static inline const void *moe_exchange_input(moe_exchange *x, const moe_worker_plan *plan, int kind, int token)
 {
     uint64_t at = x->inputs_at[kind] + token * x->input_stride_bytes[kind];
-    return moe_exchange_at(x, x->copied ? at + moe_exchange_copy_offset(x, plan->domain) : at);
+    return moe_exchange_at(x, x->copied ? at + moe_exchange_copy_offset(x, plan->node) : at);
 }
 
 #endif

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 
 enum {
-    /* Bytes under way beyond which no read starts. A guess cannot be recalled once a step needs the disk. */
+    /* Bytes under way beyond which no read starts. A prefetch cannot be recalled once a step needs the disk. */
     NEEDED_WINDOW = 32 << 20,
-    GUESS_WINDOW = 4 << 20,
+    PREFETCH_WINDOW = 4 << 20,
 };
 
 moe_status moe_fetcher_open(moe_store *store, void (*give_up)(const moe_error *err), moe_fetcher *f, moe_error *err)
@@ -21,7 +21,7 @@ moe_status moe_fetcher_open(moe_store *store, void (*give_up)(const moe_error *e
                        .lock = PTHREAD_MUTEX_INITIALIZER,
                        .changed = PTHREAD_COND_INITIALIZER,
                        .needed = {{.entries = room}, {.entries = room + experts}},
-                       .hinted = {.entries = room + MOE_HALVES * experts}};
+                       .expected = {.entries = room + MOE_HALVES * experts}};
     return MOE_OK;
 }
 
@@ -44,15 +44,15 @@ static void count_time(moe_fetcher *f)
     f->counted_ns = now;
 }
 
-static bool is_hinted(const moe_fetcher *f, const moe_entry *e)
+static bool is_expected(const moe_fetcher *f, const moe_entry *e)
 {
-    return e->hinted == f->step;
+    return e->expected == f->step;
 }
 
 static void offer_if_idle(moe_fetcher *f, moe_entry *e)
 {
     if (e->slot >= 0 && !e->reads && !e->pending)
-        moe_store_offer(f->store, e, is_hinted(f, e) || !(e->transient || e->guessed));
+        moe_store_offer(f->store, e, is_expected(f, e) || !(e->transient || e->prefetched));
 }
 
 static void pump(moe_fetcher *f);
@@ -93,8 +93,8 @@ static void read_entry(moe_fetcher *f, moe_entry *e)
         while (fetch->entry)
             fetch++;
         moe_read read = {.extent = moe_store_extent(f->store, e, i), .region = moe_store_region(f->store, e, i)};
-        moe_trace_span span = {e->guessed ? MOE_SPAN_PREFETCH : MOE_SPAN_READ, e->layer, e->expert, read.extent.bytes,
-                               .start_ns = f->counted_ns};
+        moe_trace_span span = {e->prefetched ? MOE_SPAN_PREFETCH : MOE_SPAN_READ, e->layer, e->expert,
+                               read.extent.bytes, .start_ns = f->counted_ns};
         *fetch = (moe_fetch){read, e, i, span};
         e->state[i] = MOE_READING;
         e->reads++;
@@ -105,14 +105,14 @@ static void read_entry(moe_fetcher *f, moe_entry *e)
     }
 }
 
-static bool find_slot(moe_fetcher *f, moe_entry *e, bool guess)
+static bool find_slot(moe_fetcher *f, moe_entry *e, bool prefetch)
 {
     if (moe_store_take_free(f->store, e)) {
         moe_store_commit(f->store, e);
         return true;
     }
     moe_entry *victim = moe_store_coldest(f->store, e);
-    if (!victim || (guess && is_hinted(f, victim)))
+    if (!victim || (prefetch && is_expected(f, victim)))
         return false;
     moe_store_replace(f->store, victim, e);
     return true;
@@ -121,14 +121,15 @@ static bool find_slot(moe_fetcher *f, moe_entry *e, bool guess)
 /* Starts a queue's reads in order, until one lacks a slot or the window is full. */
 static void advance(moe_fetcher *f, moe_entry_queue *q, size_t window)
 {
-    for (bool guess = q == &f->hinted; q->started < q->count; q->started++) {
+    for (bool prefetch = q == &f->expected; q->started < q->count; q->started++) {
         moe_entry *e = q->entries[q->started];
         if (e->slot >= 0)
             continue;
-        if (f->reading_bytes >= window || f->n_reads + moe_entry_matrices(e) > MOE_MAX_READS || !find_slot(f, e, guess))
+        if (f->reading_bytes >= window || f->n_reads + moe_entry_matrices(e) > MOE_MAX_READS ||
+            !find_slot(f, e, prefetch))
             return;
-        e->guessed = guess;
-        count_entry(f, guess ? MOE_DISK_GUESSED : MOE_DISK_MISSED, e);
+        e->prefetched = prefetch;
+        count_entry(f, prefetch ? MOE_DISK_PREFETCHED : MOE_DISK_MISSED, e);
         read_entry(f, e);
     }
 }
@@ -141,10 +142,10 @@ static void pump(moe_fetcher *f)
         all_started &= q->started == q->count;
     }
     if (all_started)
-        advance(f, &f->hinted, f->sweep ? NEEDED_WINDOW : GUESS_WINDOW);
+        advance(f, &f->expected, f->sweep ? NEEDED_WINDOW : PREFETCH_WINDOW);
 }
 
-/* An abandoned step may still hold entries. The hints stay listed, for moe_fetcher_start to judge. */
+/* An abandoned step may still hold entries. The prefetches stay listed, for moe_fetcher_start to judge. */
 void moe_fetcher_forget(moe_fetcher *f)
 {
     f->step++;
@@ -157,19 +158,19 @@ void moe_fetcher_forget(moe_fetcher *f)
         }
         q->count = q->started = 0;
     }
-    f->hinted.started = f->hinted.count;
+    f->expected.started = f->expected.count;
 }
 
 void moe_fetcher_need(moe_fetcher *f, moe_entry *e, bool held)
 {
     if (!moe_store_has_rows(f->store, e))
         return;
-    if (e->guessed) {
-        count_entry(f, MOE_DISK_RIGHT, e);
+    if (e->prefetched) {
+        count_entry(f, MOE_DISK_USEFUL, e);
         count_entry(f, MOE_DISK_MISSED, e);
     }
-    e->transient &= e->guessed; /* a second use shows that it is worth keeping */
-    e->guessed = false;
+    e->transient &= e->prefetched; /* a second use shows that it is worth keeping */
+    e->prefetched = false;
     if (held) {
         e->pending = moe_store_extent(f->store, e, 0).matrix->rows;
         moe_store_withdraw(e);
@@ -178,22 +179,22 @@ void moe_fetcher_need(moe_fetcher *f, moe_entry *e, bool held)
     q->entries[q->count++] = e;
 }
 
-void moe_fetcher_start(moe_fetcher *f, bool sweep, int hint_layer, const int32_t *hints, int n_hints)
+void moe_fetcher_start(moe_fetcher *f, bool sweep, int prefetch_layer, const int32_t *prefetches, int n_prefetches)
 {
-    moe_entry_queue *q = &f->hinted;
+    moe_entry_queue *q = &f->expected;
     for (moe_entry **e = q->entries; e < q->entries + q->count; e++) {
-        if ((*e)->guessed) {
-            (*e)->guessed = false;
+        if ((*e)->prefetched) {
+            (*e)->prefetched = false;
             (*e)->transient = true;
             offer_if_idle(f, *e);
         }
     }
     q->count = q->started = 0;
-    for (int i = 0; i < n_hints * MOE_HALVES; i++) {
-        moe_entry *e = moe_store_entry(f->store, hint_layer, hints[i / MOE_HALVES], i % MOE_HALVES);
+    for (int i = 0; i < n_prefetches * MOE_HALVES; i++) {
+        moe_entry *e = moe_store_entry(f->store, prefetch_layer, prefetches[i / MOE_HALVES], i % MOE_HALVES);
         if (!moe_store_has_rows(f->store, e))
             continue;
-        e->hinted = f->step;
+        e->expected = f->step;
         offer_if_idle(f, e);
         q->entries[q->count++] = e;
     }

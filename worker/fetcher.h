@@ -31,7 +31,7 @@ typedef struct {
 
     pthread_mutex_t lock;   /* over what follows, and the store. Calls need it held, unless they say otherwise. */
     pthread_cond_t changed; /* the state of some matrix has */
-    moe_entry_queue needed[MOE_HALVES], hinted;
+    moe_entry_queue needed[MOE_HALVES], expected;
     uint32_t step;
     bool sweep;
     moe_fetch fetches[MOE_MAX_READS];
@@ -46,7 +46,7 @@ moe_status moe_fetcher_open(moe_store *store, void (*give_up)(const moe_error *e
 /* A step is: forget, need for each entry in the order of use, start. Entries that are `held` must be released. */
 void moe_fetcher_forget(moe_fetcher *f);
 void moe_fetcher_need(moe_fetcher *f, moe_entry *e, bool held);
-void moe_fetcher_start(moe_fetcher *f, bool sweep, int hint_layer, const int32_t *hints, int n_hints);
+void moe_fetcher_start(moe_fetcher *f, bool sweep, int prefetch_layer, const int32_t *prefetches, int n_prefetches);
 
 /* Takes the lock itself. Once all of an entry's rows are released, it may lose its slot. */
 void moe_fetcher_release(moe_fetcher *f, moe_entry *e, int rows);

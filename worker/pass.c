@@ -17,10 +17,10 @@ enum {
     FETCH_COST = 8,
 };
 
-moe_status moe_pass_open(moe_pass_team *team, moe_holder *holder, moe_pass *p, moe_error *err)
+moe_status moe_pass_open(moe_pass_team *team, moe_thread *thread, moe_pass *p, moe_error *err)
 {
     moe_exchange *x = team->shard.exchange;
-    *p = (moe_pass){.team = team, .holder = holder, .ring = moe_holder_ring(x, holder)};
+    *p = (moe_pass){.team = team, .thread = thread, .ring = moe_thread_ring(x, thread)};
     p->items = calloc(x->n_experts, sizeof *p->items);
     p->inputs = calloc(x->max_tokens, sizeof *p->inputs);
     p->up = aligned_alloc(64, sizeof *p->up * MOE_PASS_INPUTS * UP_STRIDE);
@@ -33,7 +33,7 @@ moe_status moe_pass_open(moe_pass_team *team, moe_holder *holder, moe_pass *p, m
 static void lap(moe_pass *p, int phase)
 {
     uint64_t now = moe_now_ns();
-    p->holder->step_ns[phase] += now - p->lap_ns;
+    p->thread->step_ns[phase] += now - p->lap_ns;
     p->lap_ns = now;
 }
 
@@ -46,18 +46,19 @@ static bool is_valid_step(moe_exchange *x)
 {
     if (x->layer < 0 || x->layer >= x->n_layers || x->n_buckets < 0 || x->n_buckets > x->n_experts)
         return false;
-    if (x->hint_layer < 0 || x->hint_layer >= x->n_layers || x->n_hints < 0 || x->n_hints > x->n_experts)
+    if (x->prefetch_layer < 0 || x->prefetch_layer >= x->n_layers || x->n_prefetches < 0 ||
+        x->n_prefetches > x->n_experts)
         return false;
-    for (int i = 0; i < x->n_hints; i++)
-        if (x->hints[i] < 0 || x->hints[i] >= x->n_experts)
+    for (int i = 0; i < x->n_prefetches; i++)
+        if (x->prefetches[i] < 0 || x->prefetches[i] >= x->n_experts)
             return false;
-    const int32_t *tokens = moe_exchange_at(x, x->slot_tokens_at);
+    const int32_t *tokens = moe_exchange_at(x, x->bucket_tokens_at);
     for (const moe_bucket *b = x->buckets; b < x->buckets + x->n_buckets; b++) {
         if (b->expert < 0 || b->expert >= x->n_experts || b->count < 1 || b->count > x->max_tokens || b->first < 0 ||
-            b->first > x->max_slots - b->count)
+            b->first > x->max_choices - b->count)
             return false;
-        for (int slot = b->first; slot < b->first + b->count; slot++)
-            if (tokens[slot] < 0 || tokens[slot] >= x->max_tokens)
+        for (int choice = b->first; choice < b->first + b->count; choice++)
+            if (tokens[choice] < 0 || tokens[choice] >= x->max_tokens)
                 return false;
     }
     return true;
@@ -79,9 +80,9 @@ static void list_work(moe_pass *p, int matrix)
 {
     const moe_exchange *x = p->team->shard.exchange;
     int strips = (matrix_of(p, matrix)->rows + MOE_STRIP_ROWS - 1) / MOE_STRIP_ROWS;
-    for (int turn = 0; turn < x->n_buckets; turn++) {
-        int tokens = moe_residence_bucket(p->team->residence, half_of(matrix), turn)->count;
-        p->items[turn] = (moe_work_item){.units = strips, .unit_cost = tokens + FETCH_COST};
+    for (int nth = 0; nth < x->n_buckets; nth++) {
+        int tokens = moe_residence_bucket(p->team->residence, half_of(matrix), nth)->count;
+        p->items[nth] = (moe_work_item){.units = strips, .unit_cost = tokens + FETCH_COST};
     }
     moe_work_prepare(p->items, x->n_buckets);
 }
@@ -100,7 +101,7 @@ static tile await_tile(moe_pass *p, int matrix, moe_claim c)
     uint64_t repack_ns = 0;
     if (moe_residence_await(p->team->residence, half_of(matrix), t.bucket.expert, t.weights, p->room, &repack_ns)) {
         trace(p, MOE_SPAN_AWAIT, t.bucket.expert, p->lap_ns);
-        p->holder->step_ns[MOE_STEP_REPACK] += repack_ns;
+        p->thread->step_ns[MOE_STEP_REPACK] += repack_ns;
         p->lap_ns += repack_ns;
         lap(p, MOE_STEP_STALL);
     }
@@ -123,13 +124,13 @@ static moe_matmul job_for(const moe_pass *p, int matrix, const tile *t, int n_in
 static void multiply(moe_pass *p, moe_type type, const moe_matmul *job)
 {
     p->team->kernels.matmul[type](job);
-    p->holder->step_bytes += moe_packed_bytes(type, job->rows, job->cols);
+    p->thread->step_bytes += moe_packed_bytes(type, job->rows, job->cols);
 }
 
-static void multiply_tokens(moe_pass *p, int matrix, int first_slot, const moe_matmul *job)
+static void multiply_tokens(moe_pass *p, int matrix, int first_choice, const moe_matmul *job)
 {
     moe_exchange *x = p->team->shard.exchange;
-    const int32_t *tokens = (const int32_t *)moe_exchange_at(x, x->slot_tokens_at) + first_slot;
+    const int32_t *tokens = (const int32_t *)moe_exchange_at(x, x->bucket_tokens_at) + first_choice;
     moe_type type = matrix_of(p, matrix)->type;
     moe_input_kind kind = moe_input_kind_of(type);
     for (int i = 0; i < job->n_inputs; i++)
@@ -145,18 +146,18 @@ static void add_bias(const moe_pass *p, int matrix, const tile *t, const moe_mat
         p->team->kernels.vector.add_scaled(job->out + i * job->out_stride, 1, m->bias + at, job->rows);
 }
 
-static void gate_up(moe_pass *p, const tile *t, int first_slot, int n)
+static void gate_up(moe_pass *p, const tile *t, int first_choice, int n)
 {
     moe_exchange *x = p->team->shard.exchange;
     moe_matmul gate = job_for(p, MOE_GATE, t, n), up = job_for(p, MOE_UP, t, n);
-    gate.out = (float *)moe_exchange_at(x, x->hidden_at) + first_slot * x->hidden_stride +
+    gate.out = (float *)moe_exchange_at(x, x->hidden_at) + first_choice * x->hidden_stride +
                matrix_of(p, MOE_GATE)->first_row + t->row;
     gate.out_stride = x->hidden_stride;
     gate.next = up.weights;
     up.out = p->up;
     up.out_stride = UP_STRIDE;
-    multiply_tokens(p, MOE_GATE, first_slot, &gate);
-    multiply_tokens(p, MOE_UP, first_slot, &up);
+    multiply_tokens(p, MOE_GATE, first_choice, &gate);
+    multiply_tokens(p, MOE_UP, first_choice, &up);
     lap(p, MOE_STEP_GATE_UP);
     add_bias(p, MOE_GATE, t, &gate);
     add_bias(p, MOE_UP, t, &up);
@@ -173,8 +174,8 @@ moe_status moe_pass_gate_up(moe_pass *p, moe_error *err)
 {
     moe_exchange *x = p->team->shard.exchange;
     uint64_t start = p->lap_ns = moe_now_ns();
-    memset(p->holder->step_ns, 0, sizeof p->holder->step_ns);
-    p->holder->step_bytes = 0;
+    memset(p->thread->step_ns, 0, sizeof p->thread->step_ns);
+    p->thread->step_bytes = 0;
     if (!is_valid_step(x))
         return moe_fail(err, MOE_ESYSTEM, "received a malformed step");
     atomic_store(&p->team->down_cursor.next, 0);

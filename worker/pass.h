@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     moe_pass_team *team;
-    moe_holder *holder;
+    moe_thread *thread;
     moe_span_ring *ring;
     uint64_t lap_ns;
     moe_work_item *items; /* [bucket] */
@@ -27,7 +27,7 @@ typedef struct {
 } moe_pass;
 
 /* Call it on the pinned thread, so that the scratch memory is local. That lives as long as the process. */
-moe_status moe_pass_open(moe_pass_team *team, moe_holder *holder, moe_pass *p, moe_error *err);
+moe_status moe_pass_open(moe_pass_team *team, moe_thread *thread, moe_pass *p, moe_error *err);
 
 /* Checks the step in the exchange, and writes this worker's rows of the hidden values. */
 moe_status moe_pass_gate_up(moe_pass *p, moe_error *err);

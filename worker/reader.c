@@ -89,8 +89,8 @@ static void unpin(const moe_shard *s)
 {
     cpu_set_t cpus;
     CPU_ZERO(&cpus);
-    for (int i = 0; i < s->plan->n_holders; i++)
-        CPU_SET(s->exchange->holders[s->plan->first_holder + i].cpu, &cpus);
+    for (int i = 0; i < s->plan->n_threads; i++)
+        CPU_SET(s->exchange->threads[s->plan->first_thread + i].cpu, &cpus);
     sched_setaffinity(0, sizeof cpus, &cpus);
     pthread_setname_np(pthread_self(), "moerun-reader");
 }

@@ -21,7 +21,7 @@ struct moe_residence {
     pthread_mutex_t beginning; /* held by the thread that plans a step */
     uint32_t serial;           /* of the last step planned */
     _Atomic double share;
-    int32_t *order[MOE_HALVES]; /* [turn]: a bucket */
+    int32_t *order[MOE_HALVES]; /* [nth]: a bucket */
 };
 
 static bool has_room(const moe_residence *r)
@@ -170,16 +170,16 @@ static void resize(moe_residence *r, double share)
 
 static void need_half(moe_residence *r, int half)
 {
-    int n = r->x->n_buckets, turn = 0;
+    int n = r->x->n_buckets, nth = 0;
     for (int urgency = 0; urgency < 3; urgency++) { /* in memory, on their way, missing */
         for (int b = 0; b < n; b++) {
             const moe_entry *e = entry_of(r, b, half);
             if (urgency == (e->slot < 0 ? 2 : e->reads > 0))
-                r->order[half][turn++] = b;
+                r->order[half][nth++] = b;
         }
     }
-    for (turn = 0; turn < n; turn++)
-        moe_fetcher_need(&r->fetcher, entry_of(r, r->order[half][turn], half), !has_room(r));
+    for (nth = 0; nth < n; nth++)
+        moe_fetcher_need(&r->fetcher, entry_of(r, r->order[half][nth], half), !has_room(r));
 }
 
 static void read_mapped_ahead(const moe_residence *r)
@@ -205,7 +205,7 @@ static void plan_step(moe_residence *r)
     } else {
         for (int half = 0; half < MOE_HALVES; half++)
             need_half(r, half);
-        moe_fetcher_start(&r->fetcher, x->sweep, x->hint_layer, x->hints, x->n_hints);
+        moe_fetcher_start(&r->fetcher, x->sweep, x->prefetch_layer, x->prefetches, x->n_prefetches);
     }
     pthread_mutex_unlock(&r->fetcher.lock);
 }
@@ -221,9 +221,9 @@ void moe_residence_begin(moe_residence *r)
     pthread_mutex_unlock(&r->beginning);
 }
 
-const moe_bucket *moe_residence_bucket(const moe_residence *r, int half, int turn)
+const moe_bucket *moe_residence_bucket(const moe_residence *r, int half, int nth)
 {
-    return &r->x->buckets[has_room(r) ? turn : r->order[half][turn]];
+    return &r->x->buckets[has_room(r) ? nth : r->order[half][nth]];
 }
 
 static void make_ready(moe_residence *r, moe_entry *e, void *room, uint64_t *repack_ns)

@@ -2,7 +2,7 @@
  * Has each expert in memory by the time that a step needs it. The calls are for a worker's compute threads.
  *
  * A step's experts keep their slots until it has used them. The missing ones are read in the order of use, as slots
- * come free, so any number of slots will do. Hinted experts are read when no such read waits. While there is room for
+ * come free, so any number of slots will do. Expected experts are read when no such read waits. While there is room for
  * every expert and the step's are ready, no call takes a lock.
  */
 #ifndef MOE_WORKER_RESIDENCE_H
@@ -27,7 +27,7 @@ void moe_residence_load(moe_residence *r, int threads, void *room);
 void moe_residence_begin(moe_residence *r);
 
 /* The buckets are to be taken in this order, which has those in memory first. */
-const moe_bucket *moe_residence_bucket(const moe_residence *r, int half, int turn);
+const moe_bucket *moe_residence_bucket(const moe_residence *r, int half, int nth);
 
 /* Waits for half an expert, and gives the weights of its matrices. Adds the time of repacking to `*repack_ns`.
  * Returns whether it took any time at all. */

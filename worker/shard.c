@@ -62,7 +62,7 @@ moe_status moe_shard_open(moe_exchange *x, moe_worker_plan *plan, moe_shard *s, 
     if (ftruncate(plan->shard_fd, (off_t)bytes))
         return moe_fail(err, MOE_ESYSTEM, "cannot size its shard to %zu bytes: %s", bytes, strerror(errno));
     MOE_TRY(moe_map(plan->shard_fd, 0, bytes, &s->memory, err));
-    moe_bind(&s->memory, plan->node); /* the coordinator meets the same refusal, and warns */
+    moe_bind(&s->memory, plan->bind_to); /* the coordinator meets the same refusal, and warns */
     s->labels = (_Atomic int32_t *)(s->memory.data + s->layout.bytes);
     return MOE_OK;
 }

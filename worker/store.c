@@ -54,7 +54,7 @@ static void evict(moe_store *s, moe_entry *e)
     s->tenants[e->slot] = NULL;
     e->slot = -1;
     e->state[0] = e->state[1] = MOE_ABSENT;
-    e->guessed = e->transient = false;
+    e->prefetched = e->transient = false;
 }
 
 static void settle(moe_store *s, moe_entry *e, int slot)

@@ -16,10 +16,10 @@ typedef struct moe_entry {
     bool verified[2];
 
     /* The rest is the cache's. */
-    bool guessed, transient;
+    bool prefetched, transient;
     uint8_t reads;
     int32_t pending;
-    uint32_t hinted;
+    uint32_t expected;
 } moe_entry;
 
 typedef struct {

@@ -1,4 +1,4 @@
-/* A worker process: one thread for each of its seats, and a main thread that shows that it lives. */
+/* A worker process: one thread for each of its cores, and a main thread that shows that it lives. */
 #include "worker/worker.h"
 
 #include "shm/baton.h"
@@ -51,32 +51,32 @@ static void report_parked(void *team)
         _exit(0);
 }
 
-static bool take_step(moe_turn *turn, moe_pass *pass)
+static bool take_step(moe_baton_place *place, moe_pass *pass)
 {
     moe_error err;
-    if (!moe_turn_begin(turn))
+    if (!moe_baton_begin(place))
         return false;
     exit_unless_ok(moe_pass_gate_up(pass, &err), &err);
-    if (!moe_turn_meet(turn))
+    if (!moe_baton_meet(place))
         return false;
     moe_pass_down(pass);
-    moe_turn_end(turn);
+    moe_baton_end(place);
     return true;
 }
 
-static void *serve(void *holder)
+static void *serve(void *thread)
 {
-    moe_turn turn = {.exchange = self.exchange, .plan = self.plan, .holder = holder};
+    moe_baton_place place = {.exchange = self.exchange, .plan = self.plan, .thread = thread};
     moe_error err;
     moe_pass pass;
-    moe_topology_pin(self.topology, turn.holder->cpu);
-    exit_unless_ok(moe_pass_open(&self.team, turn.holder, &pass, &err), &err);
+    moe_topology_pin(self.topology, place.thread->cpu);
+    exit_unless_ok(moe_pass_open(&self.team, place.thread, &pass, &err), &err);
     moe_trace_span load = {MOE_SPAN_LOAD, -1, -1, .start_ns = moe_now_ns()};
     moe_residence_load(self.team.residence, self.team.threads, pass.room);
     moe_trace(pass.ring, load);
     for (;;) {
-        moe_turn_park(&turn, report_parked, &self.team);
-        while (take_step(&turn, &pass))
+        moe_baton_park(&place, report_parked, &self.team);
+        while (take_step(&place, &pass))
             continue;
     }
     return NULL;
@@ -92,10 +92,10 @@ static moe_status start(moe_error *err)
     if (self.plan->from_pack)
         sigaction(SIGBUS, &(struct sigaction){.sa_handler = on_bus_error}, NULL);
     moe_kernels_init(&self.team.kernels, self.exchange->isa);
-    self.team.threads = self.plan->n_holders;
-    for (int i = 0; i < self.plan->n_holders; i++) {
-        pthread_t thread;
-        int cause = pthread_create(&thread, NULL, serve, &self.exchange->holders[self.plan->first_holder + i]);
+    self.team.threads = self.plan->n_threads;
+    for (int i = 0; i < self.plan->n_threads; i++) {
+        pthread_t handle;
+        int cause = pthread_create(&handle, NULL, serve, &self.exchange->threads[self.plan->first_thread + i]);
         if (cause)
             return moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s; lower -t", strerror(cause));
     }

@@ -11,7 +11,7 @@ enum { SLAB_BYTES = 8 << 20 };
 
 typedef struct page {
     uint8_t *data;
-    int users, domain;
+    int users, node;
     struct page *next_free;
 } page;
 
@@ -24,11 +24,11 @@ typedef struct slab {
 struct moe_cache {
     size_t page_bytes, state_bytes, used_bytes;
     _Atomic size_t held_bytes;
-    const moe_seating *seating;
+    const moe_affinity *affinity;
     moe_cache_guard guard;
     slab *slabs;
-    page *free_pages[MOE_MAX_DOMAINS];
-    int next_domain; /* of a first page; short sequences would otherwise all lie in one */
+    page *free_pages[MOE_MAX_NODES];
+    int next_node; /* of a first page; short sequences would otherwise all lie in one */
 };
 
 struct moe_sequence {
@@ -39,13 +39,13 @@ struct moe_sequence {
     _Alignas(64) uint8_t state[];
 };
 
-moe_status moe_cache_open(size_t page_bytes, size_t state_bytes, const moe_seating *seating, moe_cache_guard guard,
+moe_status moe_cache_open(size_t page_bytes, size_t state_bytes, const moe_affinity *affinity, moe_cache_guard guard,
                           moe_cache **out, moe_error *err)
 {
     *out = malloc(sizeof **out);
     if (!*out)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    **out = (moe_cache){.page_bytes = page_bytes, .state_bytes = state_bytes, .seating = seating, .guard = guard};
+    **out = (moe_cache){.page_bytes = page_bytes, .state_bytes = state_bytes, .affinity = affinity, .guard = guard};
     return MOE_OK;
 }
 
@@ -79,8 +79,8 @@ static void release(moe_cache *c, page *p)
 {
     if (--p->users == 0) {
         c->used_bytes -= c->page_bytes;
-        p->next_free = c->free_pages[p->domain];
-        c->free_pages[p->domain] = p;
+        p->next_free = c->free_pages[p->node];
+        c->free_pages[p->node] = p;
     }
 }
 
@@ -99,9 +99,9 @@ size_t moe_cache_bytes(const moe_cache *c)
     return c->held_bytes;
 }
 
-size_t moe_cache_bytes_for(size_t page_bytes, size_t state_bytes, int positions, int n_domains)
+size_t moe_cache_bytes_for(size_t page_bytes, size_t state_bytes, int positions, int n_nodes)
 {
-    size_t pages = moe_round_up(pages_for(positions) + 1, (size_t)slab_pages(page_bytes) * n_domains);
+    size_t pages = moe_round_up(pages_for(positions) + 1, (size_t)slab_pages(page_bytes) * n_nodes);
     return pages * page_bytes + 2 * state_bytes;
 }
 
@@ -110,8 +110,8 @@ static void list_free_pages(moe_cache *c, slab *s)
     for (int i = slab_pages(c->page_bytes) - 1; i >= 0; i--) {
         page *p = &s->pages[i];
         if (!p->users) {
-            p->next_free = c->free_pages[p->domain];
-            c->free_pages[p->domain] = p;
+            p->next_free = c->free_pages[p->node];
+            c->free_pages[p->node] = p;
         }
     }
 }
@@ -135,7 +135,7 @@ void moe_cache_trim(moe_cache *c)
     }
 }
 
-static moe_status add_slab(moe_cache *c, int domain, moe_error *err)
+static moe_status add_slab(moe_cache *c, int node, moe_error *err)
 {
     int n = slab_pages(c->page_bytes);
     MOE_TRY(c->guard.reserve(c->guard.context, n * c->page_bytes, err));
@@ -145,9 +145,9 @@ static moe_status add_slab(moe_cache *c, int domain, moe_error *err)
         free(s);
         return st;
     }
-    moe_bind(&s->memory, c->seating->domains[domain].node);
+    moe_bind(&s->memory, c->affinity->nodes[node].bind_to);
     for (int i = 0; i < n; i++)
-        s->pages[i] = (page){.data = s->memory.data + i * c->page_bytes, .domain = domain};
+        s->pages[i] = (page){.data = s->memory.data + i * c->page_bytes, .node = node};
     list_free_pages(c, s);
     c->held_bytes += n * c->page_bytes;
     s->next = c->slabs;
@@ -155,12 +155,12 @@ static moe_status add_slab(moe_cache *c, int domain, moe_error *err)
     return MOE_OK;
 }
 
-static moe_status acquire(moe_cache *c, int domain, page **out, moe_error *err)
+static moe_status acquire(moe_cache *c, int node, page **out, moe_error *err)
 {
-    if (!c->free_pages[domain])
-        MOE_TRY(add_slab(c, domain, err));
-    *out = c->free_pages[domain];
-    c->free_pages[domain] = (*out)->next_free;
+    if (!c->free_pages[node])
+        MOE_TRY(add_slab(c, node, err));
+    *out = c->free_pages[node];
+    c->free_pages[node] = (*out)->next_free;
     (*out)->users = 1;
     c->used_bytes += c->page_bytes;
     return MOE_OK;
@@ -264,12 +264,12 @@ moe_status moe_sequence_extend(moe_sequence *s, moe_error *err)
     int chunk = s->length / MOE_CHUNK;
     if (s->length % MOE_CHUNK == 0) {
         MOE_TRY(make_room(s, chunk + 1, err));
-        int domain = chunk ? (s->pages[chunk - 1]->domain + 1) % c->seating->n_domains : c->next_domain;
-        c->next_domain = (c->next_domain + !chunk) % c->seating->n_domains;
-        MOE_TRY(acquire(c, domain, &s->pages[chunk], err));
+        int node = chunk ? (s->pages[chunk - 1]->node + 1) % c->affinity->n_nodes : c->next_node;
+        c->next_node = (c->next_node + !chunk) % c->affinity->n_nodes;
+        MOE_TRY(acquire(c, node, &s->pages[chunk], err));
     } else if (s->pages[chunk]->users > 1) {
         page *shared = s->pages[chunk];
-        MOE_TRY(acquire(c, shared->domain, &s->pages[chunk], err));
+        MOE_TRY(acquire(c, shared->node, &s->pages[chunk], err));
         memcpy(s->pages[chunk]->data, shared->data, s->cache->page_bytes);
         release(s->cache, shared);
     }
@@ -277,9 +277,9 @@ moe_status moe_sequence_extend(moe_sequence *s, moe_error *err)
     return MOE_OK;
 }
 
-int moe_sequence_domain(const moe_sequence *s, int chunk)
+int moe_sequence_node(const moe_sequence *s, int chunk)
 {
-    return s->pages[chunk]->domain;
+    return s->pages[chunk]->node;
 }
 
 uint8_t *moe_sequence_page(const moe_sequence *s, int chunk)

@@ -27,8 +27,8 @@ typedef struct {
     void *context;
 } moe_cache_guard;
 
-/* Pages are striped over the domains of `seating`, which is borrowed. `state_bytes` is a sequence's recurrent state. */
-moe_status moe_cache_open(size_t page_bytes, size_t state_bytes, const moe_seating *seating, moe_cache_guard guard,
+/* Pages are striped over the nodes of `affinity`, which is borrowed. `state_bytes` is a sequence's recurrent state. */
+moe_status moe_cache_open(size_t page_bytes, size_t state_bytes, const moe_affinity *affinity, moe_cache_guard guard,
                           moe_cache **out, moe_error *err);
 
 /* Accepts NULL. Close the sequences first. */
@@ -45,7 +45,7 @@ size_t moe_cache_used_bytes(const moe_cache *c);
 size_t moe_cache_bytes(const moe_cache *c);
 
 /* What that is for one sequence of `positions` and a snapshot of it. */
-size_t moe_cache_bytes_for(size_t page_bytes, size_t state_bytes, int positions, int n_domains);
+size_t moe_cache_bytes_for(size_t page_bytes, size_t state_bytes, int positions, int n_nodes);
 
 /* Gives back the memory of slabs of pages that are all free. */
 void moe_cache_trim(moe_cache *c);
@@ -73,8 +73,8 @@ moe_fault *moe_sequence_fault(moe_sequence *s);
 /* Adds one position, in a page that `s` alone may write. */
 moe_status moe_sequence_extend(moe_sequence *s, moe_error *err);
 
-/* Any thread may call these while the sequence does not change. Each page lies in the domain after the one before. */
-int moe_sequence_domain(const moe_sequence *s, int chunk);
+/* Any thread may call these while the sequence does not change. Each page lies in the node after the one before. */
+int moe_sequence_node(const moe_sequence *s, int chunk);
 uint8_t *moe_sequence_page(const moe_sequence *s, int chunk);
 
 #endif

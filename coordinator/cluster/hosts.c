@@ -19,7 +19,7 @@ struct moe_hosts {
     moe_mapping messages; /* a step's order for each guest, and then all answers */
     size_t order_bytes;
     int32_t *tokens, *rows; /* for one guest: [its token]: in the step; [its choice]: in its answer */
-    int32_t *own_choices, own_hints[MOE_MAX_EXPERTS];
+    int32_t *own_choices, own_prefetches[MOE_MAX_EXPERTS];
     const float **outputs; /* [choice] */
 };
 
@@ -150,12 +150,12 @@ static int32_t held_as(const moe_host *host, int32_t expert)
     return expert >= host->first_held && expert < host->first_held + host->n_held ? expert - host->first_held : -1;
 }
 
-static int list_hints(const moe_host *host, const moe_step *step, int32_t *out)
+static int list_prefetches(const moe_host *host, const moe_step *step, int32_t *out)
 {
     int n = 0;
-    for (int i = 0; i < step->n_hints; i++)
-        if (held_as(host, step->hints[i]) >= 0)
-            out[n++] = held_as(host, step->hints[i]);
+    for (int i = 0; i < step->n_prefetches; i++)
+        if (held_as(host, step->prefetches[i]) >= 0)
+            out[n++] = held_as(host, step->prefetches[i]);
     return n;
 }
 
@@ -165,8 +165,8 @@ static int list_choices(moe_hosts *h, const moe_host *host, const moe_step *step
     int n = 0;
     for (int token = 0; token < step->n_tokens; token++) {
         bool any = false;
-        for (int rank = 0; rank < h->top_k; rank++)
-            any |= (out[n * h->top_k + rank] = held_as(host, step->experts[token * h->top_k + rank])) >= 0;
+        for (int k = 0; k < h->top_k; k++)
+            any |= (out[n * h->top_k + k] = held_as(host, step->experts[token * h->top_k + k])) >= 0;
         h->tokens[n] = token;
         n += any;
     }
@@ -196,13 +196,14 @@ static uint8_t *send_order(moe_hosts *h, int rank, const moe_step *step, moe_exc
 {
     moe_host *host = &h->hosts[rank];
     moe_order *order = (moe_order *)(h->messages.data + (rank - 1) * h->order_bytes);
-    int32_t *hints = (int32_t *)(order + 1), n_hints = list_hints(host, step, hints), *choices = hints + n_hints;
+    int32_t *prefetches = (int32_t *)(order + 1), n_prefetches = list_prefetches(host, step, prefetches),
+            *choices = prefetches + n_prefetches;
     *order = (moe_order){.version = MOE_WIRE_VERSION,
                          .kind = MOE_ORDER_STEP,
                          .layer = step->layer,
                          .n_tokens = list_choices(h, host, step, choices),
-                         .hint_layer = step->hint_layer,
-                         .n_hints = n_hints};
+                         .prefetch_layer = step->prefetch_layer,
+                         .n_prefetches = n_prefetches};
     if (!order->n_tokens)
         return answer;
     moe_wire_sizes sizes = moe_wire_sizes_of(&h->experts.layers[step->layer]);
@@ -230,8 +231,8 @@ moe_step moe_hosts_send(moe_hosts *h, const moe_step *step, moe_exchange *x)
         h->link->push();
     moe_step own = *step;
     own.experts = h->own_choices;
-    own.hints = h->own_hints;
-    own.n_hints = list_hints(h->hosts, step, h->own_hints);
+    own.prefetches = h->own_prefetches;
+    own.n_prefetches = list_prefetches(h->hosts, step, h->own_prefetches);
     return own;
 }
 

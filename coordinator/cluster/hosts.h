@@ -45,7 +45,7 @@ moe_step moe_hosts_send(moe_hosts *h, const moe_step *step, moe_exchange *x);
 
 moe_status moe_hosts_await(moe_hosts *h, moe_error *err);
 
-/* For a choice of the last step, token * top_k + rank. NULL if this host has the expert. Thread-safe. */
+/* For a choice of the last step, token * top_k + k. NULL if this host has the expert. Thread-safe. */
 const float *moe_hosts_output(const moe_hosts *h, int choice);
 
 /* Ends the job on every rank. Rank 0 calls it last, if all went well. */

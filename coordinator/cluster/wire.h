@@ -7,8 +7,8 @@
  *   STEP     the outputs of the chosen experts, in pieces; a moe_host_report ends the last
  *   STOP     nothing
  *
- * A step's order is followed by its hints, its choices, and its tokens' inputs. Experts count from the guest's first.
- * All supported CPUs are little-endian and lay these structures out alike.
+ * A step's order is followed by its prefetches, its choices, and its tokens' inputs. Experts count from the guest's
+ * first. All supported CPUs are little-endian and lay these structures out alike.
  */
 #ifndef MOE_CLUSTER_WIRE_H
 #define MOE_CLUSTER_WIRE_H
@@ -25,8 +25,8 @@ typedef enum { MOE_ORDER_GREET, MOE_ORDER_PLAN, MOE_ORDER_LOAD, MOE_ORDER_STEP, 
 /* `version` and `kind` stay where they are in every version. */
 typedef struct {
     int32_t version, kind;
-    int32_t first_held, n_held, batch;            /* PLAN and LOAD */
-    int32_t layer, n_tokens, hint_layer, n_hints; /* STEP */
+    int32_t first_held, n_held, batch;                     /* PLAN and LOAD */
+    int32_t layer, n_tokens, prefetch_layer, n_prefetches; /* STEP */
     int32_t unused[7];
 } moe_order;
 

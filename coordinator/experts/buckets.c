@@ -32,20 +32,20 @@ static void count(void *context, int part)
             counts[s->experts[i]]++;
 }
 
-/* Turns each count into the first slot of its part and expert. */
+/* Turns each count into the first row of its part and expert. */
 static void list_buckets(const sorting *s)
 {
     moe_exchange *x = s->sorter->x;
     int n_buckets = 0;
-    for (int expert = 0, slot = 0; expert < x->n_experts; expert++) {
-        int first = slot;
+    for (int expert = 0, row = 0; expert < x->n_experts; expert++) {
+        int first = row;
         for (int part = 0; part < s->parts; part++) {
             int32_t *cell = counts_of(s, part) + expert, tokens = *cell;
-            *cell = slot;
-            slot += tokens;
+            *cell = row;
+            row += tokens;
         }
-        if (slot > first)
-            x->buckets[n_buckets++] = (moe_bucket){expert, first, slot - first};
+        if (row > first)
+            x->buckets[n_buckets++] = (moe_bucket){expert, first, row - first};
     }
     x->n_buckets = n_buckets;
 }
@@ -56,29 +56,29 @@ static void scatter(void *context, int part)
     if (part >= s->parts)
         return;
     moe_exchange *x = s->sorter->x;
-    int32_t *next_slot = counts_of(s, part), *slot_tokens = moe_exchange_at(x, x->slot_tokens_at);
+    int32_t *next_row = counts_of(s, part), *bucket_tokens = moe_exchange_at(x, x->bucket_tokens_at);
     for (int i = part_start(s, part), end = part_start(s, part + 1); i < end; i++) {
-        int slot = s->sorter->slots[i] = s->experts[i] < 0 ? -1 : next_slot[s->experts[i]]++;
-        if (slot >= 0)
-            slot_tokens[slot] = i / s->sorter->top_k;
+        int row = s->sorter->rows[i] = s->experts[i] < 0 ? -1 : next_row[s->experts[i]]++;
+        if (row >= 0)
+            bucket_tokens[row] = i / s->sorter->top_k;
     }
 }
 
-static void for_parts(sorting *s, moe_crew crew, void (*task)(void *context, int part))
+static void for_parts(sorting *s, moe_team *team, void (*task)(void *context, int part))
 {
     if (s->parts == 1)
         task(s, 0);
     else
-        crew.run(crew.threads, task, s);
+        moe_team_run(team, task, s);
 }
 
-void moe_sort_choices(const moe_sorter *s, const int32_t *experts, int n_tokens, moe_crew crew)
+void moe_sort_choices(const moe_sorter *s, const int32_t *experts, int n_tokens, moe_team *team)
 {
     sorting job = {s, experts, n_tokens * s->top_k, 1};
-    while (job.parts < s->x->n_seats && job.parts < MOE_MAX_SORT_PARTS &&
+    while (job.parts < s->x->n_cores && job.parts < MOE_MAX_SORT_PARTS &&
            (job.parts + 1) * MIN_PART_CHOICES <= job.choices)
         job.parts++;
-    for_parts(&job, crew, count);
+    for_parts(&job, team, count);
     list_buckets(&job);
-    for_parts(&job, crew, scatter);
+    for_parts(&job, team, scatter);
 }

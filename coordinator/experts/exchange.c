@@ -21,24 +21,24 @@ void moe_exchange_lay_out(const moe_pool_config *c, int max_tokens, moe_exchange
     }
     x->bytes = sizeof *x;
     x->max_tokens = max_tokens;
-    x->max_slots = max_tokens * c->top_k;
+    x->max_choices = max_tokens * c->top_k;
     x->hidden_stride = moe_round_up(hidden, 16) + 16;
     x->output_stride = moe_round_up(width, 16) + 16;
     x->files_at = reserve(x, (e->n_files + 1) * sizeof *e->files);
     x->layers_at = reserve(x, e->n_layers * sizeof *e->layers);
     x->places_at = reserve(x, moe_count_places(e) * sizeof *e->places);
     x->pack_places_at = reserve(x, moe_count_places(e) * sizeof *e->places);
-    x->rings_at = c->traced ? reserve(x, (x->n_workers + x->n_holders) * sizeof(moe_span_ring)) : 0;
-    x->slot_tokens_at = reserve(x, x->max_slots * sizeof(int32_t));
-    x->hidden_at = reserve(x, x->max_slots * x->hidden_stride * sizeof(float));
-    x->outputs_at = reserve(x, x->max_slots * x->output_stride * sizeof(float));
+    x->rings_at = c->traced ? reserve(x, (x->n_workers + x->n_threads) * sizeof(moe_span_ring)) : 0;
+    x->bucket_tokens_at = reserve(x, x->max_choices * sizeof(int32_t));
+    x->hidden_at = reserve(x, x->max_choices * x->hidden_stride * sizeof(float));
+    x->outputs_at = reserve(x, x->max_choices * x->output_stride * sizeof(float));
     for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++) {
         x->input_stride_bytes[kind] = moe_input_bytes(kind, width) + 64;
         x->inputs_at[kind] = reserve(x, max_tokens * x->input_stride_bytes[kind]);
     }
-    x->copy_bytes = c->seating->n_domains > 1 ? moe_round_up(x->bytes - x->inputs_at[0], MOE_PAGE_BYTES) : 0;
+    x->copy_bytes = c->affinity->n_nodes > 1 ? moe_round_up(x->bytes - x->inputs_at[0], MOE_PAGE_BYTES) : 0;
     x->copies_at = moe_round_up(x->bytes, MOE_PAGE_BYTES);
-    x->bytes = x->copies_at + c->seating->n_domains * x->copy_bytes;
+    x->bytes = x->copies_at + c->affinity->n_nodes * x->copy_bytes;
 }
 
 static void copy_places(const moe_pool_config *c, const moe_place *from, moe_place *to)
@@ -53,12 +53,12 @@ void moe_exchange_fill(const moe_pool_config *c, const moe_place *pack_places, c
 {
     const moe_experts *e = &c->experts;
     moe_exchange *x = (moe_exchange *)segment->data;
-    for (int d = 0; x->copy_bytes && d < c->seating->n_domains; d++)
+    for (int d = 0; x->copy_bytes && d < c->affinity->n_nodes; d++)
         moe_bind(&(moe_mapping){moe_exchange_at(x, x->copies_at + d * x->copy_bytes), x->copy_bytes},
-                 c->seating->domains[d].node);
+                 c->affinity->nodes[d].bind_to);
     snprintf(x->model_path, sizeof x->model_path, "%s", e->path);
     x->isa = c->isa;
-    x->crowded = c->seating->crowded;
+    x->oversubscribed = c->affinity->oversubscribed;
     x->n_files = e->n_files;
     x->n_layers = e->n_layers;
     x->n_experts = c->n_held;
@@ -79,7 +79,7 @@ void moe_exchange_fit(const moe_mapping *segment, int tokens)
         moe_discard(segment, x->hidden_at, segment->bytes - x->hidden_at);
         return;
     }
-    size_t slots = (size_t)tokens * (x->max_slots / x->max_tokens);
+    size_t slots = (size_t)tokens * (x->max_choices / x->max_tokens);
     moe_commit_huge(segment, x->hidden_at, slots * x->hidden_stride * sizeof(float));
     moe_commit_huge(segment, x->outputs_at, slots * x->output_stride * sizeof(float));
     for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++)

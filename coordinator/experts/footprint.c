@@ -20,7 +20,7 @@ uint64_t moe_pool_buffer_bytes(const moe_pool *p, int tokens)
 {
     moe_exchange sizes;
     sizes.n_workers = p->x->n_workers;
-    sizes.n_holders = p->x->n_holders;
+    sizes.n_threads = p->x->n_threads;
     moe_exchange_lay_out(&p->config, tokens, &sizes);
     return sizes.bytes + (p->config.hosts ? moe_hosts_buffer_bytes(p->config.hosts, tokens) : 0);
 }
@@ -30,7 +30,7 @@ uint64_t moe_pool_worker_bytes(const moe_pool *p, double share, int tokens)
 {
     const moe_exchange *x = p->x;
     const moe_experts *e = &p->config.experts;
-    uint64_t bytes = (x->n_holders - x->n_seats) * (THREAD_BYTES + tokens * x->hidden_stride * sizeof(float));
+    uint64_t bytes = (x->n_threads - x->n_cores) * (THREAD_BYTES + tokens * x->hidden_stride * sizeof(float));
     for (const moe_layer_source *l = e->layers; l < e->layers + e->n_layers; l++)
         bytes += p->config.n_held *
                  (x->n_workers * EXPERT_BYTES + (l->has_biases ? 2 * sizeof(float) * x->hidden_stride : 0));
@@ -63,5 +63,5 @@ uint64_t moe_pool_used_bytes(const moe_pool *p, uint64_t *pack_bytes)
 
 double moe_pool_local_share(const moe_pool *p, int worker)
 {
-    return moe_local_share(moe_supervisor_pid(p->supervisor, worker), MOE_SHARD_NAME, p->x->workers[worker].node);
+    return moe_local_share(moe_supervisor_pid(p->supervisor, worker), MOE_SHARD_NAME, p->x->workers[worker].bind_to);
 }

@@ -4,56 +4,56 @@
 
 typedef struct {
     int first, count;
-} seat_range;
+} core_range;
 
-/* As long as there are workers enough, none straddles two nodes. With fewer seats than workers, they share. */
-static seat_range seats_of(const moe_seating *seating, int workers, int w)
+/* As long as there are workers enough, none straddles two nodes. With fewer cores than workers, they share. */
+static core_range cores_of(const moe_affinity *affinity, int workers, int w)
 {
-    seat_range all = {0, seating->n_seats};
-    if (workers >= seating->n_domains) {
-        int domains = seating->n_domains, d = w * domains / workers;
-        int first_worker = (d * workers + domains - 1) / domains;
-        all = (seat_range){seating->domains[d].first_seat, seating->domains[d].n_seats};
-        workers = ((d + 1) * workers + domains - 1) / domains - first_worker;
+    core_range all = {0, affinity->n_cores};
+    if (workers >= affinity->n_nodes) {
+        int nodes = affinity->n_nodes, d = w * nodes / workers;
+        int first_worker = (d * workers + nodes - 1) / nodes;
+        all = (core_range){affinity->nodes[d].first_core, affinity->nodes[d].n_cores};
+        workers = ((d + 1) * workers + nodes - 1) / nodes - first_worker;
         w -= first_worker;
     }
     int first = w * all.count / workers;
-    return (seat_range){all.first + first, workers > all.count ? 1 : (w + 1) * all.count / workers - first};
+    return (core_range){all.first + first, workers > all.count ? 1 : (w + 1) * all.count / workers - first};
 }
 
-void moe_plan_workers(const moe_seating *seating, moe_exchange *x)
+void moe_plan_workers(const moe_affinity *affinity, moe_exchange *x)
 {
-    int last[MOE_MAX_SEATS] = {0}, sharers[MOE_MAX_SEATS] = {0}, next = seating->n_seats;
-    for (int seat = 0; seat < seating->n_seats; seat++) {
-        x->holders[seat] = (moe_holder){
-            .seat = seat, .cpu = seating->seats[seat].cpu, .before = MOE_NO_HOLDER, .after = MOE_NO_HOLDER};
-        last[seat] = seat;
+    int last[MOE_MAX_CORES] = {0}, sharers[MOE_MAX_CORES] = {0}, next = affinity->n_cores;
+    for (int core = 0; core < affinity->n_cores; core++) {
+        x->threads[core] = (moe_thread){
+            .core = core, .cpu = affinity->cores[core].cpu, .before = MOE_NO_THREAD, .after = MOE_NO_THREAD};
+        last[core] = core;
     }
     for (int w = 0; w < x->n_workers; w++) {
-        seat_range seats = seats_of(seating, x->n_workers, w);
-        int domain = seating->seats[seats.first].domain;
-        bool on_one_node = seating->seats[seats.first + seats.count - 1].domain == domain;
-        x->workers[w].node = on_one_node ? seating->domains[domain].node : MOE_ANY_NODE;
-        x->workers[w].domain = domain;
-        x->workers[w].first_holder = next;
-        x->workers[w].n_holders = seats.count;
-        for (int seat = seats.first; seat < seats.first + seats.count; seat++, next++) {
-            x->holders[next] = (moe_holder){
-                .seat = seat, .cpu = seating->seats[seat].cpu, .before = last[seat], .after = MOE_NO_HOLDER};
-            x->holders[last[seat]].after = next;
-            last[seat] = next;
-            sharers[seat]++;
+        core_range cores = cores_of(affinity, x->n_workers, w);
+        int node = affinity->cores[cores.first].node;
+        bool on_one_node = affinity->cores[cores.first + cores.count - 1].node == node;
+        x->workers[w].bind_to = on_one_node ? affinity->nodes[node].bind_to : MOE_ANY_NODE;
+        x->workers[w].node = node;
+        x->workers[w].first_thread = next;
+        x->workers[w].n_threads = cores.count;
+        for (int core = cores.first; core < cores.first + cores.count; core++, next++) {
+            x->threads[next] = (moe_thread){
+                .core = core, .cpu = affinity->cores[core].cpu, .before = last[core], .after = MOE_NO_THREAD};
+            x->threads[last[core]].after = next;
+            last[core] = next;
+            sharers[core]++;
         }
     }
-    x->n_seats = seating->n_seats;
-    x->n_holders = next;
+    x->n_cores = affinity->n_cores;
+    x->n_threads = next;
 
     double share = 0;
     for (int w = 0; w < x->n_workers; w++) {
-        seat_range seats = seats_of(seating, x->n_workers, w);
+        core_range cores = cores_of(affinity, x->n_workers, w);
         x->workers[w].portion.from = share;
-        for (int seat = seats.first; seat < seats.first + seats.count; seat++)
-            share += seating->seats[seat].share / sharers[seat];
+        for (int core = cores.first; core < cores.first + cores.count; core++)
+            share += affinity->cores[core].share / sharers[core];
         x->workers[w].portion.to = share;
     }
 }

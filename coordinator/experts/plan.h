@@ -3,7 +3,7 @@
 
 #include "shm/protocol.h"
 
-/* Gives each of x->n_workers workers its seats, its node and its share of the rows, and links the holders' chains. */
-void moe_plan_workers(const moe_seating *seating, moe_exchange *x);
+/* Gives each of x->n_workers workers its cores, its node and its share of the rows, and links the threads' chains. */
+void moe_plan_workers(const moe_affinity *affinity, moe_exchange *x);
 
 #endif

@@ -31,7 +31,7 @@ moe_status moe_pool_open(const moe_pool_config *config, moe_pool **out, moe_erro
                     .exchange_fd = -1,
                     .pack_fd = -1,
                     .layouts = layouts};
-    moe_plan_workers(config->seating, p->x);
+    moe_plan_workers(config->affinity, p->x);
     moe_exchange_lay_out(config, 1, p->x);
     for (int w = 0; w < config->workers; w++)
         moe_lay_out_slots(p->x->workers[w].portion, config->experts.layers, config->experts.n_layers, config->n_held,
@@ -51,7 +51,7 @@ void moe_pool_close(moe_pool *p)
         close(p->exchange_fd);
     if (p->pack_fd >= 0)
         close(p->pack_fd);
-    free(p->sorter.slots);
+    free(p->sorter.rows);
     free(p->sorter.counts);
     free(p->layouts);
     free(p);
@@ -117,27 +117,27 @@ static moe_status fill_exchange(moe_pool *p, moe_error *err)
         return MOE_OK;
     snprintf(x->pack_path, sizeof x->pack_path, "%s", c->pack_path);
     ((moe_file *)moe_exchange_at(x, x->files_at))[x->n_files++] = moe_file_now(p->pack_fd);
-    x->map_pack = c->seating->n_domains == 1; /* the page cache cannot be placed by rows */
+    x->map_pack = c->affinity->n_nodes == 1; /* the page cache cannot be placed by rows */
     for (int w = 0; w < x->n_workers; w++)
         x->workers[w].from_pack = true;
     return MOE_OK;
 }
 
-moe_status moe_pool_start(moe_pool *p, int max_tokens, double share, moe_error *err)
+moe_status moe_pool_launch(moe_pool *p, int max_tokens, double share, moe_error *err)
 {
     const moe_pool_config *c = &p->config;
     moe_exchange_lay_out(c, max_tokens, &p->plan);
     MOE_TRY(moe_segment_create("moerun-exchange", p->plan.bytes, &p->exchange_fd, err));
     MOE_TRY(moe_map(p->exchange_fd, 0, p->plan.bytes, &p->mapping, err));
-    moe_interleave(&p->mapping, c->seating);
+    moe_interleave(&p->mapping, c->affinity);
     moe_exchange *x = p->x = memcpy(p->mapping.data, &p->plan, sizeof p->plan);
     MOE_TRY(fill_exchange(p, err));
     set_share(p, share);
     x->preload = true;
 
-    p->sorter = (moe_sorter){x, c->top_k, calloc(x->max_slots, sizeof(int32_t)),
+    p->sorter = (moe_sorter){x, c->top_k, calloc(x->max_choices, sizeof(int32_t)),
                              calloc(MOE_MAX_SORT_PARTS, x->n_experts * sizeof(int32_t))};
-    if (!p->sorter.slots || !p->sorter.counts)
+    if (!p->sorter.rows || !p->sorter.counts)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     for (; p->n_shards < c->workers; p->n_shards++)
         MOE_TRY(moe_segment_create(MOE_SHARD_NAME, 0, &x->workers[p->n_shards].shard_fd, err));
@@ -150,14 +150,14 @@ moe_status moe_pool_await_load(moe_pool *p, int timeout_ms, bool *ready, moe_err
     return moe_supervisor_resume(p->supervisor, timeout_ms, ready, err);
 }
 
-moe_status moe_pool_resize(moe_pool *p, double share, moe_crew crew, moe_error *err)
+moe_status moe_pool_resize(moe_pool *p, double share, moe_team *team, moe_error *err)
 {
     bool shrinks = share < p->x->resident_share;
     set_share(p, share);
     if (!shrinks)
         return MOE_OK;
-    moe_pool_submit(p, &(moe_step){0}, crew);
-    return moe_pool_run(p, crew, err);
+    moe_pool_start(p, &(moe_step){0}, team);
+    return moe_pool_await(p, team, err);
 }
 
 void moe_pool_fit_buffers(moe_pool *p, int tokens)
@@ -181,42 +181,42 @@ uint8_t *moe_pool_inputs(const moe_pool *p, moe_input_kind kind, size_t *stride_
     return moe_exchange_at(p->x, p->x->inputs_at[kind]);
 }
 
-void moe_pool_copy_input(moe_pool *p, int domain, moe_input_kind kind, int token)
+void moe_pool_copy_input(moe_pool *p, int node, moe_input_kind kind, int token)
 {
     size_t stride;
     uint8_t *input = moe_pool_inputs(p, kind, &stride);
     input += token * stride;
-    memcpy(input + moe_exchange_copy_offset(p->x, domain), input, stride);
+    memcpy(input + moe_exchange_copy_offset(p->x, node), input, stride);
 }
 
-void moe_pool_submit(moe_pool *p, const moe_step *whole, moe_crew crew)
+void moe_pool_start(moe_pool *p, const moe_step *whole, moe_team *team)
 {
     moe_exchange *x = p->x;
     moe_step own = p->host_lost ? (moe_step){0} : p->config.hosts ? moe_hosts_send(p->config.hosts, whole, x) : *whole;
     const moe_step *step = &own;
-    moe_sort_choices(&p->sorter, step->experts, step->n_tokens, crew);
+    moe_sort_choices(&p->sorter, step->experts, step->n_tokens, team);
     x->layer = step->layer;
     x->copied = step->copied;
     x->sweep = step->n_tokens * p->config.top_k >= p->config.experts.n_experts;
-    x->hint_layer = step->hint_layer;
-    x->n_hints = step->n_hints;
-    for (int i = 0; i < step->n_hints; i++)
-        x->hints[i] = step->hints[i];
+    x->prefetch_layer = step->prefetch_layer;
+    x->n_prefetches = step->n_prefetches;
+    for (int i = 0; i < step->n_prefetches; i++)
+        x->prefetches[i] = step->prefetches[i];
 }
 
-static void lend(void *pool, int seat)
+static void lend(void *pool, int core)
 {
     moe_pool *p = pool;
-    moe_baton_lend(p->x, seat, p->step);
+    moe_baton_lend(p->x, core, p->step);
 }
 
 /* A step writes nothing that it reads from the coordinator, so it can be done again as it stands. */
-moe_status moe_pool_run(moe_pool *p, moe_crew crew, moe_error *err)
+moe_status moe_pool_await(moe_pool *p, moe_team *team, moe_error *err)
 {
     for (;;) {
         p->step++;
         p->x->serial++;
-        crew.run(crew.threads, lend, p);
+        moe_team_run(team, lend, p);
         if (!atomic_load(&p->x->aborted))
             break;
         for (bool ready = false; !ready;)
@@ -252,11 +252,11 @@ moe_exchange *moe_pool_exchange(const moe_pool *p)
     return p->x;
 }
 
-const float *moe_pool_output(const moe_pool *p, int token, int rank)
+const float *moe_pool_output(const moe_pool *p, int token, int k)
 {
-    int choice = token * p->sorter.top_k + rank, slot = p->sorter.slots[choice];
-    return slot < 0 ? moe_hosts_output(p->config.hosts, choice)
-                    : (const float *)moe_exchange_at(p->x, p->x->outputs_at) + slot * p->x->output_stride;
+    int choice = token * p->sorter.top_k + k, row = p->sorter.rows[choice];
+    return row < 0 ? moe_hosts_output(p->config.hosts, choice)
+                   : (const float *)moe_exchange_at(p->x, p->x->outputs_at) + row * p->x->output_stride;
 }
 
 uint64_t moe_pool_restarts(const moe_pool *p)

@@ -3,6 +3,7 @@
 #define MOE_EXPERTS_POOL_H
 
 #include "coordinator/cluster/hosts.h"
+#include "coordinator/threads/team.h"
 #include "kernels/kernels.h"
 
 /* What it points to must outlive the pool. */
@@ -13,7 +14,7 @@ typedef struct {
     int top_k;
     int workers;
     moe_isa isa;
-    const moe_seating *seating;
+    const moe_affinity *affinity;
     const char *pack_path; /* NULL to look for none */
     bool avoid_uring, traced;
     void (*on_warning)(const char *message); /* may be NULL; called on other threads too */
@@ -41,7 +42,7 @@ uint64_t moe_pool_worker_bytes(const moe_pool *p, double share, int tokens);
 double moe_pool_share_for(const moe_pool *p, int64_t bytes, int tokens);
 
 /* Starts the workers. With a share of 1 they load while the caller goes on; otherwise they read as steps need it. */
-moe_status moe_pool_start(moe_pool *p, int max_tokens, double share, moe_error *err);
+moe_status moe_pool_launch(moe_pool *p, int max_tokens, double share, moe_error *err);
 
 /* Waits at most `timeout_ms` for the workers to finish loading. Call it until `*ready`. */
 moe_status moe_pool_await_load(moe_pool *p, int timeout_ms, bool *ready, moe_error *err);
@@ -50,7 +51,7 @@ moe_status moe_pool_await_load(moe_pool *p, int timeout_ms, bool *ready, moe_err
 uint64_t moe_pool_loaded_bytes(const moe_pool *p);
 
 /* Between steps. Memory that a smaller share frees has been given back on return. */
-moe_status moe_pool_resize(moe_pool *p, double share, moe_crew crew, moe_error *err);
+moe_status moe_pool_resize(moe_pool *p, double share, moe_team *team, moe_error *err);
 
 /* Between steps: prepares the buffers for `tokens`, or for 0 gives their memory back. */
 void moe_pool_fit_buffers(moe_pool *p, int tokens);
@@ -58,17 +59,17 @@ void moe_pool_fit_buffers(moe_pool *p, int tokens);
 /* Where the caller puts the input of token 0 in this kind; token t is t * `*stride_bytes` further. */
 uint8_t *moe_pool_inputs(const moe_pool *p, moe_input_kind kind, size_t *stride_bytes);
 
-/* With several domains: copies a token's input into the memory of one. Thread-safe. */
-void moe_pool_copy_input(moe_pool *p, int domain, moe_input_kind kind, int token);
+/* With several nodes: copies a token's input into the memory of one. Thread-safe. */
+void moe_pool_copy_input(moe_pool *p, int node, moe_input_kind kind, int token);
 
 /* Sends other hosts their part, and sorts the rest into buckets. */
-void moe_pool_submit(moe_pool *p, const moe_step *step, moe_crew crew);
+void moe_pool_start(moe_pool *p, const moe_step *step, moe_team *team);
 
-/* Lends the crew's cores to the workers for the step submitted. If a worker fails, the step is done again. */
-moe_status moe_pool_run(moe_pool *p, moe_crew crew, moe_error *err);
+/* Lends the team's cores to the workers for the step submitted. If a worker fails, the step is done again. */
+moe_status moe_pool_await(moe_pool *p, moe_team *team, moe_error *err);
 
-/* The unweighted output of the expert that `token` chose at `rank`. Lasts until the next submit; thread-safe. */
-const float *moe_pool_output(const moe_pool *p, int token, int rank);
+/* The unweighted output of the `k`th expert that `token` chose. Lasts until the next start; thread-safe. */
+const float *moe_pool_output(const moe_pool *p, int token, int k);
 
 /* Of all workers on all hosts. */
 uint64_t moe_pool_disk_total(const moe_pool *p, moe_disk_counter counter);

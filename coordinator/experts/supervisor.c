@@ -28,7 +28,7 @@ typedef struct {
     uint32_t pulse;
     int silent_rounds, strikes;
     uint64_t steps, loaded_bytes; /* the furthest that it had come at any death */
-} ward;
+} watched;
 
 struct moe_supervisor {
     moe_exchange *x;
@@ -40,12 +40,12 @@ struct moe_supervisor {
 
     pthread_mutex_t lock; /* over what follows, and over each abort and resume */
     pthread_cond_t changed;
-    ward wards[MOE_MAX_WORKERS];
+    watched workers[MOE_MAX_WORKERS];
     _Atomic moe_status status;
     moe_error error;
 };
 
-static void describe_end(const ward *w, int status, char *out, size_t size)
+static void describe_end(const watched *w, int status, char *out, size_t size)
 {
     if (w->silent_rounds >= MAX_SILENT_ROUNDS)
         snprintf(out, size, "stopped answering");
@@ -57,7 +57,7 @@ static void describe_end(const ward *w, int status, char *out, size_t size)
 
 static bool strikes_out(moe_supervisor *s, int index)
 {
-    ward *w = &s->wards[index];
+    watched *w = &s->workers[index];
     uint64_t steps = s->steps, loaded_bytes = s->x->workers[index].loaded_bytes;
     w->strikes = steps > w->steps || loaded_bytes > w->loaded_bytes ? 1 : w->strikes + 1;
     w->steps = steps;
@@ -81,7 +81,7 @@ static moe_status abandon_pack(moe_supervisor *s, moe_worker_plan *plan, moe_err
 
 static moe_status judge_death(moe_supervisor *s, int index, int status, moe_error *err)
 {
-    const ward *w = &s->wards[index];
+    const watched *w = &s->workers[index];
     moe_worker_plan *plan = &s->x->workers[index];
     plan->error.message[sizeof plan->error.message - 1] = '\0';
     if (plan->error.message[0])
@@ -102,7 +102,7 @@ static moe_status judge_death(moe_supervisor *s, int index, int status, moe_erro
 /* The old process is reaped before the new one starts, so that it cannot write into the step that is redone. */
 static moe_status replace(moe_supervisor *s, int index, moe_error *err)
 {
-    ward *w = &s->wards[index];
+    watched *w = &s->workers[index];
     moe_baton_abort(s->x);
     MOE_TRY(judge_death(s, index, moe_process_end(&w->process), err));
     w->parked = false;
@@ -111,7 +111,7 @@ static moe_status replace(moe_supervisor *s, int index, moe_error *err)
     return moe_process_start(s->x, s->exchange_fd, index, &w->process, err);
 }
 
-static bool is_frozen(ward *w, uint32_t pulse)
+static bool is_frozen(watched *w, uint32_t pulse)
 {
     if (pulse != w->pulse)
         w->silent_rounds = 0;
@@ -124,7 +124,7 @@ static bool is_frozen(ward *w, uint32_t pulse)
 static moe_status attend(moe_supervisor *s, const struct pollfd *links, bool new_round, moe_error *err)
 {
     for (int i = 0; i < s->x->n_workers; i++) {
-        ward *w = &s->wards[i];
+        watched *w = &s->workers[i];
         char byte;
         if (links[i].revents && read(links[i].fd, &byte, 1) == 1)
             w->parked = true;
@@ -141,7 +141,7 @@ static void *supervise(void *argument)
     struct pollfd links[MOE_MAX_WORKERS + 1];
     for (uint64_t round_start = moe_now_ns(); s->status == MOE_OK;) {
         for (int i = 0; i <= n; i++)
-            links[i] = (struct pollfd){.fd = i < n ? s->wards[i].process.link_fd : s->closing_fd, .events = POLLIN};
+            links[i] = (struct pollfd){.fd = i < n ? s->workers[i].process.link_fd : s->closing_fd, .events = POLLIN};
         poll(links, n + 1, MOE_PULSE_MS);
         if (links[n].revents)
             break;
@@ -162,7 +162,7 @@ static moe_status start(moe_supervisor *s, moe_error *err)
         return moe_fail(err, MOE_ESYSTEM, "cannot start the workers: %s", strerror(errno));
     atomic_store(&s->x->aborted, 1);
     for (int i = 0; i < s->x->n_workers; i++)
-        MOE_TRY(moe_process_start(s->x, s->exchange_fd, i, &s->wards[i].process, err));
+        MOE_TRY(moe_process_start(s->x, s->exchange_fd, i, &s->workers[i].process, err));
     int cause = pthread_create(&s->thread, NULL, supervise, s);
     s->running = !cause;
     return cause ? moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s; lower -t", strerror(cause)) : MOE_OK;
@@ -181,7 +181,7 @@ moe_status moe_supervisor_open(moe_exchange *x, int exchange_fd, void (*on_warni
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .changed = PTHREAD_COND_INITIALIZER};
     for (int i = 0; i < x->n_workers; i++)
-        s->wards[i].process.link_fd = -1;
+        s->workers[i].process.link_fd = -1;
     moe_status st = start(s, err);
     if (st == MOE_OK)
         *out = s;
@@ -199,10 +199,10 @@ void moe_supervisor_close(moe_supervisor *s)
         pthread_join(s->thread, NULL);
     }
     for (int i = 0; i < s->x->n_workers; i++)
-        if (s->wards[i].process.pid)
-            kill(s->wards[i].process.pid, SIGKILL); /* so that they end side by side */
+        if (s->workers[i].process.pid)
+            kill(s->workers[i].process.pid, SIGKILL); /* so that they end side by side */
     for (int i = 0; i < s->x->n_workers; i++)
-        moe_process_end(&s->wards[i].process);
+        moe_process_end(&s->workers[i].process);
     if (s->closing_fd >= 0)
         close(s->closing_fd);
     free(s);
@@ -211,7 +211,7 @@ void moe_supervisor_close(moe_supervisor *s)
 static bool all_parked(const moe_supervisor *s)
 {
     for (int i = 0; i < s->x->n_workers; i++)
-        if (!s->wards[i].parked)
+        if (!s->workers[i].parked)
             return false;
     return true;
 }
@@ -228,7 +228,7 @@ moe_status moe_supervisor_resume(moe_supervisor *s, int timeout_ms, bool *resume
     *resumed = st == MOE_OK && all_parked(s);
     if (*resumed) {
         for (int i = 0; i < s->x->n_workers; i++)
-            s->wards[i].parked = false;
+            s->workers[i].parked = false;
         s->x->preload = false;
         moe_baton_resume(s->x);
     }
@@ -251,7 +251,7 @@ uint64_t moe_supervisor_restarts(const moe_supervisor *s)
 pid_t moe_supervisor_pid(moe_supervisor *s, int worker)
 {
     pthread_mutex_lock(&s->lock);
-    pid_t pid = s->wards[worker].process.pid;
+    pid_t pid = s->workers[worker].process.pid;
     pthread_mutex_unlock(&s->lock);
     return pid;
 }

@@ -19,7 +19,7 @@ moe_status moe_supervisor_open(moe_exchange *x, int exchange_fd, void (*on_warni
 void moe_supervisor_close(moe_supervisor *s);
 
 /*
- * For an aborted exchange, while no seat is lent: waits at most `timeout_ms` for all workers to park, and resumes them.
+ * For an aborted exchange, while no core is lent: waits at most `timeout_ms` for all workers to park, and resumes them.
  * Fails, now and ever after, if a worker cannot be kept alive.
  */
 moe_status moe_supervisor_resume(moe_supervisor *s, int timeout_ms, bool *resumed, moe_error *err);

@@ -2,7 +2,7 @@
  * Guesses a reply's next tokens: what followed the same words earlier in the prompt or the reply.
  *
  * A guessed row visits experts of its own, so a wrong one costs about half a pass. The drafter therefore scores a
- * guess at every token, which is free, and offers guesses to the engine only while they have been coming true.
+ * guess at every token, which is free, and offers guesses to the runtime only while they have been coming true.
  */
 #ifndef MOE_GENERATE_DRAFTER_H
 #define MOE_GENERATE_DRAFTER_H

@@ -44,7 +44,7 @@ static void deliver_one_by_one(moe_scheduler *s, int first, int count)
         moe_task *t = s->owners[row];
         if (!is_true(t, &s->rows[row]))
             continue;
-        moe_status st = moe_engine_logits(s->engine, i, 1, s->logits, &t->error);
+        moe_status st = moe_runtime_logits(s->runtime, i, 1, s->logits, &t->error);
         if (st == MOE_OK)
             deliver(s, row, s->logits);
         else
@@ -61,7 +61,7 @@ static void deliver_logits(moe_scheduler *s)
     for (int first = 0; first < n; first += MOE_LOGIT_ROWS) {
         int count = MIN(n - first, MOE_LOGIT_ROWS);
         moe_error ignored;
-        if (moe_engine_logits(s->engine, first, count, s->logits, &ignored) != MOE_OK)
+        if (moe_runtime_logits(s->runtime, first, count, s->logits, &ignored) != MOE_OK)
             deliver_one_by_one(s, first, count);
         else
             for (int i = 0; i < count; i++)
@@ -104,8 +104,8 @@ moe_status moe_run_pass(moe_scheduler *s, moe_error *err)
     bool has_prompt = moe_plan_pass(s);
     if (!s->n_rows)
         return MOE_OK;
-    moe_engine_record(s->engine, has_prompt ? s->settings.prefill : s->settings.decode);
-    moe_status st = moe_engine_forward(s->engine, s->rows, s->n_rows, err);
+    moe_runtime_record(s->runtime, has_prompt ? s->settings.prefill : s->settings.decode);
+    moe_status st = moe_runtime_forward(s->runtime, s->rows, s->n_rows, err);
     if (st == MOE_OK) {
         s->stats.passes++;
         deliver_logits(s);

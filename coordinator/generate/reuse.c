@@ -65,7 +65,7 @@ static moe_status start(moe_scheduler *s, moe_task *t, moe_error *err)
         if (2 * match.usable >= moe_sequence_length(match.sequence))
             moe_prefixes_touch(&s->prefixes, match.sequence);
     } else {
-        MOE_TRY(moe_sequence_open(moe_engine_cache(s->engine), &t->sequence, err));
+        MOE_TRY(moe_sequence_open(moe_runtime_cache(s->runtime), &t->sequence, err));
     }
     t->branch = match.common >= match.usable + WORTH_SHARING ? match.common : 0;
     if (!t->started_ns) {
@@ -98,7 +98,7 @@ int moe_next_checkpoint(const moe_scheduler *s, const moe_task *t)
 /* Pages that a running task shares with a kept prefix count as the task's. */
 static int64_t kept_bytes(const moe_scheduler *s)
 {
-    const moe_cache *cache = moe_engine_cache(s->engine);
+    const moe_cache *cache = moe_runtime_cache(s->runtime);
     int64_t bytes = (int64_t)moe_cache_used_bytes(cache);
     const moe_task *t;
     TAILQ_FOREACH (t, &s->running, link)

@@ -8,21 +8,21 @@
 
 enum { DEFAULT_CACHE_SHARE = 4 };
 
-moe_status moe_scheduler_open(moe_engine *engine, const moe_scheduler_settings *settings, moe_scheduler **out,
+moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings *settings, moe_scheduler **out,
                               moe_error *err)
 {
     *out = NULL;
     moe_scheduler *s = calloc(1, sizeof *s);
     if (!s)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    s->engine = engine;
-    s->batch = moe_engine_settings(engine)->batch;
+    s->runtime = runtime;
+    s->batch = moe_runtime_settings(runtime)->batch;
     s->settings = *settings;
     s->settings.draft = settings->draft < 0 ? MOE_DEFAULT_DRAFT : MIN(settings->draft, MOE_MAX_DRAFT);
     s->settings.stream_rows = settings->stream_rows ? settings->stream_rows : s->batch;
     if (settings->cache_bytes < 0)
         s->settings.cache_bytes = (int64_t)(moe_available_memory("") / DEFAULT_CACHE_SHARE) + 1;
-    s->prefixes.recurrent = moe_cache_state_bytes(moe_engine_cache(engine)) > 0;
+    s->prefixes.recurrent = moe_cache_state_bytes(moe_runtime_cache(runtime)) > 0;
     TAILQ_INIT(&s->running);
     TAILQ_INIT(&s->waiting);
     pthread_mutex_init(&s->lock, NULL);
@@ -138,8 +138,8 @@ static void admit(moe_scheduler *s, bool all)
 static void publish(moe_scheduler *s, int n_ended)
 {
     s->stats.prefixes = s->prefixes.count;
-    s->stats.restarts = moe_engine_restarts(s->engine);
-    s->stats.kv_bytes = moe_cache_used_bytes(moe_engine_cache(s->engine));
+    s->stats.restarts = moe_runtime_restarts(s->runtime);
+    s->stats.kv_bytes = moe_cache_used_bytes(moe_runtime_cache(s->runtime));
     const moe_profile *profiles[] = {s->settings.prefill, s->settings.decode};
     for (int i = 0; i < 2; i++)
         if (profiles[i])

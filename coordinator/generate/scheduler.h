@@ -1,12 +1,12 @@
 /*
- * Runs many generations on one engine. Each pass mixes their prompts' chunks, next tokens and guessed tokens, and
+ * Runs many generations on one runtime. Each pass mixes their prompts' chunks, next tokens and guessed tokens, and
  * prefixes that are known already are not computed again. None of that changes the logits that a job sees.
  *
  *     moe_scheduler_submit(s, &job, 1, err);
  *     while (moe_scheduler_wait(s))
  *         moe_scheduler_step(s, err);
  *
- * The engine's thread opens, steps and closes the scheduler, and runs the jobs' callbacks. Any thread may do the rest.
+ * The runtime's thread opens, steps and closes the scheduler, and runs the jobs' callbacks. Any thread may do the rest.
  */
 #ifndef MOE_GENERATE_SCHEDULER_H
 #define MOE_GENERATE_SCHEDULER_H
@@ -21,7 +21,7 @@ typedef struct {
     int parallel;                  /* most jobs that run at once */
     int max_queue;                 /* most jobs that wait for a slot */
     int draft;                     /* most tokens to guess ahead: 0 is off, and -1 the default */
-    int stream_rows;               /* most prompt tokens in a pass that a reply waits for; 0 is the engine's batch */
+    int stream_rows;               /* most prompt tokens in a pass that a reply waits for; 0 is the runtime's batch */
     int64_t cache_bytes;           /* for the prefixes of jobs that are over: 0 keeps none, and -1 is the default */
     moe_profile *prefill, *decode; /* borrowed; passes with a part of a prompt go to the first */
 } moe_scheduler_settings;
@@ -71,8 +71,8 @@ typedef struct {
 
 typedef struct moe_scheduler moe_scheduler;
 
-/* Borrows `engine`. */
-moe_status moe_scheduler_open(moe_engine *engine, const moe_scheduler_settings *settings, moe_scheduler **out,
+/* Borrows `runtime`. */
+moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings *settings, moe_scheduler **out,
                               moe_error *err);
 
 /* Accepts NULL. Jobs that remain finish as cancelled. */
@@ -85,7 +85,7 @@ moe_status moe_scheduler_submit(moe_scheduler *s, const moe_job *jobs, int count
 bool moe_scheduler_wait(moe_scheduler *s);
 void moe_scheduler_drain(moe_scheduler *s);
 
-/* Runs one pass. A job that lacks memory waits for others to end, or fails alone. An error means that the engine is
+/* Runs one pass. A job that lacks memory waits for others to end, or fails alone. An error means that the runtime is
  * lost; the jobs that were running have then failed with it, and later steps fail the rest. */
 moe_status moe_scheduler_step(moe_scheduler *s, moe_error *err);
 

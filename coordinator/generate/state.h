@@ -38,14 +38,14 @@ typedef struct moe_task {
 typedef TAILQ_HEAD(moe_task_list, moe_task) moe_task_list;
 
 struct moe_scheduler {
-    moe_engine *engine;
+    moe_runtime *runtime;
     moe_scheduler_settings settings;
     int batch;
     moe_task_list running; /* the oldest first */
     bool crowded;          /* memory ran out: nothing starts, and nothing is guessed, until a job ends */
     moe_prefixes prefixes;
     moe_scheduler_stats stats;
-    moe_status lost; /* why the engine cannot be used any more */
+    moe_status lost; /* why the runtime cannot be used any more */
     moe_error cause;
 
     moe_row *rows;

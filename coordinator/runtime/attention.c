@@ -3,13 +3,13 @@
 
 #include <string.h>
 
-static void normalise_heads(const moe_engine *e, float *x, int heads, int head, const float *weight)
+static void normalise_heads(const moe_runtime *e, float *x, int heads, int head, const float *weight)
 {
     for (int h = 0; h < heads; h++, x += head)
         e->kernels.vector.rms_norm(x, weight, (float)e->model->config.epsilon, head, x);
 }
 
-static void normalise_and_rotate(const moe_engine *e, float *x, int heads, const float *norm, int row)
+static void normalise_and_rotate(const moe_runtime *e, float *x, int heads, const float *norm, int row)
 {
     moe_qk_norm kind = e->model->config.qk_norm;
     int head = moe_layer_shape(e)->head;
@@ -21,10 +21,10 @@ static void normalise_and_rotate(const moe_engine *e, float *x, int heads, const
         moe_rotate(e, x + h * head, row);
 }
 
-static void prepare_row(void *engine, int row, int seat)
+static void prepare_row(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_layer *l = moe_current_layer(e);
     const moe_layer_config *s = moe_layer_shape(e);
     float *keys = moe_row_of(e->keys, row), *values = moe_row_of(e->values, row);
@@ -39,10 +39,10 @@ static void prepare_row(void *engine, int row, int seat)
         normalise_and_rotate(e, moe_row_of(e->queries, row), e->model->config.heads, l->query_norm, e->live[row]);
 }
 
-static void prepare_output(void *engine, int row, int seat)
+static void prepare_output(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_layer *l = moe_current_layer(e);
     float *mixed = moe_row_of(e->queries, row);
     if (l->output_gate)
@@ -51,7 +51,7 @@ static void prepare_output(void *engine, int row, int seat)
     moe_quantise_row(e, mixed, l->mixer_output->cols, moe_kind_for(l->mixer_output), &e->inputs, row);
 }
 
-moe_status moe_mix_attention(moe_engine *e, moe_error *err)
+moe_status moe_mix_attention(moe_runtime *e, moe_error *err)
 {
     const moe_layer *l = moe_current_layer(e);
     moe_product products[] = {

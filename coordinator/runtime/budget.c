@@ -30,23 +30,23 @@ static int64_t headroom(void)
     return moe_min(moe_max((int64_t)moe_total_memory("") / 20, LEAST_HEADROOM), 4096LL * MIB);
 }
 
-static int64_t within_budget(const moe_engine *e, int64_t bytes)
+static int64_t within_budget(const moe_runtime *e, int64_t bytes)
 {
     return e->settings.memory_budget ? moe_min(e->settings.memory_budget, bytes) : bytes;
 }
 
-static int64_t worker_bytes(const moe_engine *e, double share)
+static int64_t worker_bytes(const moe_runtime *e, double share)
 {
     return e->pool ? (int64_t)moe_pool_worker_bytes(e->pool, share, e->settings.batch) : 0;
 }
 
-static double share_for(const moe_engine *e, int64_t bytes)
+static double share_for(const moe_runtime *e, int64_t bytes)
 {
     return e->pool ? moe_pool_share_for(e->pool, bytes, e->settings.batch) : 1;
 }
 
 /* Measures the machine. Returns the memory in use, and the limit that goes with it in `*limit`. */
-static uint64_t survey(moe_engine *e, bool started, int64_t *limit)
+static uint64_t survey(moe_runtime *e, bool started, int64_t *limit)
 {
     moe_budget *b = &e->budget;
     moe_usage own = moe_memory_usage(getpid());
@@ -65,13 +65,13 @@ static void note_peak(moe_budget *b, uint64_t bytes)
         continue;
 }
 
-uint64_t moe_engine_peak_bytes(moe_engine *e)
+uint64_t moe_runtime_peak_bytes(moe_runtime *e)
 {
     note_peak(&e->budget, survey(e, true, &(int64_t){0}));
     return e->budget.peak_bytes;
 }
 
-static void set_batch(moe_engine *e, int batch)
+static void set_batch(moe_runtime *e, int batch)
 {
     e->settings.batch = batch;
     moe_experts experts = moe_experts_of(e->model);
@@ -82,22 +82,22 @@ static void set_batch(moe_engine *e, int batch)
     e->budget.buffer_bytes += e->pool ? moe_pool_buffer_bytes(e->pool, batch) : 0;
 }
 
-static uint64_t first_kv_bytes(const moe_engine *e)
+static uint64_t first_kv_bytes(const moe_runtime *e)
 {
     if (moe_is_guest(e))
         return 0;
     return moe_cache_bytes_for(moe_page_bytes(e->model, e->settings.kv_type), moe_state_bytes(e->model),
-                               e->settings.least_positions, e->seating.n_domains);
+                               e->settings.least_positions, e->affinity.n_nodes);
 }
 
-uint64_t moe_budget_need(const moe_engine *e, double share)
+uint64_t moe_budget_need(const moe_runtime *e, double share)
 {
     return e->budget.fixed_bytes + e->budget.buffer_bytes + first_kv_bytes(e) + worker_bytes(e, share);
 }
 
 /* Each pass of a prefill reads nearly every expert, so a wide one hides the disk. Its buffers get up to half the room.
  */
-static void tune_batch(moe_engine *e)
+static void tune_batch(moe_runtime *e)
 {
     const moe_budget *b = &e->budget;
     for (int batch = e->settings.widest_batch;; batch = (int)moe_max(batch / 2, LEAST_BATCH)) {
@@ -107,7 +107,7 @@ static void tune_batch(moe_engine *e)
     }
 }
 
-void moe_budget_plan(moe_engine *e, bool trust)
+void moe_budget_plan(moe_runtime *e, bool trust)
 {
     moe_budget *b = &e->budget;
     int64_t limit;
@@ -115,8 +115,8 @@ void moe_budget_plan(moe_engine *e, bool trust)
     b->limit = trust && e->settings.memory_budget ? e->settings.memory_budget : limit;
     b->fixed_bytes = PROCESS_BYTES + (uint64_t)TOKEN_BYTES * e->model->vocab + e->model->arena_bytes;
     b->fixed_bytes += e->settings.link ? MPI_BYTES : 0;
-    for (int d = 0; !moe_is_guest(e) && d < e->seating.n_domains; d++)
-        b->fixed_bytes += moe_round_up(moe_trunk_bytes(e->model, &e->seating.domains[d]), MOE_HUGE_PAGE);
+    for (int d = 0; !moe_is_guest(e) && d < e->affinity.n_nodes; d++)
+        b->fixed_bytes += moe_round_up(moe_trunk_bytes(e->model, &e->affinity.nodes[d]), MOE_HUGE_PAGE);
     set_batch(e, e->settings.batch);
     if (e->pool && e->settings.widest_batch && (int64_t)moe_budget_need(e, 1) > b->limit)
         tune_batch(e);
@@ -124,7 +124,7 @@ void moe_budget_plan(moe_engine *e, bool trust)
     b->own_bytes = b->fixed_bytes + b->buffer_bytes;
 }
 
-static moe_status refuse(const moe_engine *e, const char *what, int64_t bytes, const char *remedy, moe_error *err)
+static moe_status refuse(const moe_runtime *e, const char *what, int64_t bytes, const char *remedy, moe_error *err)
 {
     const char *path = e->model->config.gguf->path;
     int64_t mib = (bytes + MIB - 1) / MIB, given = e->settings.memory_budget;
@@ -136,7 +136,7 @@ static moe_status refuse(const moe_engine *e, const char *what, int64_t bytes, c
                     what, e->budget.ceiling / MIB, remedy);
 }
 
-moe_status moe_budget_check(const moe_engine *e, moe_error *err)
+moe_status moe_budget_check(const moe_runtime *e, moe_error *err)
 {
     int64_t least = (int64_t)moe_budget_need(e, 0);
     if (least <= e->budget.ceiling)
@@ -145,7 +145,7 @@ moe_status moe_budget_check(const moe_engine *e, moe_error *err)
                   e->settings.batch > LEAST_BATCH ? ", or lower -b" : "", err);
 }
 
-static moe_status settle(moe_engine *e, size_t more_bytes, moe_error *err)
+static moe_status settle(moe_runtime *e, size_t more_bytes, moe_error *err)
 {
     moe_budget *b = &e->budget;
     int64_t buffers =
@@ -160,29 +160,29 @@ static moe_status settle(moe_engine *e, size_t more_bytes, moe_error *err)
     if (share == b->share)
         return MOE_OK;
     if (share < b->share)
-        moe_engine_peak_bytes(e);
+        moe_runtime_peak_bytes(e);
     b->share = share;
-    return moe_pool_resize(e->pool, share, moe_team_crew(e->team), err);
+    return moe_pool_resize(e->pool, share, e->team, err);
 }
 
 moe_status moe_budget_reserve(void *engine, size_t bytes, moe_error *err)
 {
-    moe_engine *e = engine;
-    pthread_mutex_lock(&e->budget.turn);
+    moe_runtime *e = engine;
+    pthread_mutex_lock(&e->budget.lock);
     moe_status st = settle(e, bytes, err);
-    pthread_mutex_unlock(&e->budget.turn);
+    pthread_mutex_unlock(&e->budget.lock);
     return st;
 }
 
-moe_status moe_budget_follow(moe_engine *e, moe_error *err)
+moe_status moe_budget_follow(moe_runtime *e, moe_error *err)
 {
     return e->budget.limit == e->budget.settled_limit ? MOE_OK : settle(e, 0, err);
 }
 
 /* Once a prefill is over, experts have a better use for its buffers, and for KV pages that no sequence holds. */
-static moe_status shrink_buffers(moe_engine *e, moe_error *err)
+static moe_status shrink_buffers(moe_runtime *e, moe_error *err)
 {
-    moe_engine_peak_bytes(e);
+    moe_runtime_peak_bytes(e);
     if (e->budget.rows > SMALL_ROWS) {
         moe_discard(&e->scratch, 0, e->scratch.bytes);
         moe_lay_out_scratch(e);
@@ -193,7 +193,7 @@ static moe_status shrink_buffers(moe_engine *e, moe_error *err)
     return settle(e, 0, err);
 }
 
-moe_status moe_budget_admit(moe_engine *e, int n_rows, moe_error *err)
+moe_status moe_budget_admit(moe_runtime *e, int n_rows, moe_error *err)
 {
     moe_budget *b = &e->budget;
     b->small_passes =
@@ -212,22 +212,22 @@ moe_status moe_budget_admit(moe_engine *e, int n_rows, moe_error *err)
 /* The limit falls at once, and rises only by steps that are worth refilling. */
 static void *watch(void *engine)
 {
-    moe_engine *e = engine;
+    moe_runtime *e = engine;
     moe_budget *b = &e->budget;
     while (poll(&(struct pollfd){.fd = b->closing_fd, .events = POLLIN}, 1, WATCH_MS) <= 0) {
         int64_t limit;
         note_peak(b, survey(e, true, &limit));
         if (limit < b->limit - NOISE || limit > b->limit + LEAST_HEADROOM / 2)
             b->limit = limit;
-        if (pthread_mutex_trylock(&b->turn) == 0) {
+        if (pthread_mutex_trylock(&b->lock) == 0) {
             moe_budget_follow(e, &(moe_error){""}); /* the next pass meets a failure again */
-            pthread_mutex_unlock(&b->turn);
+            pthread_mutex_unlock(&b->lock);
         }
     }
     return NULL;
 }
 
-moe_status moe_budget_watch(moe_engine *e, moe_error *err)
+moe_status moe_budget_watch(moe_runtime *e, moe_error *err)
 {
     moe_budget *b = &e->budget;
     int fd = b->closing_fd = eventfd(0, EFD_CLOEXEC),

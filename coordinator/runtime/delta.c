@@ -23,13 +23,13 @@ size_t moe_delta_state_bytes(const moe_delta_config *d)
     return (history_floats(d, convolved_heads(d)) + (size_t)d->value_heads * d->head * d->head) * sizeof(float);
 }
 
-static float *state_of(const moe_engine *e, const moe_row_run *run)
+static float *state_of(const moe_runtime *e, const moe_row_run *run)
 {
     return (float *)moe_sequence_state(e->rows[run->first].sequence) + e->offsets[e->layer] / sizeof(float);
 }
 
 /* Returns the number of sequences. */
-static int find_runs(const moe_engine *e)
+static int find_runs(const moe_runtime *e)
 {
     int sequences = 0;
     moe_row_run *run = e->runs;
@@ -54,10 +54,10 @@ static double softplus(double x)
     return x < 20 ? moe_log(1 + moe_exp(x)) : x;
 }
 
-static void make_gates(void *engine, int row, int seat)
+static void make_gates(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_delta_weights *w = &moe_current_layer(e)->delta;
     int heads = e->model->config.delta.value_heads;
     float *strengths = moe_row_of(e->strengths, row), *decays = moe_row_of(e->decays, row);
@@ -67,11 +67,11 @@ static void make_gates(void *engine, int row, int seat)
 }
 
 /* Keys get a length of 1, and queries the 1 / sqrt(head) of the output too. An RMS of 1 is a length of sqrt(head). */
-static void convolve_head(void *engine, int task, int seat)
+static void convolve_head(void *engine, int task, int core)
 {
-    (void)seat;
+    (void)core;
     enum { ROWS_AHEAD = 4 };
-    const moe_engine *e = engine;
+    const moe_runtime *e = engine;
     const moe_config *c = &e->model->config;
     const moe_delta_config *d = &c->delta;
     int h = task % convolved_heads(d), part = h < 2 * d->key_heads ? h / d->key_heads : 2;
@@ -98,12 +98,12 @@ static int all_panels(const moe_delta_config *d)
     return d->value_heads * d->head / MOE_DELTA_COLUMNS;
 }
 
-static void recur_panel(void *engine, int task, int seat)
+static void recur_panel(void *engine, int task, int core)
 {
-    const moe_engine *e = engine;
+    const moe_runtime *e = engine;
     const moe_delta_config *d = &e->model->config.delta;
-    int home = e->seating.n_domains == 1 ? 0 : -1; /* the state is not placed */
-    moe_count_read(e->profile, &e->seating, seat, MOE_READ_KV, home, sizeof(float) * MOE_DELTA_COLUMNS * d->head);
+    int home = e->affinity.n_nodes == 1 ? 0 : -1; /* the state is not placed */
+    moe_count_read(e->profile, &e->affinity, core, MOE_READ_KV, home, sizeof(float) * MOE_DELTA_COLUMNS * d->head);
     int column = task % all_panels(d) * MOE_DELTA_COLUMNS, h = column / d->head;
     int key_at = (d->tiled ? h % d->key_heads : h / (d->value_heads / d->key_heads)) * d->head;
     for (const moe_row_run *run = e->first_runs[task / all_panels(d)]; run; run = run->next)
@@ -123,10 +123,10 @@ static void recur_panel(void *engine, int task, int seat)
         });
 }
 
-static void prepare_output(void *engine, int row, int seat)
+static void prepare_output(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_config *c = &e->model->config;
     const moe_layer *l = moe_current_layer(e);
     int n = l->mixer_output->cols;
@@ -137,7 +137,7 @@ static void prepare_output(void *engine, int row, int seat)
     moe_quantise_row(e, mixed, n, moe_kind_for(l->mixer_output), &e->inputs, row);
 }
 
-moe_status moe_mix_delta(moe_engine *e, moe_error *err)
+moe_status moe_mix_delta(moe_runtime *e, moe_error *err)
 {
     (void)err;
     const moe_layer *l = moe_current_layer(e);
@@ -152,7 +152,7 @@ moe_status moe_mix_delta(moe_engine *e, moe_error *err)
     };
     moe_project(e, products, 6, MOE_PHASE_PROJECTIONS);
 
-    int sequences = find_runs(e), grain = 4 * e->seating.n_seats <= d->value_heads ? d->head / MOE_DELTA_COLUMNS : 1;
+    int sequences = find_runs(e), grain = 4 * e->affinity.n_cores <= d->value_heads ? d->head / MOE_DELTA_COLUMNS : 1;
     moe_team_for(e->team, e->n_rows, MOE_ROW_GRAIN, make_gates, e);
     moe_team_for(e->team, sequences * convolved_heads(d), grain, convolve_head, e);
     moe_team_for(e->team, sequences * all_panels(d), grain, recur_panel, e);

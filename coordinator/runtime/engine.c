@@ -25,7 +25,7 @@ moe_experts moe_experts_of(const moe_model *model)
                          model->places, c->layers,    c->experts};
 }
 
-moe_status moe_engine_hold(moe_engine *e, int first_expert, int n_experts, moe_error *err)
+moe_status moe_runtime_hold(moe_runtime *e, int first_expert, int n_experts, moe_error *err)
 {
     const moe_settings *s = &e->settings;
     moe_pool_config pool = {
@@ -36,7 +36,7 @@ moe_status moe_engine_hold(moe_engine *e, int first_expert, int n_experts, moe_e
         .top_k = e->model->config.top_k,
         .workers = s->workers,
         .isa = s->isa,
-        .seating = &e->seating,
+        .affinity = &e->affinity,
         .pack_path = s->pack_path,
         .avoid_uring = s->avoid_uring,
         .traced = s->trace != NULL,
@@ -47,31 +47,31 @@ moe_status moe_engine_hold(moe_engine *e, int first_expert, int n_experts, moe_e
     return n_experts ? moe_pool_open(&pool, &e->pool, err) : MOE_OK;
 }
 
-moe_status moe_engine_make(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err)
+moe_status moe_runtime_make(const moe_model *model, const moe_settings *settings, moe_runtime **out, moe_error *err)
 {
-    moe_engine *e = *out = calloc(1, sizeof *e);
+    moe_runtime *e = *out = calloc(1, sizeof *e);
     if (!e)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     e->model = model;
     e->settings = *settings;
     e->profile = &e->unrecorded;
     moe_timeline_begin(&e->timeline, settings->trace);
-    e->budget = (moe_budget){.turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .closing_fd = -1};
+    e->budget = (moe_budget){.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .closing_fd = -1};
 
     const moe_config *c = &model->config;
     moe_settings *s = &e->settings;
     moe_machine machine;
     MOE_TRY(moe_topology_open(&e->topology, err));
     moe_topology_describe(e->topology, &machine);
-    moe_seat_threads(&machine, s->threads, weight_bytes(model), &e->seating);
-    s->threads = e->seating.n_seats;
-    s->workers = !c->experts ? 0 : s->workers ? s->workers : e->seating.n_domains;
+    moe_plan_affinity(&machine, s->threads, weight_bytes(model), &e->affinity);
+    s->threads = e->affinity.n_cores;
+    s->workers = !c->experts ? 0 : s->workers ? s->workers : e->affinity.n_nodes;
     if ((int64_t)s->batch * c->top_k > INT32_MAX)
         return moe_fail(err, MOE_ENOMEM, "a batch of %d tokens is too large; lower -b", s->batch);
-    return moe_engine_hold(e, 0, c->experts, err);
+    return moe_runtime_hold(e, 0, c->experts, err);
 }
 
-static void report_progress(const moe_engine *e, uint64_t trunk_bytes)
+static void report_progress(const moe_runtime *e, uint64_t trunk_bytes)
 {
     uint64_t loaded = trunk_bytes + (e->pool ? moe_pool_loaded_bytes(e->pool) : 0),
              total = weight_bytes(e->model) - e->model->expert_bytes;
@@ -90,10 +90,10 @@ static void read_embeddings_ahead(const moe_model *m)
         posix_fadvise(m->config.gguf->files[t->file].fd, (off_t)(t->offset + at), STEP_BYTES, POSIX_FADV_WILLNEED);
 }
 
-static moe_status load_trunk(moe_engine *e, moe_error *err)
+static moe_status load_trunk(moe_runtime *e, moe_error *err)
 {
     int bind_errno;
-    MOE_TRY(moe_trunk_open(e->model, &e->seating, e->team, &e->trunk, &bind_errno, err));
+    MOE_TRY(moe_trunk_open(e->model, &e->affinity, e->team, &e->trunk, &bind_errno, err));
     if (bind_errno && e->settings.on_warning) {
         char message[160];
         snprintf(message, sizeof message, "cannot bind memory to NUMA nodes (%s); relying on first touch",
@@ -112,7 +112,7 @@ static moe_status load_trunk(moe_engine *e, moe_error *err)
     return MOE_OK;
 }
 
-static moe_status await_experts(moe_engine *e, moe_error *err)
+static moe_status await_experts(moe_runtime *e, moe_error *err)
 {
     for (bool ready = !e->pool; !ready;) {
         report_progress(e, weight_bytes(e->model) - e->model->expert_bytes);
@@ -125,24 +125,24 @@ static moe_status await_experts(moe_engine *e, moe_error *err)
 }
 
 /* Threads inherit the affinity of their maker, so the team, which pins the caller, comes last. */
-static moe_status start(moe_engine *e, moe_error *err)
+static moe_status start(moe_runtime *e, moe_error *err)
 {
     const moe_settings *s = &e->settings;
     moe_kernels_init(&e->kernels, s->isa);
     MOE_TRY(moe_budget_check(e, err));
     if (e->pool) {
-        MOE_TRY(moe_pool_start(e->pool, s->batch, e->budget.share, err));
+        MOE_TRY(moe_pool_launch(e->pool, s->batch, e->budget.share, err));
         moe_timeline_watch(&e->timeline, moe_pool_exchange(e->pool));
     }
     if (!moe_is_guest(e)) {
         MOE_TRY(moe_map(-1, 0, moe_lay_out_scratch(e), &e->scratch, err));
-        moe_interleave(&e->scratch, &e->seating);
+        moe_interleave(&e->scratch, &e->affinity);
         moe_lay_out_scratch(e);
     }
-    MOE_TRY(moe_cache_open(moe_page_bytes(e->model, s->kv_type), moe_state_bytes(e->model), &e->seating,
+    MOE_TRY(moe_cache_open(moe_page_bytes(e->model, s->kv_type), moe_state_bytes(e->model), &e->affinity,
                            (moe_cache_guard){moe_budget_reserve, e}, &e->cache, err));
     MOE_TRY(moe_budget_watch(e, err));
-    MOE_TRY(moe_team_open(e->topology, &e->seating, &e->team, err));
+    MOE_TRY(moe_team_open(e->topology, &e->affinity, &e->team, err));
     if (!moe_is_guest(e))
         MOE_TRY(load_trunk(e, err));
     MOE_TRY(await_experts(e, err));
@@ -150,56 +150,56 @@ static moe_status start(moe_engine *e, moe_error *err)
                                 : MOE_OK; /* so that the first request waits for no page */
 }
 
-moe_status moe_engine_start(moe_engine *e, moe_error *err)
+moe_status moe_runtime_start(moe_runtime *e, moe_error *err)
 {
-    pthread_mutex_lock(&e->budget.turn);
+    pthread_mutex_lock(&e->budget.lock);
     moe_status st = start(e, err);
     if (st == MOE_OK && e->hosts)
         st = moe_hosts_await(e->hosts, err);
     moe_timeline_span(&e->timeline, "load", "threads", e->settings.threads, e->timeline.origin_ns, moe_now_ns());
     if (st != MOE_OK)
         moe_budget_stop(&e->budget);
-    pthread_mutex_unlock(&e->budget.turn);
+    pthread_mutex_unlock(&e->budget.lock);
     return st;
 }
 
-static moe_status set_up(moe_engine *e, bool only_plan, moe_error *err)
+static moe_status set_up(moe_runtime *e, bool only_plan, moe_error *err)
 {
     if (e->settings.link)
         MOE_TRY(moe_recruit_hosts(e, err));
     moe_budget_plan(e, only_plan);
     if (e->hosts)
         MOE_TRY(moe_hosts_assign(e->hosts, only_plan ? MOE_ORDER_PLAN : MOE_ORDER_LOAD, e->settings.batch, err));
-    return !only_plan ? moe_engine_start(e, err) : e->hosts ? moe_hosts_await(e->hosts, err) : MOE_OK;
+    return !only_plan ? moe_runtime_start(e, err) : e->hosts ? moe_hosts_await(e->hosts, err) : MOE_OK;
 }
 
-static moe_status create(const moe_model *model, const moe_settings *settings, bool only_plan, moe_engine **out,
+static moe_status create(const moe_model *model, const moe_settings *settings, bool only_plan, moe_runtime **out,
                          moe_error *err)
 {
-    moe_status st = moe_engine_make(model, settings, out, err);
+    moe_status st = moe_runtime_make(model, settings, out, err);
     if (st == MOE_OK)
         st = set_up(*out, only_plan, err);
     if (st != MOE_OK) {
-        moe_engine_close(*out);
+        moe_runtime_close(*out);
         *out = NULL;
     }
     return st;
 }
 
-moe_status moe_engine_plan(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err)
+moe_status moe_runtime_plan(const moe_model *model, const moe_settings *settings, moe_runtime **out, moe_error *err)
 {
     return create(model, settings, true, out, err);
 }
 
-moe_status moe_engine_open(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err)
+moe_status moe_runtime_open(const moe_model *model, const moe_settings *settings, moe_runtime **out, moe_error *err)
 {
     return create(model, settings, false, out, err);
 }
 
-moe_placement moe_engine_placement(moe_engine *e)
+moe_placement moe_runtime_placement(moe_runtime *e)
 {
-    pthread_mutex_lock(&e->budget.turn);
-    moe_placement p = {&e->seating,
+    pthread_mutex_lock(&e->budget.lock);
+    moe_placement p = {&e->affinity,
                        e->pool,
                        e->hosts,
                        {0},
@@ -209,13 +209,13 @@ moe_placement moe_engine_placement(moe_engine *e)
                        e->pool ? e->model->expert_bytes / e->model->config.experts : 0,
                        moe_page_bytes(e->model, e->settings.kv_type) / MOE_CHUNK,
                        e->budget.share};
-    pthread_mutex_unlock(&e->budget.turn);
-    for (int d = 0; d < e->seating.n_domains; d++)
-        p.trunk_bytes[d] = moe_trunk_bytes(e->model, &e->seating.domains[d]);
+    pthread_mutex_unlock(&e->budget.lock);
+    for (int d = 0; d < e->affinity.n_nodes; d++)
+        p.trunk_bytes[d] = moe_trunk_bytes(e->model, &e->affinity.nodes[d]);
     return p;
 }
 
-void moe_engine_close(moe_engine *e)
+void moe_runtime_close(moe_runtime *e)
 {
     if (!e)
         return;
@@ -232,24 +232,24 @@ void moe_engine_close(moe_engine *e)
     free(e);
 }
 
-const moe_settings *moe_engine_settings(const moe_engine *e)
+const moe_settings *moe_runtime_settings(const moe_runtime *e)
 {
     return &e->settings;
 }
 
-moe_cache *moe_engine_cache(const moe_engine *e)
+moe_cache *moe_runtime_cache(const moe_runtime *e)
 {
     return e->cache;
 }
 
-void moe_engine_record(moe_engine *e, moe_profile *profile)
+void moe_runtime_record(moe_runtime *e, moe_profile *profile)
 {
     if (e->pool)
         moe_collect_counts(e, e->profile);
     e->profile = profile ? profile : &e->unrecorded;
 }
 
-uint64_t moe_engine_restarts(const moe_engine *e)
+uint64_t moe_runtime_restarts(const moe_runtime *e)
 {
     return e->pool ? moe_pool_restarts(e->pool) : 0;
 }

@@ -41,14 +41,14 @@ typedef struct {
     double bandwidth_gb_s, int8_gmac_s;
 } moe_limits;
 
-typedef struct moe_engine moe_engine;
+typedef struct moe_runtime moe_runtime;
 
 /* Where things go, and the memory that they take. */
 typedef struct {
-    const moe_seating *seating;
+    const moe_affinity *affinity;
     const moe_pool *pool;   /* NULL for a dense model */
     const moe_hosts *hosts; /* NULL on one host */
-    uint64_t trunk_bytes[MOE_MAX_DOMAINS];
+    uint64_t trunk_bytes[MOE_MAX_NODES];
     uint64_t limit_bytes;            /* that all processes keep within */
     uint64_t least_bytes, all_bytes; /* needed with the fewest experts resident, and with all */
     uint64_t expert_bytes;           /* of one expert in every layer */
@@ -56,48 +56,48 @@ typedef struct {
     double resident_share; /* of the experts */
 } moe_placement;
 
-/* Decides as moe_engine_open does, except that a budget counts even if this machine lacks the memory. It starts and
+/* Decides as moe_runtime_open does, except that a budget counts even if this machine lacks the memory. It starts and
  * loads nothing, so the engine is good only for its settings and placement. */
-moe_status moe_engine_plan(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err);
+moe_status moe_runtime_plan(const moe_model *model, const moe_settings *settings, moe_runtime **out, moe_error *err);
 
 /* Valid until the engine is closed. */
-moe_placement moe_engine_placement(moe_engine *e);
+moe_placement moe_runtime_placement(moe_runtime *e);
 
 /* For the ranks after 0: holds a share of the experts and runs them, until rank 0 ends the job. */
-moe_status moe_engine_serve_as_guest(const moe_model *model, const moe_settings *settings, moe_error *err);
+moe_status moe_serve_as_guest(const moe_model *model, const moe_settings *settings, moe_error *err);
 
 /* The model's experts, for writing a pack. */
 moe_experts moe_experts_of(const moe_model *model);
 
 /* Borrows `model`. Returns once the resident weights are loaded. */
-moe_status moe_engine_open(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err);
+moe_status moe_runtime_open(const moe_model *model, const moe_settings *settings, moe_runtime **out, moe_error *err);
 
 /* Accepts NULL. Close the sequences first. */
-void moe_engine_close(moe_engine *e);
+void moe_runtime_close(moe_runtime *e);
 
 /* With the defaults filled in; `workers` is 0 for a dense model. */
-const moe_settings *moe_engine_settings(const moe_engine *e);
+const moe_settings *moe_runtime_settings(const moe_runtime *e);
 
-moe_cache *moe_engine_cache(const moe_engine *e);
+moe_cache *moe_runtime_cache(const moe_runtime *e);
 
 /* Appends each row to its sequence; any mix of sequences will do. A failure leaves the sequences as they were, or
  * empty if their recurrent state had begun to change. */
-moe_status moe_engine_forward(moe_engine *e, const moe_row *rows, int n_rows, moe_error *err);
+moe_status moe_runtime_forward(moe_runtime *e, const moe_row *rows, int n_rows, moe_error *err);
 
 /* Writes out[count][vocab] for the last pass's rows that wanted logits, from the `first` of them. All are finite:
  * a row whose sequence has met other values fails, with the layer that gave them. */
-moe_status moe_engine_logits(moe_engine *e, int first, int count, float *out, moe_error *err);
+moe_status moe_runtime_logits(moe_runtime *e, int first, int count, float *out, moe_error *err);
 
 /* Later passes add to `profile`, which is borrowed. NULL stops that. */
-void moe_engine_record(moe_engine *e, moe_profile *profile);
+void moe_runtime_record(moe_runtime *e, moe_profile *profile);
 
 /* Coordinator and workers together, shared pages counted once. */
-uint64_t moe_engine_peak_bytes(moe_engine *e);
+uint64_t moe_runtime_peak_bytes(moe_runtime *e);
 
 /* Thread-safe: how often a worker was replaced. */
-uint64_t moe_engine_restarts(const moe_engine *e);
+uint64_t moe_runtime_restarts(const moe_runtime *e);
 
 /* Measures what the engine's cores can do with the CPU's best instructions. It raises the peak of memory. */
-moe_status moe_engine_measure_limits(moe_engine *e, moe_limits *out, moe_error *err);
+moe_status moe_runtime_measure_limits(moe_runtime *e, moe_limits *out, moe_error *err);
 
 #endif

@@ -21,14 +21,14 @@ bool moe_all_finite(const float *values, size_t n)
     return !(carry >> 31);
 }
 
-void moe_inspect(const moe_engine *e, int row, moe_layer_half half, const float *values, int n)
+void moe_inspect(const moe_runtime *e, int row, moe_layer_half half, const float *values, int n)
 {
     int *place = &e->fault_places[e->live[row]];
     if (*place == SOUND && !moe_all_finite(values, n))
         *place = e->layer < 0 ? IN_EMBEDDING : FIRST_LAYER + 2 * e->layer + (int)half;
 }
 
-void moe_settle_faults(moe_engine *e)
+void moe_settle_faults(moe_runtime *e)
 {
     for (int row = 0; row < e->n_rows; row++) {
         moe_fault *first = moe_sequence_fault(e->rows[row].sequence);
@@ -38,7 +38,7 @@ void moe_settle_faults(moe_engine *e)
     }
 }
 
-moe_status moe_check_row(const moe_engine *e, int row, moe_error *err)
+moe_status moe_check_row(const moe_runtime *e, int row, moe_error *err)
 {
     const char *path = e->model->config.gguf->path;
     int place = e->fault_places[e->live[row]], layer = (place - FIRST_LAYER) / 2;

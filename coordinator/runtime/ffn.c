@@ -3,10 +3,10 @@
 
 #include <string.h>
 
-static void prepare_ffn(void *engine, int row, int seat)
+static void prepare_ffn(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_layer *l = moe_current_layer(e);
     unsigned kinds = moe_kind_for(l->dense.gate) | moe_kind_for(l->dense.up);
     if (l->router)
@@ -17,17 +17,17 @@ static void prepare_ffn(void *engine, int row, int seat)
     moe_normalise(e, x, l->ffn_norm, branch, kinds, &e->ffn_inputs, row);
 }
 
-static void prepare_down(void *engine, int row, int seat)
+static void prepare_down(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_matrix *down = moe_current_layer(e)->dense.down;
     float *hidden = moe_row_of(e->gate, row);
     e->kernels.vector.activate(e->model->config.activation, hidden, moe_row_of(e->up, row), down->cols, hidden);
     moe_quantise_row(e, hidden, down->cols, moe_kind_for(down), &e->inputs, row);
 }
 
-static void dense_ffn(moe_engine *e, const moe_ffn *ffn)
+static void dense_ffn(moe_runtime *e, const moe_ffn *ffn)
 {
     moe_product gate_up[] = {
         moe_product_of(ffn->gate, &e->ffn_inputs, e->n_live, e->gate),
@@ -39,10 +39,10 @@ static void dense_ffn(moe_engine *e, const moe_ffn *ffn)
 }
 
 /* For a layer whose router and experts do not share the dense FFN's input. */
-static void prepare_own_inputs(void *engine, int row, int seat)
+static void prepare_own_inputs(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_layer *l = moe_current_layer(e);
     const float *x = moe_row_of(e->x, e->live[row]);
     unsigned floats = moe_kind_bit(MOE_F32);
@@ -51,7 +51,7 @@ static void prepare_own_inputs(void *engine, int row, int seat)
 }
 
 /* In rank order, whoever finished first; then the shared expert. The row's input is spent, and holds the sum. */
-static float *combine(const moe_engine *e, int row)
+static float *combine(const moe_runtime *e, int row)
 {
     const moe_vector_kernels *v = &e->kernels.vector;
     const moe_config *c = &e->model->config;
@@ -74,10 +74,10 @@ static float *combine(const moe_engine *e, int row)
     return sum;
 }
 
-static void finish_row(void *engine, int row, int seat)
+static void finish_row(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_layer *l = moe_current_layer(e);
     float *x = moe_row_of(e->x, e->live[row]);
     moe_join(e, row, l->router ? combine(e, row) : moe_row_of(e->branch, row), l->ffn_post_norm);
@@ -86,7 +86,7 @@ static void finish_row(void *engine, int row, int seat)
     moe_inspect(e, row, MOE_IN_FFN, x, e->model->config.width);
 }
 
-moe_status moe_feed_forward(moe_engine *e, moe_error *err)
+moe_status moe_feed_forward(moe_runtime *e, moe_error *err)
 {
     const moe_layer *l = moe_current_layer(e);
     moe_for_live_rows(e, prepare_ffn);

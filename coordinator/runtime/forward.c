@@ -6,10 +6,10 @@
 #include <string.h>
 
 /* `branch` holds the row of token_embd as the file stores it. */
-static void embed(void *engine, int row, int seat)
+static void embed(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_model *m = e->model;
     float *x = moe_row_of(e->x, row);
     moe_dequantise(m->embedding->type, moe_row_of(e->branch, row), m->config.width, x);
@@ -21,10 +21,10 @@ static void embed(void *engine, int row, int seat)
     }
 }
 
-static void prepare_mixer(void *engine, int row, int seat)
+static void prepare_mixer(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_layer *l = moe_current_layer(e);
     unsigned kinds = moe_kind_for(l->latent.query_down ? l->latent.query_down : l->query) | moe_kind_for(l->key) |
                      moe_kind_for(l->value) | moe_kind_for(l->output_gate) | moe_kind_for(l->delta.strength) |
@@ -32,17 +32,17 @@ static void prepare_mixer(void *engine, int row, int seat)
     moe_normalise(e, moe_row_of(e->x, row), l->mixer_norm, moe_row_of(e->branch, row), kinds, &e->inputs, row);
 }
 
-static void prepare_logits(void *engine, int row, int seat)
+static void prepare_logits(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_model *m = e->model;
     moe_normalise(e, moe_row_of(e->x, e->live[row]), m->output_norm, moe_row_of(e->branch, row),
                   moe_kind_for(m->output), &e->inputs, row);
 }
 
 /* The last layer must remember every row, but needs all else only for the rows that want logits. */
-static void narrow(moe_engine *e)
+static void narrow(moe_runtime *e)
 {
     e->n_live = 0;
     for (int row = 0; row < e->n_rows; row++) {
@@ -54,11 +54,11 @@ static void narrow(moe_engine *e)
     e->live_inputs = e->selection;
 }
 
-static moe_status run_layer(moe_engine *e, moe_error *err)
+static moe_status run_layer(moe_runtime *e, moe_error *err)
 {
-    static moe_status (*const mixers[])(moe_engine *, moe_error *) = {[MOE_MIXER_ATTENTION] = moe_mix_attention,
-                                                                      [MOE_MIXER_LATENT] = moe_mix_latent,
-                                                                      [MOE_MIXER_DELTA] = moe_mix_delta};
+    static moe_status (*const mixers[])(moe_runtime *, moe_error *) = {[MOE_MIXER_ATTENTION] = moe_mix_attention,
+                                                                       [MOE_MIXER_LATENT] = moe_mix_latent,
+                                                                       [MOE_MIXER_DELTA] = moe_mix_delta};
     MOE_TRY(moe_budget_follow(e, err));
     moe_for_live_rows(e, prepare_mixer);
     if (e->layer == e->model->config.layers - 1)
@@ -71,7 +71,7 @@ static moe_status run_layer(moe_engine *e, moe_error *err)
 }
 
 /* Takes a row into the pass. Its embedding is read from the file, so the table itself needs no memory. */
-static moe_status admit(moe_engine *e, int row, moe_error *err)
+static moe_status admit(moe_runtime *e, int row, moe_error *err)
 {
     const moe_row *r = &e->rows[row];
     if (r->token < 0 || r->token >= e->model->vocab)
@@ -85,7 +85,7 @@ static moe_status admit(moe_engine *e, int row, moe_error *err)
     return moe_sequence_extend(r->sequence, err);
 }
 
-static moe_status run_pass(moe_engine *e, int n_rows, moe_error *err)
+static moe_status run_pass(moe_runtime *e, int n_rows, moe_error *err)
 {
     e->layer = -1;
     e->n_rows = 0;
@@ -108,7 +108,7 @@ static moe_status run_pass(moe_engine *e, int n_rows, moe_error *err)
     return MOE_OK;
 }
 
-static void undo_pass(moe_engine *e)
+static void undo_pass(moe_runtime *e)
 {
     size_t spoiled_bytes = e->layer < 0 ? 0 : moe_cache_state_bytes(e->cache);
     e->n_live = 0;
@@ -119,11 +119,11 @@ static void undo_pass(moe_engine *e)
     }
 }
 
-moe_status moe_engine_forward(moe_engine *e, const moe_row *rows, int n_rows, moe_error *err)
+moe_status moe_runtime_forward(moe_runtime *e, const moe_row *rows, int n_rows, moe_error *err)
 {
     if (n_rows < 1 || n_rows > e->settings.batch)
         return moe_fail(err, MOE_EINPUT, "a batch must have from 1 to %d rows, not %d", e->settings.batch, n_rows);
-    pthread_mutex_lock(&e->budget.turn);
+    pthread_mutex_lock(&e->budget.lock);
     uint64_t start = e->lap_ns = moe_now_ns();
     e->rows = rows;
     moe_status st = run_pass(e, n_rows, err);
@@ -133,6 +133,6 @@ moe_status moe_engine_forward(moe_engine *e, const moe_row *rows, int n_rows, mo
     e->profile->total_ns += e->lap_ns - start;
     moe_timeline_span(&e->timeline, "pass", "tokens", n_rows, start, e->lap_ns);
     moe_timeline_flush(&e->timeline);
-    pthread_mutex_unlock(&e->budget.turn);
+    pthread_mutex_unlock(&e->budget.lock);
     return st;
 }

@@ -19,8 +19,8 @@ moe_status moe_guest_open(moe_guest *g, moe_error *err)
     const moe_exchange *x = moe_pool_exchange(g->pool);
     MOE_TRY(moe_map(-1, 0, moe_order_bytes(&g->experts, g->top_k, x->max_tokens), &g->order, err));
     MOE_TRY(moe_map(-1, 0, moe_answer_bytes(&g->experts, g->top_k, x->max_tokens), &g->answer, err));
-    g->rows = calloc(x->max_slots, sizeof *g->rows);
-    g->choices = calloc(x->max_slots, sizeof *g->choices);
+    g->rows = calloc(x->max_choices, sizeof *g->rows);
+    g->choices = calloc(x->max_choices, sizeof *g->choices);
     return g->rows && g->choices ? MOE_OK : moe_fail(err, MOE_ENOMEM, "out of memory");
 }
 
@@ -48,10 +48,11 @@ moe_status moe_guest_check(const moe_guest *g, moe_error *err)
     const moe_exchange *x = moe_pool_exchange(g->pool);
     const moe_order *o = (const moe_order *)g->order.data;
     const int32_t *numbers = (const int32_t *)(o + 1);
-    bool valid = o->kind == MOE_ORDER_STEP && is_below(o->layer, x->n_layers) && is_below(o->hint_layer, x->n_layers) &&
-                 is_below(o->n_tokens, x->max_tokens + 1) && is_below(o->n_hints, x->n_experts + 1);
-    for (int i = 0; valid && i < o->n_hints + o->n_tokens * g->top_k; i++)
-        valid = is_below(numbers[i], x->n_experts) || (numbers[i] == -1 && i >= o->n_hints);
+    bool valid = o->kind == MOE_ORDER_STEP && is_below(o->layer, x->n_layers) &&
+                 is_below(o->prefetch_layer, x->n_layers) && is_below(o->n_tokens, x->max_tokens + 1) &&
+                 is_below(o->n_prefetches, x->n_experts + 1);
+    for (int i = 0; valid && i < o->n_prefetches + o->n_tokens * g->top_k; i++)
+        valid = is_below(numbers[i], x->n_experts) || (numbers[i] == -1 && i >= o->n_prefetches);
     return valid ? MOE_OK : moe_fail(err, MOE_EINPUT, "rank 0 sent a malformed step");
 }
 
@@ -62,11 +63,11 @@ typedef struct {
     const uint8_t *inputs;
 } job;
 
-static void place_inputs(void *context, int seat)
+static void place_inputs(void *context, int core)
 {
     const job *j = context;
     moe_pool *pool = j->guest->pool;
-    for (int token = seat; token < j->step.n_tokens; token += moe_pool_exchange(pool)->n_seats) {
+    for (int token = core; token < j->step.n_tokens; token += moe_pool_exchange(pool)->n_cores) {
         const uint8_t *from = j->inputs + token * j->sizes.all_input_bytes;
         for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; from += j->sizes.input_bytes[kind++]) {
             size_t stride;
@@ -76,11 +77,11 @@ static void place_inputs(void *context, int seat)
     }
 }
 
-static void gather_outputs(void *context, int seat)
+static void gather_outputs(void *context, int core)
 {
     const job *j = context;
     const moe_guest *g = j->guest;
-    for (int i = seat; i < j->step.n_tokens * g->top_k; i += moe_pool_exchange(g->pool)->n_seats)
+    for (int i = core; i < j->step.n_tokens * g->top_k; i += moe_pool_exchange(g->pool)->n_cores)
         if (g->choices[i] >= 0)
             memcpy(g->answer.data + g->rows[i] * j->sizes.output_bytes,
                    moe_pool_output(g->pool, i / g->top_k, i % g->top_k), j->sizes.output_bytes);
@@ -91,9 +92,9 @@ static moe_status compute_rows(job *j, const int32_t *choices, int from, int to,
     moe_guest *g = j->guest;
     for (int i = 0; i < j->step.n_tokens * g->top_k; i++)
         g->choices[i] = g->rows[i] >= from && g->rows[i] < to ? choices[i] : -1;
-    moe_pool_submit(g->pool, &j->step, g->crew);
-    MOE_TRY(moe_pool_run(g->pool, g->crew, err));
-    g->crew.run(g->crew.threads, gather_outputs, j);
+    moe_pool_start(g->pool, &j->step, g->team);
+    MOE_TRY(moe_pool_await(g->pool, g->team, err));
+    moe_team_run(g->team, gather_outputs, j);
     return MOE_OK;
 }
 
@@ -101,12 +102,12 @@ static moe_status compute_rows(job *j, const int32_t *choices, int from, int to,
 moe_status moe_guest_step(moe_guest *g, moe_host_report report, moe_error *err)
 {
     const moe_order *o = (const moe_order *)g->order.data;
-    const int32_t *hints = (const int32_t *)(o + 1), *choices = hints + o->n_hints;
+    const int32_t *prefetches = (const int32_t *)(o + 1), *choices = prefetches + o->n_prefetches;
     job j = {g,
-             {o->layer, o->n_tokens, g->choices, false, o->hint_layer, o->n_hints, hints},
+             {o->layer, o->n_tokens, g->choices, false, o->prefetch_layer, o->n_prefetches, prefetches},
              moe_wire_sizes_of(&g->experts.layers[o->layer]),
              (const uint8_t *)(choices + o->n_tokens * g->top_k)};
-    g->crew.run(g->crew.threads, place_inputs, &j);
+    moe_team_run(g->team, place_inputs, &j);
     moe_pieces p = moe_cut_pieces(choices, o->n_tokens, g->top_k, moe_pool_exchange(g->pool)->n_experts, g->rows);
     for (int piece = 0, computed = 0; piece < p.count; piece++) {
         int end = p.starts[report.resident_share < 1 ? p.count : piece + 1];

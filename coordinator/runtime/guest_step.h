@@ -11,7 +11,7 @@ typedef struct {
     moe_pool *pool; /* started */
     moe_experts experts;
     int top_k;
-    moe_crew crew;
+    moe_team *team;
 
     moe_mapping order, answer;
     int32_t *rows, *choices; /* [choice]: in the answer; of the piece under way */

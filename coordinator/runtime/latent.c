@@ -6,17 +6,17 @@
 
 #include <string.h>
 
-static void prepare_query(void *engine, int row, int seat)
+static void prepare_query(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_layer *l = moe_current_layer(e);
     float *low = moe_row_of(e->queries, row);
     e->kernels.vector.rms_norm(low, l->latent.query_norm, (float)e->model->config.epsilon, l->query->cols, low);
     moe_quantise_row(e, low, l->query->cols, moe_kind_for(l->query), &e->inputs, row);
 }
 
-static void set_head_input(const moe_engine *e, const moe_matrix *m, int row, int head, const float *x)
+static void set_head_input(const moe_runtime *e, const moe_matrix *m, int row, int head, const float *x)
 {
     int at = head * e->settings.batch + row;
     moe_input_kind kind = moe_input_kind_of(m->type);
@@ -25,7 +25,7 @@ static void set_head_input(const moe_engine *e, const moe_matrix *m, int row, in
         e->kernels.vector.quantise(kind, x, m->cols, moe_row_of(e->head_codes, at));
 }
 
-static void project_heads(moe_engine *e, const moe_matrix *m, moe_buffer out, size_t head_floats)
+static void project_heads(moe_runtime *e, const moe_matrix *m, moe_buffer out, size_t head_floats)
 {
     int head_rows = m->rows / e->model->config.heads;
     moe_product product = {m,          e->head_inputs, e->n_live,         out.data,
@@ -33,10 +33,10 @@ static void project_heads(moe_engine *e, const moe_matrix *m, moe_buffer out, si
     moe_project(e, &product, 1, MOE_PHASE_PROJECTIONS);
 }
 
-static void prepare_row(void *engine, int row, int seat)
+static void prepare_row(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_config *c = &e->model->config;
     const moe_latent_weights *w = &moe_current_layer(e)->latent;
     int rank = c->latent.rank, plain = c->latent.plain, rotated = c->ropes[0].dims;
@@ -52,24 +52,24 @@ static void prepare_row(void *engine, int row, int seat)
     }
 }
 
-static void prepare_expansion(void *engine, int row, int seat)
+static void prepare_expansion(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     for (int h = 0; h < e->model->config.heads; h++)
         set_head_input(e, moe_current_layer(e)->latent.expand, row, h,
                        moe_row_of(e->queries, row) + h * moe_layer_shape(e)->head);
 }
 
-static void prepare_output(void *engine, int row, int seat)
+static void prepare_output(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_matrix *m = moe_current_layer(e)->mixer_output;
     moe_quantise_row(e, moe_row_of(e->unabsorbed, row), m->cols, moe_kind_for(m), &e->inputs, row);
 }
 
-moe_status moe_mix_latent(moe_engine *e, moe_error *err)
+moe_status moe_mix_latent(moe_runtime *e, moe_error *err)
 {
     const moe_layer *l = moe_current_layer(e);
     const moe_latent_weights *w = &l->latent;

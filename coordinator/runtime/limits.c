@@ -9,34 +9,34 @@ enum { PASSES = 3, SPIN_ROUNDS = 1 << 21, MIB = 1 << 20 };
 typedef struct {
     moe_kernels kernels;
     moe_mapping memory;
-    size_t seat_bytes;
+    size_t core_bytes;
     int streams, prefetch_bytes;
     _Atomic uint64_t macs;
     _Atomic uint32_t checksum; /* keeps the loops' results in use */
 } probe;
 
-static void touch(void *context, int seat)
+static void touch(void *context, int core)
 {
     probe *p = context;
-    memset(p->memory.data + seat * p->seat_bytes, 1, p->seat_bytes);
+    memset(p->memory.data + core * p->core_bytes, 1, p->core_bytes);
 }
 
-static void read_all(void *context, int seat)
+static void read_all(void *context, int core)
 {
     probe *p = context;
-    p->checksum ^= p->kernels.probe.read_memory(p->memory.data + seat * p->seat_bytes, p->seat_bytes, p->streams,
+    p->checksum ^= p->kernels.probe.read_memory(p->memory.data + core * p->core_bytes, p->core_bytes, p->streams,
                                                 p->prefetch_bytes);
 }
 
-static void spin(void *context, int seat)
+static void spin(void *context, int core)
 {
     probe *p = context;
-    uint32_t checksum = seat;
+    uint32_t checksum = core;
     p->macs += p->kernels.probe.spin_int8(SPIN_ROUNDS, &checksum);
     p->checksum ^= checksum;
 }
 
-static double median_seconds(moe_engine *e, void (*task)(void *, int), probe *p)
+static double median_seconds(moe_runtime *e, void (*task)(void *, int), probe *p)
 {
     double s[PASSES];
     for (int pass = 0; pass < PASSES; pass++) {
@@ -47,17 +47,17 @@ static double median_seconds(moe_engine *e, void (*task)(void *, int), probe *p)
     return fmax(fmin(s[0], s[1]), fmin(fmax(s[0], s[1]), s[2]));
 }
 
-static moe_status measure(moe_engine *e, moe_limits *out, moe_error *err)
+static moe_status measure(moe_runtime *e, moe_limits *out, moe_error *err)
 {
     probe p = {0};
     moe_kernels_init(&p.kernels, moe_isa_best());
     /* Far more than any cache, if memory allows. */
-    int seats = e->seating.n_seats;
+    int cores = e->affinity.n_cores;
     double wanted =
-        fmin(fmax(1024, 32.0 * seats) * MIB, fmax(0, (double)e->budget.limit - (double)moe_budget_need(e, 0)) / 2);
-    p.seat_bytes = moe_round_up((size_t)(wanted / seats) + 1, MIB);
-    MOE_TRY(moe_budget_reserve(e, p.seat_bytes * seats, err));
-    MOE_TRY(moe_map(-1, 0, p.seat_bytes * seats, &p.memory, err));
+        fmin(fmax(1024, 32.0 * cores) * MIB, fmax(0, (double)e->budget.limit - (double)moe_budget_need(e, 0)) / 2);
+    p.core_bytes = moe_round_up((size_t)(wanted / cores) + 1, MIB);
+    MOE_TRY(moe_budget_reserve(e, p.core_bytes * cores, err));
+    MOE_TRY(moe_map(-1, 0, p.core_bytes * cores, &p.memory, err));
     moe_team_run(e->team, touch, &p);
 
     /* Machines differ in the pattern that suits them, so the best one counts. */
@@ -65,17 +65,17 @@ static moe_status measure(moe_engine *e, moe_limits *out, moe_error *err)
     for (p.streams = 1; p.streams <= 4; p.streams *= 2)
         for (p.prefetch_bytes = 0; p.prefetch_bytes <= 4096; p.prefetch_bytes += 4096)
             out->bandwidth_gb_s =
-                fmax(out->bandwidth_gb_s, 1e-9 * p.seat_bytes * seats / median_seconds(e, read_all, &p));
+                fmax(out->bandwidth_gb_s, 1e-9 * p.core_bytes * cores / median_seconds(e, read_all, &p));
     moe_unmap(&p.memory);
     double seconds = median_seconds(e, spin, &p);
     out->int8_gmac_s = 1e-9 * p.macs / PASSES / seconds;
     return MOE_OK;
 }
 
-moe_status moe_engine_measure_limits(moe_engine *e, moe_limits *out, moe_error *err)
+moe_status moe_runtime_measure_limits(moe_runtime *e, moe_limits *out, moe_error *err)
 {
-    pthread_mutex_lock(&e->budget.turn);
+    pthread_mutex_lock(&e->budget.lock);
     moe_status st = measure(e, out, err);
-    pthread_mutex_unlock(&e->budget.turn);
+    pthread_mutex_unlock(&e->budget.lock);
     return st;
 }

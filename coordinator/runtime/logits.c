@@ -2,7 +2,7 @@
 #include "coordinator/runtime/state.h"
 
 typedef struct {
-    const moe_engine *engine;
+    const moe_runtime *engine;
     moe_buffer logits;
     atomic_bool overflow;
 } finishing;
@@ -19,9 +19,9 @@ static void divide(float *logits, size_t n, float divisor)
         logits[i] /= divisor;
 }
 
-static void finish_row(void *context, int row, int seat)
+static void finish_row(void *context, int row, int core)
 {
-    (void)seat;
+    (void)core;
     finishing *f = context;
     const moe_model *m = f->engine->model;
     float *logits = moe_row_of(f->logits, row);
@@ -33,7 +33,7 @@ static void finish_row(void *context, int row, int seat)
         f->engine->kernels.vector.soft_cap(logits, m->vocab, (float)m->config.logit_cap);
 }
 
-moe_status moe_engine_logits(moe_engine *e, int first, int count, float *out, moe_error *err)
+moe_status moe_runtime_logits(moe_runtime *e, int first, int count, float *out, moe_error *err)
 {
     const moe_model *m = e->model;
     if (first < 0 || count < 1 || count > e->n_live - first)
@@ -41,7 +41,7 @@ moe_status moe_engine_logits(moe_engine *e, int first, int count, float *out, mo
                         count, first);
     for (int row = first; row < first + count; row++)
         MOE_TRY(moe_check_row(e, row, err));
-    pthread_mutex_lock(&e->budget.turn);
+    pthread_mutex_lock(&e->budget.lock);
     uint64_t start = e->lap_ns = moe_now_ns();
     finishing f = {e, {out, m->vocab}, false};
     moe_product product = moe_product_of(m->output, &e->inputs, count, f.logits);
@@ -50,7 +50,7 @@ moe_status moe_engine_logits(moe_engine *e, int first, int count, float *out, mo
     moe_team_for(e->team, count, 1, finish_row, &f);
     moe_lap(e, MOE_PHASE_LOGITS);
     e->profile->total_ns += e->lap_ns - start;
-    pthread_mutex_unlock(&e->budget.turn);
+    pthread_mutex_unlock(&e->budget.lock);
     if (f.overflow)
         return moe_fail(err, MOE_EINPUT, "%s: the output layer" MOE_NOT_FINITE, m->config.gguf->path);
     return MOE_OK;

@@ -21,10 +21,10 @@ static int unit_rows(const moe_product *p)
 }
 
 typedef struct {
-    const moe_engine *engine;
+    const moe_runtime *engine;
     const moe_product *products;
     int n_products, passes, n_items;
-    /* With `copied`, a product's inputs are the domain's copied_rows of product `source`; or its own, if that is -1. */
+    /* With `copied`, a product's inputs are the node's copied_rows of product `source`; or its own, if that is -1. */
     bool copied;
     int source[MOE_MAX_FUSED];
     size_t copy_at[MOE_MAX_FUSED];
@@ -62,10 +62,10 @@ static int plan_copies(dispatch *job)
     return rows;
 }
 
-static void copy_row(void *context, int domain, int row)
+static void copy_row(void *context, int node, int row)
 {
     const dispatch *job = context;
-    const moe_work_list *part = &job->engine->work_lists[domain];
+    const moe_work_list *part = &job->engine->work_lists[node];
     for (int i = 0; i < job->n_products; i++) {
         const moe_product *p = &job->products[i];
         if (job->source[i] == i && row < p->n_inputs)
@@ -75,7 +75,7 @@ static void copy_row(void *context, int domain, int row)
 }
 
 /* `row` counts from the start of the range. Returns the rows done, which end with their head. */
-static int multiply_rows(const moe_engine *e, const moe_product *p, moe_row_range range, int row, int rows, int input)
+static int multiply_rows(const moe_runtime *e, const moe_product *p, moe_row_range range, int row, int rows, int input)
 {
     const moe_matrix *m = p->matrix;
     int head_rows = p->head_rows ? p->head_rows : m->rows, at = range.first_row + row, head = at / head_rows;
@@ -96,35 +96,35 @@ static int multiply_rows(const moe_engine *e, const moe_product *p, moe_row_rang
     return matmul.rows;
 }
 
-static void multiply_claims(void *context, int seat)
+static void multiply_claims(void *context, int core)
 {
     const dispatch *job = context;
-    const moe_engine *e = job->engine;
-    int d = e->seating.seats[seat].domain;
+    const moe_runtime *e = job->engine;
+    int d = e->affinity.cores[core].node;
     moe_work_list *part = &e->work_lists[d];
     moe_claim c;
-    while (moe_work_claim(part->items, job->n_items, &part->cursor, e->seating.domains[d].n_seats, INT_MAX, &c)) {
+    while (moe_work_claim(part->items, job->n_items, &part->cursor, e->affinity.nodes[d].n_cores, INT_MAX, &c)) {
         int source = job->copied ? job->source[c.item / job->passes] : -1;
         moe_product local = job->products[c.item / job->passes], *p = &local;
         if (source >= 0)
             local.inputs = part->copied_rows + source * e->settings.batch;
         moe_row_range range = moe_trunk_rows(e->trunk, d, p->matrix);
         int end = moe_min((c.first + c.count) * unit_rows(p), range.rows);
-        moe_count_read(e->profile, &e->seating, seat, MOE_READ_WEIGHTS, d,
+        moe_count_read(e->profile, &e->affinity, core, MOE_READ_WEIGHTS, d,
                        moe_packed_bytes(p->matrix->type, end - c.first * unit_rows(p), p->matrix->cols));
         for (int row = c.first * unit_rows(p); row < end;)
             row += multiply_rows(e, p, range, row, end - row, c.item % job->passes * MOE_PASS_INPUTS);
     }
 }
 
-void moe_multiply(moe_engine *e, const moe_product *products, int n_products)
+void moe_multiply(moe_runtime *e, const moe_product *products, int n_products)
 {
     dispatch job = {.engine = e, .products = products, .n_products = n_products};
     job.copied = e->copy_bytes && moe_team_copy_rows(e->team, plan_copies(&job), copy_row, &job);
     for (int i = 0; i < n_products; i++)
         job.passes = passes_for(products[i].n_inputs) > job.passes ? passes_for(products[i].n_inputs) : job.passes;
     job.n_items = n_products * job.passes;
-    for (int d = 0; d < e->seating.n_domains; d++) {
+    for (int d = 0; d < e->affinity.n_nodes; d++) {
         moe_work_list *part = &e->work_lists[d];
         for (int i = 0; i < job.n_items; i++) {
             const moe_product *p = &products[i / job.passes];

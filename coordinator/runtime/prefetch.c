@@ -13,7 +13,7 @@ enum {
 
 /* A prediction costs a router's product, and a wrong one disk time and a slot. It pays if most of what it reads is
  * used. */
-static bool is_worth_predicting(moe_engine *e)
+static bool is_worth_predicting(moe_runtime *e)
 {
     moe_forecast *f = &e->forecast;
     if (e->settings.prefetch == MOE_PREFETCH_ON)
@@ -24,8 +24,8 @@ static bool is_worth_predicting(moe_engine *e)
     }
     if (++f->trial_steps < TRIAL_STEPS)
         return true;
-    uint64_t guessed = moe_pool_disk_total(e->pool, MOE_DISK_GUESSED),
-             right = moe_pool_disk_total(e->pool, MOE_DISK_RIGHT);
+    uint64_t guessed = moe_pool_disk_total(e->pool, MOE_DISK_PREFETCHED),
+             right = moe_pool_disk_total(e->pool, MOE_DISK_USEFUL);
     bool paid = 2 * (right - f->right) > guessed - f->guessed;
     int rest = paid ? 0 : f->rest ? 2 * f->rest : 2 * TRIAL_STEPS;
     rest = rest < MAX_REST_STEPS ? rest : MAX_REST_STEPS;
@@ -33,31 +33,31 @@ static bool is_worth_predicting(moe_engine *e)
     return paid;
 }
 
-static void prepare_row(void *engine, int row, int seat)
+static void prepare_row(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     const moe_layer *l = moe_current_layer(e) + 1;
     moe_normalise(e, moe_row_of(e->x, e->live[row]), l->router_norm ? l->router_norm : l->ffn_norm, NULL,
                   moe_kind_bit(MOE_F32) | moe_kind_for(l->router), &e->inputs, row);
 }
 
-static void choose(void *engine, int row, int seat)
+static void choose(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     int at = row * e->model->config.top_k;
     moe_choose_experts(e, e->layer + 1, moe_row_of(e->scores, row), e->guesses + at, e->guess_weights + at);
 }
 
-static bool reaches_next_layer(const moe_engine *e, int row)
+static bool reaches_next_layer(const moe_runtime *e, int row)
 {
     return e->layer + 2 < e->model->config.layers || e->rows[row].wants_logits;
 }
 
 /* The residual stream changes little in a layer, so the next router is asked now. Every row's first choice comes first.
  */
-static int predict(moe_engine *e)
+static int predict(moe_runtime *e)
 {
     const moe_config *c = &e->model->config;
     moe_for_live_rows(e, prepare_row);
@@ -72,7 +72,7 @@ static int predict(moe_engine *e)
             int expert = e->guesses[row * c->top_k + rank];
             if (reaches_next_layer(e, row) && !listed[expert]) {
                 listed[expert] = true;
-                e->hints[n++] = expert;
+                e->prefetches[n++] = expert;
             }
         }
     }
@@ -80,7 +80,7 @@ static int predict(moe_engine *e)
     return n;
 }
 
-int moe_list_hints(moe_engine *e)
+int moe_list_prefetches(moe_runtime *e)
 {
     const moe_config *c = &e->model->config;
     if (e->settings.prefetch == MOE_PREFETCH_OFF || !moe_pool_streams(e->pool) || e->layer + 1 == c->layers)
@@ -91,6 +91,6 @@ int moe_list_hints(moe_engine *e)
     if (rows * c->top_k < SWEEP_CHOICES * c->experts)
         return 2 * rows >= e->n_live && is_worth_predicting(e) ? predict(e) : 0;
     for (int expert = 0; expert < c->experts; expert++)
-        e->hints[expert] = expert;
+        e->prefetches[expert] = expert;
     return c->experts;
 }

@@ -48,7 +48,7 @@ static void offer_best_groups(const moe_config *c, ranking *r, const float *odds
                 offer_experts(r, odds, bias, group * size, size);
 }
 
-void moe_choose_experts(const moe_engine *e, int layer, float *scores, int32_t *chosen, float *weights)
+void moe_choose_experts(const moe_runtime *e, int layer, float *scores, int32_t *chosen, float *weights)
 {
     const moe_config *c = &e->model->config;
     const moe_layer *l = &e->model->layers[layer];
@@ -71,10 +71,10 @@ void moe_choose_experts(const moe_engine *e, int layer, float *scores, int32_t *
                         (l->expert_scales ? l->expert_scales[chosen[rank]] : 1);
 }
 
-static void choose(void *engine, int row, int seat)
+static void choose(void *engine, int row, int core)
 {
-    (void)seat;
-    const moe_engine *e = engine;
+    (void)core;
+    const moe_runtime *e = engine;
     int at = row * e->model->config.top_k;
     const float *ranked[] = {moe_row_of(e->scores, row), moe_current_layer(e)->selection_bias};
     for (int i = 0; i < 2 && ranked[i]; i++) /* ranking would pass over a NaN */
@@ -82,7 +82,7 @@ static void choose(void *engine, int row, int seat)
     moe_choose_experts(e, e->layer, moe_row_of(e->scores, row), e->chosen + at, e->chosen_weights + at);
 }
 
-void moe_route(moe_engine *e, const moe_inputs *inputs)
+void moe_route(moe_runtime *e, const moe_inputs *inputs)
 {
     const moe_layer *l = moe_current_layer(e);
     moe_buffer after_scores = {e->scores.data + e->model->config.experts, e->scores.stride};

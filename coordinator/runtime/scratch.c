@@ -73,7 +73,7 @@ static size_t bytes_before(const moe_config *c, int layer, moe_kv_type type, boo
     return bytes;
 }
 
-static void carve_lists(moe_engine *e, carver *c)
+static void carve_lists(moe_runtime *e, carver *c)
 {
     const moe_config *m = &e->model->config;
     size_t batch = e->settings.batch;
@@ -89,18 +89,18 @@ static void carve_lists(moe_engine *e, carver *c)
     e->chosen_weights = carve(c, sizeof *e->chosen_weights * batch * m->top_k);
     e->guesses = carve(c, sizeof *e->guesses * batch * m->top_k);
     e->guess_weights = carve(c, sizeof *e->guess_weights * batch * m->top_k);
-    e->hints = carve(c, sizeof *e->hints * m->experts);
+    e->prefetches = carve(c, sizeof *e->prefetches * m->experts);
 }
 
-/* Each domain's part is on pages of its own. */
-static void carve_work_lists(moe_engine *e, carver *c, int widest_input)
+/* Each node's part is on pages of its own. */
+static void carve_work_lists(moe_runtime *e, carver *c, int widest_input)
 {
-    size_t batch = e->settings.batch, domains = e->seating.n_domains;
+    size_t batch = e->settings.batch, nodes = e->affinity.n_nodes;
     size_t row_bytes =
         moe_input_bytes(MOE_INPUT_F32, e->model->config.width) + moe_input_bytes(MOE_INPUT_Q32, widest_input);
-    e->copy_bytes = domains > 1 ? batch * (row_bytes + 256) : 0;
-    e->work_lists = carve(c, domains * sizeof *e->work_lists);
-    for (size_t d = 0; d < domains; d++) {
+    e->copy_bytes = nodes > 1 ? batch * (row_bytes + 256) : 0;
+    e->work_lists = carve(c, nodes * sizeof *e->work_lists);
+    for (size_t d = 0; d < nodes; d++) {
         size_t start = c->used = moe_round_up(c->used, MOE_PAGE_BYTES);
         moe_work_item *items = carve(c, sizeof *items * MOE_MAX_FUSED * (batch / MOE_PASS_INPUTS + 1));
         const void **rows = carve(c, sizeof *rows * MOE_MAX_FUSED * batch);
@@ -108,12 +108,12 @@ static void carve_work_lists(moe_engine *e, carver *c, int widest_input)
         c->used = moe_round_up(c->used, MOE_PAGE_BYTES);
         if (c->base)
             e->work_lists[d] = (moe_work_list){.items = items, .copies = copies, .copied_rows = rows};
-        if (c->base && domains > 1)
-            moe_bind(&(moe_mapping){c->base + start, c->used - start}, e->seating.domains[d].node);
+        if (c->base && nodes > 1)
+            moe_bind(&(moe_mapping){c->base + start, c->used - start}, e->affinity.nodes[d].bind_to);
     }
 }
 
-static void carve_inputs(moe_engine *e, carver *c, int width)
+static void carve_inputs(moe_runtime *e, carver *c, int width)
 {
     const moe_config *m = &e->model->config;
     int batch = e->settings.batch;
@@ -136,7 +136,7 @@ static void carve_inputs(moe_engine *e, carver *c, int width)
     e->head_codes = carve_buffer(c, head_rows, head_bytes / sizeof(float));
 }
 
-size_t moe_lay_out_scratch(moe_engine *e)
+size_t moe_lay_out_scratch(moe_runtime *e)
 {
     const moe_config *m = &e->model->config;
     carver c = {e->scratch.data, 0};
@@ -144,7 +144,7 @@ size_t moe_lay_out_scratch(moe_engine *e)
     widths w = widest(e->model);
     carve_lists(e, &c);
     carve_work_lists(e, &c, w.inputs);
-    e->attention_scratch = carve_buffer(&c, e->seating.n_seats, moe_attention_scratch_floats(m));
+    e->attention_scratch = carve_buffer(&c, e->affinity.n_cores, moe_attention_scratch_floats(m));
     e->x = carve_buffer(&c, batch, m->width);
     for (int i = 0; i < MOE_MAX_ROPES; i++)
         e->angles[i] = carve_buffer(&c, batch, m->ropes[i].dims);

@@ -25,11 +25,11 @@ typedef struct {
     size_t head_inputs, head_floats;
 } moe_product;
 
-/* What one domain's threads claim in a dispatch. */
+/* What one node's threads claim in a dispatch. */
 typedef struct {
     moe_work_cursor cursor;
     moe_work_item *items;
-    uint8_t *copies;          /* of the products' inputs, in the domain's memory; with several domains only */
+    uint8_t *copies;          /* of the products' inputs, in the node's memory; with several nodes only */
     const void **copied_rows; /* [product][input] */
 } moe_work_list;
 
@@ -68,12 +68,12 @@ typedef struct moe_row_run {
     struct moe_row_run *next; /* of the same sequence */
 } moe_row_run;
 
-struct moe_engine {
+struct moe_runtime {
     const moe_model *model;
     moe_settings settings;
     moe_kernels kernels;
     moe_topology *topology;
-    moe_seating seating;
+    moe_affinity affinity;
     moe_team *team;
     moe_trunk *trunk;
     moe_pool *pool; /* NULL for a dense model */
@@ -107,7 +107,7 @@ struct moe_engine {
     float *chosen_weights;
     int32_t *guesses; /* the same, as predicted for the next layer */
     float *guess_weights;
-    int32_t *hints; /* [expert] */
+    int32_t *prefetches; /* [expert] */
     moe_inputs inputs;
     moe_inputs ffn_inputs;    /* in the exchange, if there are workers */
     moe_inputs selection;     /* room for the pointers of `live_inputs` */
@@ -115,9 +115,9 @@ struct moe_engine {
     moe_buffer head_codes;    /* what those point to when they are quantised */
     moe_query_block *blocks;
     moe_row_run *runs, **first_runs;
-    moe_work_list *work_lists;    /* [domain] */
+    moe_work_list *work_lists;    /* [node] */
     size_t copy_bytes;            /* of the `copies` in each */
-    moe_buffer attention_scratch; /* [seat] */
+    moe_buffer attention_scratch; /* [core] */
     moe_mapping chunk_partials;   /* grows with the context */
 
     moe_profile *profile, unrecorded;
@@ -126,7 +126,7 @@ struct moe_engine {
 };
 
 /* Charges the time since the last lap to `phase`. */
-static inline void moe_lap(moe_engine *e, moe_phase phase)
+static inline void moe_lap(moe_runtime *e, moe_phase phase)
 {
     uint64_t now = moe_now_ns();
     e->profile->ns[phase] += now - e->lap_ns;
@@ -135,12 +135,12 @@ static inline void moe_lap(moe_engine *e, moe_phase phase)
     e->lap_ns = now;
 }
 
-static inline const moe_layer *moe_current_layer(const moe_engine *e)
+static inline const moe_layer *moe_current_layer(const moe_runtime *e)
 {
     return &e->model->layers[e->layer];
 }
 
-static inline const moe_layer_config *moe_layer_shape(const moe_engine *e)
+static inline const moe_layer_config *moe_layer_shape(const moe_runtime *e)
 {
     return &e->model->config.layer[e->layer];
 }
@@ -150,7 +150,7 @@ static inline moe_kv_shape moe_kv_shape_of(const moe_config *c, int layer, moe_k
     return (moe_kv_shape){type, c->layer[layer].head, c->layer[layer].mixer == MOE_MIXER_LATENT ? c->latent.rank : 0};
 }
 
-static inline void moe_for_live_rows(moe_engine *e, void (*task)(void *engine, int row, int seat))
+static inline void moe_for_live_rows(moe_runtime *e, void (*task)(void *engine, int row, int core))
 {
     moe_team_for(e->team, e->n_live, MOE_ROW_GRAIN, task, e);
 }
@@ -158,82 +158,83 @@ static inline void moe_for_live_rows(moe_engine *e, void (*task)(void *engine, i
 /* steps.c. `kinds` has a bit for each moe_input_kind; a NULL matrix needs none. */
 unsigned moe_kind_bit(moe_type type);
 unsigned moe_kind_for(const moe_matrix *m);
-void moe_quantise_row(const moe_engine *e, const float *values, int n, unsigned kinds, const moe_inputs *inputs,
+void moe_quantise_row(const moe_runtime *e, const float *values, int n, unsigned kinds, const moe_inputs *inputs,
                       int row);
 
 /* Normalises `width` values into input `row`. `room` holds the floats between, unless floats are among the kinds. */
-void moe_normalise(const moe_engine *e, const float *x, const float *weight, float *room, unsigned kinds,
+void moe_normalise(const moe_runtime *e, const float *x, const float *weight, float *room, unsigned kinds,
                    const moe_inputs *inputs, int row);
 
 /* Adds `branch` to a live row of the residual stream, normalising it in place first if `norm` is not NULL. */
-void moe_join(const moe_engine *e, int row, float *branch, const float *norm);
+void moe_join(const moe_runtime *e, int row, float *branch, const float *norm);
 
 /* moe_project passes over products whose matrix is NULL. */
 moe_product moe_product_of(const moe_matrix *m, const moe_inputs *inputs, int n_rows, moe_buffer out);
-void moe_project(moe_engine *e, const moe_product *products, int n_products, moe_phase phase);
-void moe_project_live(moe_engine *e, const moe_matrix *m, moe_buffer out);
+void moe_project(moe_runtime *e, const moe_product *products, int n_products, moe_phase phase);
+void moe_project_live(moe_runtime *e, const moe_matrix *m, moe_buffer out);
 
-/* multiply.c: up to MOE_MAX_FUSED products in one dispatch. A thread reads only the rows of its own domain. */
-void moe_multiply(moe_engine *e, const moe_product *products, int n_products);
+/* multiply.c: up to MOE_MAX_FUSED products in one dispatch. A thread reads only the rows of its own node. */
+void moe_multiply(moe_runtime *e, const moe_product *products, int n_products);
 
 /* attention.c, latent.c, delta.c: the mixers. Each turns `inputs` into the inputs of its output matrix. */
-moe_status moe_mix_attention(moe_engine *e, moe_error *err);
-moe_status moe_mix_latent(moe_engine *e, moe_error *err);
-moe_status moe_mix_delta(moe_engine *e, moe_error *err);
+moe_status moe_mix_attention(moe_runtime *e, moe_error *err);
+moe_status moe_mix_latent(moe_runtime *e, moe_error *err);
+moe_status moe_mix_delta(moe_runtime *e, moe_error *err);
 size_t moe_delta_state_bytes(const moe_delta_config *d);
 
 /* attend.c. Rows whose keys share cache lines should be stored by one thread, in grains of this many. */
 enum { MOE_STORE_GRAIN = 32 };
-void moe_rotate(const moe_engine *e, float *head, int row);
-void moe_store_kv(const moe_engine *e, int row, int kv_head, const float *key, const float *value);
+void moe_rotate(const moe_runtime *e, float *head, int row);
+void moe_store_kv(const moe_runtime *e, int row, int kv_head, const float *key, const float *value);
 size_t moe_attention_scratch_floats(const moe_config *c);
 
 /* Replaces each head of the live rows' queries, from its start, with what it gathers from the cache. */
-moe_status moe_attend_cache(moe_engine *e, moe_error *err);
+moe_status moe_attend_cache(moe_runtime *e, moe_error *err);
 
 /* ffn.c: adds the mixer's `branch` to the residual stream, and then the layer's second half. */
-moe_status moe_feed_forward(moe_engine *e, moe_error *err);
+moe_status moe_feed_forward(moe_runtime *e, moe_error *err);
 
 /* faults.c. Any thread may inspect a live row's values. Once the pass is settled, a live row can be checked. */
 #define MOE_NOT_FINITE " gives values that are not finite; the file's weights may be damaged"
 typedef enum { MOE_IN_MIXER, MOE_IN_FFN } moe_layer_half;
 bool moe_all_finite(const float *values, size_t n);
-void moe_inspect(const moe_engine *e, int row, moe_layer_half half, const float *values, int n);
-void moe_settle_faults(moe_engine *e);
-moe_status moe_check_row(const moe_engine *e, int row, moe_error *err);
+void moe_inspect(const moe_runtime *e, int row, moe_layer_half half, const float *values, int n);
+void moe_settle_faults(moe_runtime *e);
+moe_status moe_check_row(const moe_runtime *e, int row, moe_error *err);
 
 /* scratch.c. The first returns the bytes needed, and sets the pointers once `scratch` is mapped. */
-size_t moe_lay_out_scratch(moe_engine *e);
+size_t moe_lay_out_scratch(moe_runtime *e);
 size_t moe_page_bytes(const moe_model *m, moe_kv_type type);
 size_t moe_state_bytes(const moe_model *m);
 
 /* experts.c: has the workers run the `chosen` experts on the live rows' floats in ffn_inputs. */
-moe_status moe_run_experts(moe_engine *e, moe_error *err);
+moe_status moe_run_experts(moe_runtime *e, moe_error *err);
 
 /* experts.c: adds what the disks and the network have done since the last call. */
-void moe_collect_counts(moe_engine *e, moe_profile *p);
+void moe_collect_counts(moe_runtime *e, moe_profile *p);
 
 /* engine.c, for hosting.c. A new engine holds all experts. It is started once its budget is planned, and
  * closed also if making it fails. */
-moe_status moe_engine_make(const moe_model *model, const moe_settings *settings, moe_engine **out, moe_error *err);
-moe_status moe_engine_hold(moe_engine *e, int first_expert, int n_experts, moe_error *err);
-moe_status moe_engine_start(moe_engine *e, moe_error *err);
+moe_status moe_runtime_make(const moe_model *model, const moe_settings *settings, moe_runtime **out, moe_error *err);
+moe_status moe_runtime_hold(moe_runtime *e, int first_expert, int n_experts, moe_error *err);
+moe_status moe_runtime_start(moe_runtime *e, moe_error *err);
 
 /* hosting.c: on rank 0, shares the experts out among the hosts, and holds only its own. */
-moe_status moe_recruit_hosts(moe_engine *e, moe_error *err);
+moe_status moe_recruit_hosts(moe_runtime *e, moe_error *err);
 
-static inline bool moe_is_guest(const moe_engine *e)
+static inline bool moe_is_guest(const moe_runtime *e)
 {
     return e->settings.link && e->settings.link->rank > 0;
 }
 
-/* prefetch.c: fills `hints` for the next layer, and returns how many. It uses `inputs` and the experts' `scores`. */
-int moe_list_hints(moe_engine *e);
+/* prefetch.c: fills `prefetches` for the next layer, and returns how many. It uses `inputs` and the experts' `scores`.
+ */
+int moe_list_prefetches(moe_runtime *e);
 
 /* router.c: turns the output of a layer's router, which it overwrites, into top_k experts and their weights. */
-void moe_choose_experts(const moe_engine *e, int layer, float *scores, int32_t *chosen, float *weights);
+void moe_choose_experts(const moe_runtime *e, int layer, float *scores, int32_t *chosen, float *weights);
 
 /* router.c: fills `chosen` and its weights for the live rows, whose router inputs are in `inputs`. */
-void moe_route(moe_engine *e, const moe_inputs *inputs);
+void moe_route(moe_runtime *e, const moe_inputs *inputs);
 
 #endif

@@ -11,7 +11,7 @@ unsigned moe_kind_for(const moe_matrix *m)
     return m ? moe_kind_bit(m->type) : 0;
 }
 
-void moe_quantise_row(const moe_engine *e, const float *values, int n, unsigned kinds, const moe_inputs *inputs,
+void moe_quantise_row(const moe_runtime *e, const float *values, int n, unsigned kinds, const moe_inputs *inputs,
                       int row)
 {
     for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++)
@@ -19,7 +19,7 @@ void moe_quantise_row(const moe_engine *e, const float *values, int n, unsigned 
             e->kernels.vector.quantise(kind, values, n, inputs->rows[kind][row]);
 }
 
-void moe_normalise(const moe_engine *e, const float *x, const float *weight, float *room, unsigned kinds,
+void moe_normalise(const moe_runtime *e, const float *x, const float *weight, float *room, unsigned kinds,
                    const moe_inputs *inputs, int row)
 {
     const moe_config *c = &e->model->config;
@@ -28,7 +28,7 @@ void moe_normalise(const moe_engine *e, const float *x, const float *weight, flo
     moe_quantise_row(e, room, c->width, kinds, inputs, row);
 }
 
-void moe_join(const moe_engine *e, int row, float *branch, const float *norm)
+void moe_join(const moe_runtime *e, int row, float *branch, const float *norm)
 {
     const moe_config *c = &e->model->config;
     if (norm)
@@ -45,7 +45,7 @@ moe_product moe_product_of(const moe_matrix *m, const moe_inputs *inputs, int n_
                          .out_stride = out.stride};
 }
 
-void moe_project(moe_engine *e, const moe_product *products, int n_products, moe_phase phase)
+void moe_project(moe_runtime *e, const moe_product *products, int n_products, moe_phase phase)
 {
     moe_product present[MOE_MAX_FUSED];
     int n = 0;
@@ -62,7 +62,7 @@ void moe_project(moe_engine *e, const moe_product *products, int n_products, moe
     moe_lap(e, phase);
 }
 
-void moe_project_live(moe_engine *e, const moe_matrix *m, moe_buffer out)
+void moe_project_live(moe_runtime *e, const moe_matrix *m, moe_buffer out)
 {
     moe_product product = moe_product_of(m, &e->inputs, e->n_live, out);
     moe_project(e, &product, 1, MOE_PHASE_PROJECTIONS);

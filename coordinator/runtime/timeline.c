@@ -44,11 +44,11 @@ void moe_timeline_watch(moe_timeline *t, moe_exchange *x)
     t->exchange = x;
     for (int w = 0; w < x->n_workers; w++) {
         const moe_worker_plan *plan = &x->workers[w];
-        open_event(t, "M", "process_name", FIRST_WORKER + w, FIRST_THREAD + plan->first_holder, t->origin_ns);
+        open_event(t, "M", "process_name", FIRST_WORKER + w, FIRST_THREAD + plan->first_thread, t->origin_ns);
         fprintf(t->file, ",\"args\":{\"name\":\"worker %d\"}}", w);
-        for (int h = plan->first_holder; h < plan->first_holder + plan->n_holders; h++) {
+        for (int h = plan->first_thread; h < plan->first_thread + plan->n_threads; h++) {
             open_event(t, "M", "thread_name", FIRST_WORKER + w, FIRST_THREAD + h, t->origin_ns);
-            fprintf(t->file, ",\"args\":{\"name\":\"seat %d\"}}", x->holders[h].seat);
+            fprintf(t->file, ",\"args\":{\"name\":\"seat %d\"}}", x->threads[h].core);
         }
     }
 }
@@ -118,9 +118,9 @@ void moe_timeline_gather(moe_timeline *t)
     moe_exchange *x = t->exchange;
     for (int w = 0; x && w < x->n_workers; w++) {
         const moe_worker_plan *plan = &x->workers[w];
-        drain(t, moe_disk_ring(x, plan), FIRST_WORKER + w, FIRST_THREAD + plan->first_holder);
-        for (int h = plan->first_holder; h < plan->first_holder + plan->n_holders; h++)
-            drain(t, moe_holder_ring(x, &x->holders[h]), FIRST_WORKER + w, FIRST_THREAD + h);
+        drain(t, moe_disk_ring(x, plan), FIRST_WORKER + w, FIRST_THREAD + plan->first_thread);
+        for (int h = plan->first_thread; h < plan->first_thread + plan->n_threads; h++)
+            drain(t, moe_thread_ring(x, &x->threads[h]), FIRST_WORKER + w, FIRST_THREAD + h);
     }
 }
 

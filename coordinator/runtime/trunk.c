@@ -17,40 +17,40 @@ typedef struct {
 typedef struct {
     moe_mapping memory;
     row_range *ranges; /* [matrix] */
-} domain_part;
+} node_part;
 
 struct moe_trunk {
-    domain_part parts[MOE_MAX_DOMAINS];
+    node_part parts[MOE_MAX_NODES];
     const moe_model *model;
-    const moe_seating *seating;
+    const moe_affinity *affinity;
     moe_team *team;
 };
 
-uint64_t moe_trunk_bytes(const moe_model *model, const moe_domain *domain)
+uint64_t moe_trunk_bytes(const moe_model *model, const moe_node *node)
 {
     uint64_t bytes = 0;
     for (const moe_matrix *m = model->matrices; m < model->matrices + model->n_matrices; m++)
-        bytes += m->bytes / m->rows * moe_share_rows(m->rows, domain->from, domain->to, m->index).count;
+        bytes += m->bytes / m->rows * moe_share_rows(m->rows, node->from, node->to, m->index).count;
     return bytes;
 }
 
 static moe_status open_part(moe_trunk *t, int d, moe_error *err)
 {
-    const moe_seating *s = t->seating;
-    domain_part *part = &t->parts[d];
+    const moe_affinity *s = t->affinity;
+    node_part *part = &t->parts[d];
     part->ranges = calloc(t->model->n_matrices, sizeof *part->ranges);
     if (!part->ranges)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     size_t bytes = 0;
     for (const moe_matrix *m = t->model->matrices; m < t->model->matrices + t->model->n_matrices; m++) {
-        moe_row_share share = moe_share_rows(m->rows, s->domains[d].from, s->domains[d].to, m->index);
+        moe_row_share share = moe_share_rows(m->rows, s->nodes[d].from, s->nodes[d].to, m->index);
         part->ranges[m->index] = (row_range){share.first, share.count, bytes};
         bytes += moe_round_up(moe_packed_bytes(m->type, share.count, m->cols), 64);
     }
     return moe_map(-1, 0, bytes, &part->memory, err);
 }
 
-moe_status moe_trunk_open(const moe_model *model, const moe_seating *seating, moe_team *team, moe_trunk **out,
+moe_status moe_trunk_open(const moe_model *model, const moe_affinity *affinity, moe_team *team, moe_trunk **out,
                           int *bind_errno, moe_error *err)
 {
     *out = NULL;
@@ -58,14 +58,14 @@ moe_status moe_trunk_open(const moe_model *model, const moe_seating *seating, mo
     moe_trunk *t = malloc(sizeof *t);
     if (!t)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    *t = (moe_trunk){.model = model, .seating = seating, .team = team};
-    for (int d = 0; d < seating->n_domains; d++) {
+    *t = (moe_trunk){.model = model, .affinity = affinity, .team = team};
+    for (int d = 0; d < affinity->n_nodes; d++) {
         moe_status st = open_part(t, d, err);
         if (st != MOE_OK) {
             moe_trunk_close(t);
             return st;
         }
-        int cause = moe_bind(&t->parts[d].memory, seating->domains[d].node);
+        int cause = moe_bind(&t->parts[d].memory, affinity->nodes[d].bind_to);
         *bind_errno = cause ? cause : *bind_errno;
     }
     *out = t;
@@ -74,7 +74,7 @@ moe_status moe_trunk_open(const moe_model *model, const moe_seating *seating, mo
 
 void moe_trunk_close(moe_trunk *t)
 {
-    for (int d = 0; t && d < t->seating->n_domains; d++) {
+    for (int d = 0; t && d < t->affinity->n_nodes; d++) {
         moe_unmap(&t->parts[d].memory);
         free(t->parts[d].ranges);
     }
@@ -82,15 +82,15 @@ void moe_trunk_close(moe_trunk *t)
 }
 
 /* `row` counts from the start of the part's range. */
-static uint8_t *weights_at(const domain_part *part, const moe_matrix *m, int row)
+static uint8_t *weights_at(const node_part *part, const moe_matrix *m, int row)
 {
     return part->memory.data + part->ranges[m->index].offset + moe_packed_bytes(m->type, row, m->cols);
 }
 
-moe_row_range moe_trunk_rows(const moe_trunk *t, int domain, const moe_matrix *m)
+moe_row_range moe_trunk_rows(const moe_trunk *t, int node, const moe_matrix *m)
 {
-    row_range range = t->parts[domain].ranges[m->index];
-    return (moe_row_range){range.first_row, range.rows, weights_at(&t->parts[domain], m, 0)};
+    row_range range = t->parts[node].ranges[m->index];
+    return (moe_row_range){range.first_row, range.rows, weights_at(&t->parts[node], m, 0)};
 }
 
 typedef struct {
@@ -100,17 +100,17 @@ typedef struct {
     moe_error *err; /* the first thread to fail writes it */
 } loading;
 
-/* Each thread packs its own slice of its domain's rows, so first touch places them even where binding is forbidden. */
-static void load_slice(void *context, int seat)
+/* Each thread packs its own slice of its node's rows, so first touch places them even where binding is forbidden. */
+static void load_slice(void *context, int core)
 {
     loading *l = context;
     const moe_matrix *m = l->matrix;
-    int d = l->trunk->seating->seats[seat].domain;
-    const moe_domain *domain = &l->trunk->seating->domains[d];
-    const domain_part *part = &l->trunk->parts[d];
+    int d = l->trunk->affinity->cores[core].node;
+    const moe_node *node = &l->trunk->affinity->nodes[d];
+    const node_part *part = &l->trunk->parts[d];
     row_range range = part->ranges[m->index];
-    double rank = seat - domain->first_seat;
-    moe_row_share slice = moe_share_rows(range.rows, rank / domain->n_seats, (rank + 1) / domain->n_seats, 0);
+    double rank = core - node->first_core;
+    moe_row_share slice = moe_share_rows(range.rows, rank / node->n_cores, (rank + 1) / node->n_cores, 0);
     int end = slice.first + slice.count;
     int step = MOE_GROUP_ROWS * (int)(1 + READ_BYTES / moe_packed_bytes(m->type, 1, m->cols));
 

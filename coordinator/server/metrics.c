@@ -10,25 +10,25 @@ static void describe(moe_bytes *out, const char *name, const char *help)
                      strstr(name, "_total") ? "counter" : "gauge");
 }
 
-void moe_write_metrics(const moe_scheduler_stats *engine, const moe_http_stats *http, moe_bytes *out)
+void moe_write_metrics(const moe_scheduler_stats *runtime, const moe_http_stats *http, moe_bytes *out)
 {
     const struct {
         const char *name, *help;
         uint64_t value;
     } plain[] = {
-        {"jobs_running", "Choices that have a slot", engine->running},
-        {"jobs_waiting", "Choices in the queue", engine->waiting},
-        {"kept_prefixes", "Sequences kept for reuse", engine->prefixes},
-        {"kv_bytes", "KV cache and recurrent state in use", engine->kv_bytes},
+        {"jobs_running", "Choices that have a slot", runtime->running},
+        {"jobs_waiting", "Choices in the queue", runtime->waiting},
+        {"kept_prefixes", "Sequences kept for reuse", runtime->prefixes},
+        {"kv_bytes", "KV cache and recurrent state in use", runtime->kv_bytes},
         {"connections", "Open connections", http->connections},
-        {"prompt_tokens_total", "Tokens in the prompts of jobs that started", engine->prompt_tokens},
-        {"cached_tokens_total", "Prompt tokens that were reused", engine->cached_tokens},
-        {"generated_tokens_total", "Tokens of replies", engine->reply_tokens},
-        {"drafted_tokens_total", "Tokens that were guessed ahead", engine->drafted},
-        {"accepted_tokens_total", "Guesses that were right", engine->accepted},
-        {"passes_total", "Forward passes", engine->passes},
-        {"preemptions_total", "Times that a job gave up its memory for an older one", engine->preemptions},
-        {"worker_restarts_total", "Workers that were replaced", engine->restarts},
+        {"prompt_tokens_total", "Tokens in the prompts of jobs that started", runtime->prompt_tokens},
+        {"cached_tokens_total", "Prompt tokens that were reused", runtime->cached_tokens},
+        {"generated_tokens_total", "Tokens of replies", runtime->reply_tokens},
+        {"drafted_tokens_total", "Tokens that were guessed ahead", runtime->drafted},
+        {"accepted_tokens_total", "Guesses that were right", runtime->accepted},
+        {"passes_total", "Forward passes", runtime->passes},
+        {"preemptions_total", "Times that a job gave up its memory for an older one", runtime->preemptions},
+        {"worker_restarts_total", "Workers that were replaced", runtime->restarts},
         {"dropped_clients_total", "Clients that left or stalled before their answer was through", http->dropped},
     };
     for (size_t i = 0; i < sizeof plain / sizeof *plain; i++) {
@@ -39,7 +39,7 @@ void moe_write_metrics(const moe_scheduler_stats *engine, const moe_http_stats *
     static const char *const ends[] = {"stop", "length", "cancelled", "failed"};
     describe(out, "jobs_total", "Choices that have ended");
     for (int end = 0; end <= MOE_JOB_FAILED; end++)
-        moe_bytes_printf(out, "moerun_jobs_total{end=\"%s\"} %" PRIu64 "\n", ends[end], engine->ended[end]);
+        moe_bytes_printf(out, "moerun_jobs_total{end=\"%s\"} %" PRIu64 "\n", ends[end], runtime->ended[end]);
 
     describe(out, "responses_total", "HTTP responses");
     for (const char *digit = "245"; *digit; digit++)
@@ -51,5 +51,5 @@ void moe_write_metrics(const moe_scheduler_stats *engine, const moe_http_stats *
         for (int phase = 0; phase < MOE_PHASE_COUNT; phase++)
             moe_bytes_printf(out, "moerun_phase_seconds_total{pass=\"%s\",phase=\"%s\"} %.6f\n",
                              pass ? "decode" : "prefill", moe_phase_names[phase],
-                             (double)engine->phase_ns[pass][phase] * 1e-9);
+                             (double)runtime->phase_ns[pass][phase] * 1e-9);
 }

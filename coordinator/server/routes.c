@@ -47,9 +47,9 @@ static void answer_get(const moe_routes *routes, route r, moe_http_call *call)
     if (r == HEALTH) {
         moe_bytes_puts(&out, "{\"status\":\"ok\"}");
     } else if (r == METRICS) {
-        moe_scheduler_stats engine = moe_scheduler_read_stats(service->scheduler);
+        moe_scheduler_stats runtime = moe_scheduler_read_stats(service->scheduler);
         moe_http_stats http = moe_http_read_stats(routes->http);
-        moe_write_metrics(&engine, &http, &out);
+        moe_write_metrics(&runtime, &http, &out);
     } else {
         moe_bytes_puts(&out, r == MODELS ? "{\"object\":\"list\",\"data\":[" : "");
         write_model(routes, service, &out);

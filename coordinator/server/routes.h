@@ -19,6 +19,6 @@ bool moe_routes_screen(const moe_routes *routes, moe_http_call *call, const moe_
 void moe_routes_handle(const moe_routes *routes, moe_http_call *call, const moe_http_request *request);
 
 /* metrics.c: Prometheus's text format. */
-void moe_write_metrics(const moe_scheduler_stats *engine, const moe_http_stats *http, moe_bytes *out);
+void moe_write_metrics(const moe_scheduler_stats *runtime, const moe_http_stats *http, moe_bytes *out);
 
 #endif

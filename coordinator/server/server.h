@@ -22,7 +22,7 @@ typedef struct {
 typedef struct moe_server moe_server;
 
 /* Borrows the strings. Listens at once, and answers 503. Its threads may run wherever the caller now may, so call it
- * before an engine pins that. */
+ * before a runtime pins that. */
 moe_status moe_server_open(const moe_server_settings *settings, moe_server **out, moe_error *err);
 
 /* Accepts NULL. After moe_server_begin, the scheduler must have been run until it was drained. */

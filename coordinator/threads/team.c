@@ -8,74 +8,75 @@
 
 enum { MIN_COPIED_ROWS = 16 };
 
-/* What the threads of one domain contend for. Only one of them touches another node's line in a dispatch. */
+/* What the threads of one node contend for. Only one of them touches another node's line in a dispatch. */
 typedef struct {
     moe_event started;
     moe_tally finished;
     _Alignas(64) atomic_int next; /* of the loop under way; relaxed, since it hands out indices and no data */
     int end;
-} squad;
+} node_group;
 
 struct moe_team {
-    squad squads[MOE_MAX_DOMAINS];
-    moe_event finished;                     /* each squad posts once in a dispatch */
+    node_group node_groups[MOE_MAX_NODES];
+    moe_event finished;                     /* each node_group posts once in a dispatch */
     _Alignas(64) void (*task)(void *, int); /* NULL ends the threads */
     void *context;
     uint32_t epoch;
     const moe_topology *topology;
-    const moe_seating *seating;
-    atomic_int seats_taken;
+    const moe_affinity *affinity;
+    atomic_int cores_taken;
     int n_helpers;
-    pthread_t helpers[MOE_MAX_SEATS];
+    pthread_t helpers[MOE_MAX_CORES];
 };
 
-static void take_part(moe_team *t, int seat)
+static void take_part(moe_team *t, int core)
 {
-    int d = t->seating->seats[seat].domain;
-    t->task(t->context, seat);
-    if (moe_tally_arrive(&t->squads[d].finished, t->seating->domains[d].n_seats))
+    int d = t->affinity->cores[core].node;
+    t->task(t->context, core);
+    if (moe_tally_arrive(&t->node_groups[d].finished, t->affinity->nodes[d].n_cores))
         moe_event_post(&t->finished);
 }
 
 static void *help(void *argument)
 {
     moe_team *t = argument;
-    int seat = atomic_fetch_add(&t->seats_taken, 1) + 1;
-    moe_topology_pin(t->topology, t->seating->seats[seat].cpu);
+    int core = atomic_fetch_add(&t->cores_taken, 1) + 1;
+    moe_topology_pin(t->topology, t->affinity->cores[core].cpu);
     for (uint32_t epoch = 1;; epoch++) {
-        moe_event_await(&t->squads[t->seating->seats[seat].domain].started, epoch, !t->seating->crowded, NULL);
+        moe_event_await(&t->node_groups[t->affinity->cores[core].node].started, epoch, !t->affinity->oversubscribed,
+                        NULL);
         if (!t->task)
             return NULL;
-        take_part(t, seat);
+        take_part(t, core);
     }
 }
 
-moe_status moe_team_open(const moe_topology *topology, const moe_seating *seating, moe_team **out, moe_error *err)
+moe_status moe_team_open(const moe_topology *topology, const moe_affinity *affinity, moe_team **out, moe_error *err)
 {
     *out = NULL;
     moe_team *t = aligned_alloc(_Alignof(moe_team), sizeof *t);
     if (!t)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    *t = (moe_team){.topology = topology, .seating = seating};
-    for (; t->n_helpers + 1 < seating->n_seats; t->n_helpers++) {
+    *t = (moe_team){.topology = topology, .affinity = affinity};
+    for (; t->n_helpers + 1 < affinity->n_cores; t->n_helpers++) {
         int cause = pthread_create(&t->helpers[t->n_helpers], NULL, help, t);
         if (cause) {
             moe_team_close(t);
             return moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s; lower -t", strerror(cause));
         }
     }
-    moe_topology_pin(topology, seating->seats[0].cpu);
+    moe_topology_pin(topology, affinity->cores[0].cpu);
     *out = t;
     return MOE_OK;
 }
 
 /* The posts publish the task and all that it reads; the tallies and `finished` bring its results back. */
-static void dispatch(moe_team *t, void (*task)(void *context, int seat), void *context)
+static void dispatch(moe_team *t, void (*task)(void *context, int core), void *context)
 {
     t->task = task;
     t->context = context;
-    for (int d = t->seating->n_domains - 1; d >= 0; d--)
-        moe_event_post(&t->squads[d].started);
+    for (int d = t->affinity->n_nodes - 1; d >= 0; d--)
+        moe_event_post(&t->node_groups[d].started);
 }
 
 void moe_team_close(moe_team *t)
@@ -88,32 +89,22 @@ void moe_team_close(moe_team *t)
     free(t);
 }
 
-void moe_team_run(moe_team *t, void (*task)(void *context, int seat), void *context)
+void moe_team_run(moe_team *t, void (*task)(void *context, int core), void *context)
 {
     dispatch(t, task, context);
     take_part(t, 0);
-    t->epoch += t->seating->n_domains;
-    moe_event_await(&t->finished, t->epoch, !t->seating->crowded, NULL);
+    t->epoch += t->affinity->n_nodes;
+    moe_event_await(&t->finished, t->epoch, !t->affinity->oversubscribed, NULL);
 }
 
-static void run_as_crew(void *team, void (*task)(void *context, int seat), void *context)
-{
-    moe_team_run(team, task, context);
-}
-
-moe_crew moe_team_crew(moe_team *t)
-{
-    return (moe_crew){run_as_crew, t};
-}
-
-static void assign(squad *s, int first, int end)
+static void assign(node_group *s, int first, int end)
 {
     atomic_store_explicit(&s->next, first, memory_order_relaxed);
     s->end = end;
 }
 
 /* The next index, or -1. The load keeps threads that find nothing left from taking the line away from each other. */
-static int claim(squad *s)
+static int claim(node_group *s)
 {
     if (atomic_load_explicit(&s->next, memory_order_relaxed) >= s->end)
         return -1;
@@ -128,29 +119,29 @@ typedef struct {
     void *context;
 } loop;
 
-/* A thread finishes its own domain's grains, and then helps the others. */
-static void run_loop(void *context, int seat)
+/* A thread finishes its own node's grains, and then helps the others. */
+static void run_loop(void *context, int core)
 {
     const loop *l = context;
-    const moe_seating *s = l->team->seating;
-    for (int d = 0; d < s->n_domains; d++)
-        for (int g; (g = claim(&l->team->squads[(s->seats[seat].domain + d) % s->n_domains])) >= 0;)
+    const moe_affinity *s = l->team->affinity;
+    for (int d = 0; d < s->n_nodes; d++)
+        for (int g; (g = claim(&l->team->node_groups[(s->cores[core].node + d) % s->n_nodes])) >= 0;)
             for (int i = g * l->grain; i < l->n && i - g * l->grain < l->grain; i++)
-                l->task(l->context, i, seat);
+                l->task(l->context, i, core);
 }
 
-void moe_team_for(moe_team *t, int n, int grain, void (*task)(void *context, int index, int seat), void *context)
+void moe_team_for(moe_team *t, int n, int grain, void (*task)(void *context, int index, int core), void *context)
 {
     if (n <= grain) {
         for (int i = 0; i < n; i++)
             task(context, i, 0);
         return;
     }
-    const moe_seating *s = t->seating;
+    const moe_affinity *s = t->affinity;
     int64_t grains = (n - 1) / grain + 1;
-    for (int d = 0; d < s->n_domains; d++) {
-        int first = s->domains[d].first_seat, end = first + s->domains[d].n_seats;
-        assign(&t->squads[d], (int)(grains * first / s->n_seats), (int)(grains * end / s->n_seats));
+    for (int d = 0; d < s->n_nodes; d++) {
+        int first = s->nodes[d].first_core, end = first + s->nodes[d].n_cores;
+        assign(&t->node_groups[d], (int)(grains * first / s->n_cores), (int)(grains * end / s->n_cores));
     }
     moe_team_run(t, run_loop, &(loop){t, n, grain, task, context});
 }
@@ -159,44 +150,44 @@ typedef struct {
     moe_team *team;
     void (*task)(void *, int, int, int);
     void *context;
-} domain_loop;
+} node_loop;
 
-static void run_domain_loop(void *context, int seat)
+static void run_node_loop(void *context, int core)
 {
-    const domain_loop *l = context;
-    int d = l->team->seating->seats[seat].domain;
-    for (int index; (index = claim(&l->team->squads[d])) >= 0;)
-        l->task(l->context, d, index, seat);
+    const node_loop *l = context;
+    int d = l->team->affinity->cores[core].node;
+    for (int index; (index = claim(&l->team->node_groups[d])) >= 0;)
+        l->task(l->context, d, index, core);
 }
 
-void moe_team_for_domains(moe_team *t, const int *counts, void (*task)(void *context, int domain, int index, int seat),
-                          void *context)
+void moe_team_for_nodes(moe_team *t, const int *counts, void (*task)(void *context, int node, int index, int core),
+                        void *context)
 {
-    for (int d = 0; d < t->seating->n_domains; d++)
-        assign(&t->squads[d], 0, counts[d]);
-    moe_team_run(t, run_domain_loop, &(domain_loop){t, task, context});
+    for (int d = 0; d < t->affinity->n_nodes; d++)
+        assign(&t->node_groups[d], 0, counts[d]);
+    moe_team_run(t, run_node_loop, &(node_loop){t, task, context});
 }
 
 typedef struct {
-    const moe_seating *seating;
+    const moe_affinity *affinity;
     int rows;
     void (*copy)(void *, int, int);
     void *context;
 } copying;
 
-static void copy_slice(void *context, int seat)
+static void copy_slice(void *context, int core)
 {
     const copying *c = context;
-    int d = c->seating->seats[seat].domain;
-    const moe_domain *domain = &c->seating->domains[d];
-    for (int row = seat - domain->first_seat; row < c->rows; row += domain->n_seats)
+    int d = c->affinity->cores[core].node;
+    const moe_node *node = &c->affinity->nodes[d];
+    for (int row = core - node->first_core; row < c->rows; row += node->n_cores)
         c->copy(c->context, d, row);
 }
 
-bool moe_team_copy_rows(moe_team *t, int rows, void (*copy)(void *context, int domain, int row), void *context)
+bool moe_team_copy_rows(moe_team *t, int rows, void (*copy)(void *context, int node, int row), void *context)
 {
-    if (t->seating->n_domains == 1 || rows < MIN_COPIED_ROWS)
+    if (t->affinity->n_nodes == 1 || rows < MIN_COPIED_ROWS)
         return false;
-    moe_team_run(t, copy_slice, &(copying){t->seating, rows, copy, context});
+    moe_team_run(t, copy_slice, &(copying){t->affinity, rows, copy, context});
     return true;
 }

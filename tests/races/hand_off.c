@@ -43,7 +43,7 @@ static void report(void *context)
 static void compute(int half)
 {
     moe_work_item rows = {.units = ROWS, .unit_cost = 1};
-    for (moe_claim c; moe_work_claim(&rows, 1, &w.cursors[half], w.x.n_holders, 3, &c);) {
+    for (moe_claim c; moe_work_claim(&rows, 1, &w.cursors[half], w.x.n_threads, 3, &c);) {
         for (int row = c.first; row < c.first + c.count; row++) {
             if (half)
                 w.outputs[row] = w.hidden[ROWS - 1 - row] + 1;
@@ -55,16 +55,16 @@ static void compute(int half)
 
 static void *work(void *argument)
 {
-    moe_turn *turn = argument;
-    for (moe_turn_park(turn, report, NULL); !w.closing; moe_turn_park(turn, report, NULL)) {
-        while (moe_turn_begin(turn)) {
+    moe_baton_place *place = argument;
+    for (moe_baton_park(place, report, NULL); !w.closing; moe_baton_park(place, report, NULL)) {
+        while (moe_baton_begin(place)) {
             compute(0);
             if (skip_barrier)
                 compute(1);
-            if (!moe_turn_meet(turn))
+            if (!moe_baton_meet(place))
                 break;
             compute(1);
-            moe_turn_end(turn);
+            moe_baton_end(place);
         }
     }
     return NULL;
@@ -86,16 +86,16 @@ static void *abort_soon(void *unused)
     return unused;
 }
 
-static void lend(void *context, int seat)
+static void lend(void *context, int core)
 {
     (void)context;
-    moe_baton_lend(&w.x, seat, w.step);
+    moe_baton_lend(&w.x, core, w.step);
 }
 
-static void produce(void *context, int row, int seat)
+static void produce(void *context, int row, int core)
 {
     (void)context;
-    (void)seat;
+    (void)core;
     w.inputs[row] = w.value + row;
 }
 
@@ -121,30 +121,30 @@ static void take_step(moe_team *team)
         w.wrong += w.outputs[row] != 2 * (w.value + row) + 1;
 }
 
-static int run(int nodes, int seats, int workers, bool spin)
+static int run(int nodes, int cores, int workers, bool spin)
 {
     static moe_machine machine;
-    static moe_seating seating;
-    static moe_turn turns[MOE_MAX_HOLDERS];
-    static pthread_t threads[MOE_MAX_HOLDERS];
-    machine.n_cpus = seats;
-    machine.quota = spin ? seats : 0;
-    for (int i = 0; i < seats; i++)
+    static moe_affinity affinity;
+    static moe_baton_place places[MOE_MAX_THREADS];
+    static pthread_t handles[MOE_MAX_THREADS];
+    machine.n_cpus = cores;
+    machine.quota = spin ? cores : 0;
+    for (int i = 0; i < cores; i++)
         machine.cpus[i] = (moe_cpu){.cpu = i, .node = i % nodes};
-    moe_seat_threads(&machine, seats, 0, &seating);
+    moe_plan_affinity(&machine, cores, 0, &affinity);
     memset(&w, 0, sizeof w);
     sem_init(&w.parked, 0, 0);
     w.x.n_workers = workers;
-    w.x.crowded = seating.crowded;
-    moe_plan_workers(&seating, &w.x);
+    w.x.oversubscribed = affinity.oversubscribed;
+    moe_plan_workers(&affinity, &w.x);
     for (moe_worker_plan *plan = w.x.workers; plan < w.x.workers + workers; plan++) {
-        for (int h = plan->first_holder; h < plan->first_holder + plan->n_holders; h++) {
-            turns[h] = (moe_turn){.exchange = &w.x, .plan = plan, .holder = &w.x.holders[h]};
-            pthread_create(&threads[h], NULL, work, &turns[h]);
+        for (int h = plan->first_thread; h < plan->first_thread + plan->n_threads; h++) {
+            places[h] = (moe_baton_place){.exchange = &w.x, .plan = plan, .thread = &w.x.threads[h]};
+            pthread_create(&handles[h], NULL, work, &places[h]);
         }
     }
     moe_team *team;
-    if (moe_team_open(NULL, &seating, &team, &(moe_error){""}) != MOE_OK)
+    if (moe_team_open(NULL, &affinity, &team, &(moe_error){""}) != MOE_OK)
         abort();
     resume(false);
     for (w.value = 1; w.value <= STEPS; w.value++)
@@ -152,9 +152,9 @@ static int run(int nodes, int seats, int workers, bool spin)
     moe_team_close(team);
     moe_baton_abort(&w.x);
     resume(true);
-    for (int h = seats; h < w.x.n_holders; h++)
-        pthread_join(threads[h], NULL);
-    printf("%d nodes, %d seats, %d workers: %d wrong values\n", nodes, seats, workers, w.wrong);
+    for (int h = cores; h < w.x.n_threads; h++)
+        pthread_join(handles[h], NULL);
+    printf("%d nodes, %d cores, %d workers: %d wrong values\n", nodes, cores, workers, w.wrong);
     return w.wrong;
 }
 

@@ -10,7 +10,7 @@ enum { VOCAB = 2048, LENGTH = 270, BATCH = 64, TEXTS = 3, SHARED_PREFIX = 140 };
 
 static moe_gguf *gguf;
 static moe_model *model;
-static moe_engine *engine;
+static moe_runtime *runtime;
 static moe_error err;
 static float alone[TEXTS][LENGTH][VOCAB], got[BATCH][VOCAB];
 
@@ -22,7 +22,7 @@ static int32_t token_of(int text, int position)
 static moe_sequence *new_sequence(void)
 {
     moe_sequence *s;
-    assert_int_equal(moe_sequence_open(moe_engine_cache(engine), &s, &err), MOE_OK);
+    assert_int_equal(moe_sequence_open(moe_runtime_cache(runtime), &s, &err), MOE_OK);
     return s;
 }
 
@@ -30,8 +30,8 @@ static void step(moe_sequence *s, int text, float *logits)
 {
     int position = moe_sequence_length(s);
     moe_row row = {s, position, token_of(text, position), true};
-    assert_int_equal(moe_engine_forward(engine, &row, 1, &err), MOE_OK);
-    assert_int_equal(moe_engine_logits(engine, 0, 1, logits, &err), MOE_OK);
+    assert_int_equal(moe_runtime_forward(runtime, &row, 1, &err), MOE_OK);
+    assert_int_equal(moe_runtime_logits(runtime, 0, 1, logits, &err), MOE_OK);
 }
 
 static void continue_to(moe_sequence *s, int text, int length)
@@ -47,7 +47,7 @@ static int set_up(void **state)
     (void)state;
     moe_settings settings = {.threads = 3, .workers = 2, .batch = BATCH, .isa = moe_isa_best()};
     if (moe_gguf_open(MOE_SAMPLE_MODEL, &gguf, &err) || moe_model_open(gguf, &model, &err) ||
-        moe_engine_open(model, &settings, &engine, &err))
+        moe_runtime_open(model, &settings, &runtime, &err))
         fail_msg("%s", err.message);
     for (int text = 0; text < TEXTS; text++) {
         moe_sequence *s = new_sequence();
@@ -62,7 +62,7 @@ static int set_up(void **state)
 static int tear_down(void **state)
 {
     (void)state;
-    moe_engine_close(engine);
+    moe_runtime_close(runtime);
     moe_model_close(model);
     moe_gguf_close(gguf);
     return 0;
@@ -85,8 +85,8 @@ MOE_TEST(neighbours_in_a_batch_change_nothing)
             want[wanted] = alone[text][fed[text]++];
             wanted += rows[n++].wants_logits;
         }
-        assert_true(!n || moe_engine_forward(engine, rows, n, &err) == MOE_OK);
-        assert_true(!wanted || moe_engine_logits(engine, 0, wanted, got[0], &err) == MOE_OK);
+        assert_true(!n || moe_runtime_forward(runtime, rows, n, &err) == MOE_OK);
+        assert_true(!wanted || moe_runtime_logits(runtime, 0, wanted, got[0], &err) == MOE_OK);
         for (int i = 0; i < wanted; i++, compared++)
             assert_memory_equal(got[i], want[i], sizeof got[i]);
     }
@@ -121,9 +121,9 @@ MOE_TEST(a_refused_batch_leaves_its_sequences_as_they_were)
     moe_sequence *s = new_sequence();
     continue_to(s, 0, 5);
     moe_row gap[] = {{s, 5, 1, false}, {s, 7, 1, true}}, foreign[] = {{s, 5, 1, false}, {s, 6, VOCAB, true}};
-    assert_int_equal(moe_engine_forward(engine, gap, 2, &err), MOE_EINPUT);
-    assert_int_equal(moe_engine_forward(engine, foreign, 2, &err), MOE_EINPUT);
-    assert_int_equal(moe_engine_logits(engine, 0, 1, got[0], &err), MOE_EINPUT);
+    assert_int_equal(moe_runtime_forward(runtime, gap, 2, &err), MOE_EINPUT);
+    assert_int_equal(moe_runtime_forward(runtime, foreign, 2, &err), MOE_EINPUT);
+    assert_int_equal(moe_runtime_logits(runtime, 0, 1, got[0], &err), MOE_EINPUT);
     assert_int_equal(moe_sequence_length(s), 5);
     continue_to(s, 0, 9);
     moe_sequence_close(s);
@@ -137,10 +137,10 @@ static moe_status grant(void *context, size_t bytes, moe_error *error)
 
 MOE_TEST(recurrent_state_follows_forks_and_rollbacks)
 {
-    static const moe_seating seating = {.n_seats = 1, .n_domains = 1, .domains = {{.node = -1, .n_seats = 1}}};
+    static const moe_affinity affinity = {.n_cores = 1, .n_nodes = 1, .nodes = {{.bind_to = -1, .n_cores = 1}}};
     moe_cache *cache;
     moe_sequence *s, *snapshot;
-    assert_int_equal(moe_cache_open(4096, 7, &seating, (moe_cache_guard){grant, NULL}, &cache, &err), MOE_OK);
+    assert_int_equal(moe_cache_open(4096, 7, &affinity, (moe_cache_guard){grant, NULL}, &cache, &err), MOE_OK);
     assert_int_equal(moe_sequence_open(cache, &s, &err), MOE_OK);
     memcpy(moe_sequence_state(s), "before", 7);
     assert_int_equal(moe_sequence_fork(s, &snapshot, &err), MOE_OK);

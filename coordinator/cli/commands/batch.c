@@ -66,7 +66,7 @@ static moe_status report(const moe_run *r, const job *j, moe_error *err)
                   "resumed", (json_int_t)p.resumed, "prompt_tokens", (json_int_t)s.prompt_tokens, "cached_tokens",
                   (json_int_t)s.cached_tokens, "completion_tokens", (json_int_t)s.reply_tokens, "passes",
                   (json_int_t)s.passes, "run_s", j->seconds);
-    if (r->engine)
+    if (r->runtime)
         json_object_set_new(result, "memory", moe_run_memory(r));
     return moe_run_report(r, result, err);
 }

@@ -37,7 +37,7 @@ static int ascending(const void *left, const void *right)
 static moe_status time_part(moe_run *r, workspace *w, part *p, moe_error *err)
 {
     int repeats = r->options->bench_repeats;
-    moe_engine_record(r->engine, p->profile);
+    moe_runtime_record(r->runtime, p->profile);
     for (int repeat = 0; repeat < repeats; repeat++) {
         MOE_TRY(moe_sequence_assign(r->sequence, w->at_depth, err));
         draw_tokens(r, w, p->tokens);
@@ -97,11 +97,11 @@ static json_t *figure(const part *p, double value)
 static moe_status report(moe_run *r, const part parts[2], moe_error *err)
 {
     const part *prefill = &parts[0], *decode = &parts[1];
-    uint64_t peak_bytes = moe_engine_peak_bytes(r->engine); /* before the probe adds its buffer */
+    uint64_t peak_bytes = moe_runtime_peak_bytes(r->runtime); /* before the probe adds its buffer */
     moe_limits limits;
     bool has_limits = !r->options->no_limits;
     if (has_limits)
-        MOE_TRY(moe_engine_measure_limits(r->engine, &limits, err));
+        MOE_TRY(moe_runtime_measure_limits(r->runtime, &limits, err));
     if (!r->options->json)
         print_table(r, parts, has_limits ? &limits : NULL, peak_bytes);
     fflush(stdout);
@@ -130,7 +130,7 @@ static moe_status bench(moe_run *r, workspace *w, moe_error *err)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     MOE_TRY(moe_run_load(r, moe_max(o->bench_prefill, o->bench_depth), err));
 
-    moe_engine_record(r->engine, NULL);
+    moe_runtime_record(r->runtime, NULL);
     draw_tokens(r, w, o->bench_depth);
     MOE_TRY(moe_run_feed(r, w->ids, o->bench_depth, o->bench_depth, NULL, NULL, err));
     MOE_TRY(moe_sequence_fork(r->sequence, &w->at_depth, err));

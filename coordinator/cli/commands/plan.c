@@ -5,11 +5,11 @@
 
 static json_t *node_json(const moe_placement *p, int d)
 {
-    const moe_domain *domain = &p->seating->domains[d];
+    const moe_node *node = &p->affinity->nodes[d];
     json_t *cpus = json_array();
-    for (int seat = domain->first_seat; seat < domain->first_seat + domain->n_seats; seat++)
-        json_array_append_new(cpus, json_integer(p->seating->seats[seat].cpu));
-    return json_pack("{si so sI}", "node", domain->number, "cpus", cpus, "bytes", (json_int_t)p->trunk_bytes[d]);
+    for (int core = node->first_core; core < node->first_core + node->n_cores; core++)
+        json_array_append_new(cpus, json_integer(p->affinity->cores[core].cpu));
+    return json_pack("{si so sI}", "node", node->number, "cpus", cpus, "bytes", (json_int_t)p->trunk_bytes[d]);
 }
 
 static void print_parts(const char *title, const json_t *parts)
@@ -18,7 +18,7 @@ static void print_parts(const char *title, const json_t *parts)
     const json_t *part;
     json_array_foreach (parts, i, part) {
         printf("%-6s %2zu %10.1f MiB   ", title, i, json_integer_value(json_object_get(part, "bytes")) * 0x1p-20);
-        moe_print_seats(stdout, part);
+        moe_print_cores(stdout, part);
         putchar('\n');
     }
 }
@@ -26,13 +26,13 @@ static void print_parts(const char *title, const json_t *parts)
 static moe_status plan(moe_run *r, moe_error *err)
 {
     moe_run_expect(r, SIZE_MAX);
-    MOE_TRY(moe_engine_plan(r->model, &r->settings, &r->engine, err));
-    moe_placement p = moe_engine_placement(r->engine);
-    const moe_settings *s = moe_engine_settings(r->engine);
+    MOE_TRY(moe_runtime_plan(r->model, &r->settings, &r->runtime, err));
+    moe_placement p = moe_runtime_placement(r->runtime);
+    const moe_settings *s = moe_runtime_settings(r->runtime);
     json_t *trunk = json_array(), *workers = json_array(), *hosts = json_array();
     for (int rank = 0; rank < moe_hosts_count(p.hosts); rank++)
         json_array_append_new(hosts, moe_host_json(&p, rank));
-    for (int d = 0; d < p.seating->n_domains; d++)
+    for (int d = 0; d < p.affinity->n_nodes; d++)
         json_array_append_new(trunk, node_json(&p, d));
     for (int w = 0; w < s->workers; w++)
         json_array_append_new(workers, moe_worker_json(&p, w));

@@ -39,7 +39,7 @@ static moe_status serve(moe_run *r, moe_run_service *s, moe_server **server, moe
     moe_server_begin(*server, &s->service);
     announce(r, s, moe_server_port(*server));
 
-    /* A lost engine stops the server, and goes on failing steps until every client has been told. */
+    /* A lost runtime stops the server, and goes on failing steps until every client has been told. */
     moe_status st = MOE_OK;
     while (moe_scheduler_wait(s->service.scheduler))
         if ((st = moe_scheduler_step(s->service.scheduler, err)) != MOE_OK)

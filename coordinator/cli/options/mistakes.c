@@ -11,48 +11,48 @@
 /* What other programs call the command that has no name here. */
 static const char chat_words[] = "chat run generate cli";
 
-static moe_guess guess_command(const char *word)
+static moe_suggestion suggest_command(const char *word)
 {
-    moe_guess guess = {.typed = word};
+    moe_suggestion suggestion = {.typed = word};
     for (moe_command command = MOE_CMD_GENERATE + 1; command < MOE_CMD_COUNT; command++)
-        moe_guess_offer(&guess, moe_commands[command].name);
-    moe_guess_offer(&guess, "help");
-    moe_guess_offer(&guess, "--version");
-    return guess;
+        moe_suggest(&suggestion, moe_commands[command].name);
+    moe_suggest(&suggestion, "help");
+    moe_suggest(&suggestion, "--version");
+    return suggestion;
 }
 
 bool moe_resembles_command(const char *word)
 {
-    moe_guess guess = guess_command(word);
-    return *guess.best || moe_has_word(chat_words, word);
+    moe_suggestion suggestion = suggest_command(word);
+    return *suggestion.best || moe_has_word(chat_words, word);
 }
 
 void moe_explain_command(const char *word, moe_error *err)
 {
-    moe_guess guess = guess_command(word);
+    moe_suggestion suggestion = suggest_command(word);
     if (moe_has_word(chat_words, word))
         moe_error_set(err, "unknown command '%s'; 'moerun MODEL' chats or answers a prompt", word);
-    else if (*guess.best)
-        moe_error_set(err, "unknown command '%s'; did you mean '%s'?", word, guess.best);
+    else if (*suggestion.best)
+        moe_error_set(err, "unknown command '%s'; did you mean '%s'?", word, suggestion.best);
     else
         moe_error_set(err, "unknown command '%s'; 'moerun --help' lists the commands", word);
 }
 
-static moe_guess guess_flag(const char *name, moe_command command)
+static moe_suggestion suggest_flag(const char *name, moe_command command)
 {
-    moe_guess guess = {.typed = name};
+    moe_suggestion suggestion = {.typed = name};
     for (const moe_flag *flag = moe_flags; flag->commands; flag++)
         for (const char *const *spelling = flag->spellings; (flag->commands & 1U << command) && *spelling; spelling++)
-            moe_guess_offer(&guess, *spelling);
-    if (*guess.best)
-        return guess;
+            moe_suggest(&suggestion, *spelling);
+    if (*suggestion.best)
+        return suggestion;
     for (const moe_foreign_flags *row = moe_foreign; row->text; row++) {
         const char *switches = row->switches, *valued = row->valued;
         char word[MOE_WORD_BYTES];
         while (row->fate != MOE_FOREIGN_REFUSED && (moe_take_word(&switches, word) || moe_take_word(&valued, word)))
-            moe_guess_offer(&guess, word);
+            moe_suggest(&suggestion, word);
     }
-    return guess;
+    return suggestion;
 }
 
 static bool is_set_by_requests(const moe_flag *flag)
@@ -92,14 +92,14 @@ void moe_explain_flag(const char *name, moe_command command, moe_error *err)
 {
     const moe_flag *elsewhere = moe_find_flag(name, MOE_ALL_COMMANDS);
     const char *word = moe_commands[command].name;
-    moe_guess guess = guess_flag(name, command);
+    moe_suggestion suggestion = suggest_flag(name, command);
     int glued = glued_length(name, command);
     if (elsewhere)
         explain_misplaced(name, elsewhere, command, err);
     else if (glued)
         moe_error_set(err, "unknown flag %s; did you mean %.*s %s?", name, glued, name, name + glued);
-    else if (*guess.best)
-        moe_error_set(err, "unknown flag %s; did you mean %s?", name, guess.best);
+    else if (*suggestion.best)
+        moe_error_set(err, "unknown flag %s; did you mean %s?", name, suggestion.best);
     else
         moe_error_set(err, "unknown flag %s; see 'moerun %s%s--help'", name, word, *word ? " " : "");
 }

@@ -33,7 +33,7 @@ static int count_slips(const char *a, int a_length, const char *b, int b_length)
     return slips[a_length][b_length];
 }
 
-void moe_guess_offer(moe_guess *g, const char *candidate)
+void moe_suggest(moe_suggestion *g, const char *candidate)
 {
     const char *a = g->typed + strspn(g->typed, "-"), *b = candidate + strspn(candidate, "-");
     int a_length = (int)strnlen(a, MOE_WORD_BYTES - 1), b_length = (int)strnlen(b, MOE_WORD_BYTES - 1);

@@ -9,9 +9,9 @@ typedef struct {
     const char *typed;
     char best[MOE_WORD_BYTES]; /* empty while no candidate was near enough */
     int cost;
-} moe_guess;
+} moe_suggestion;
 
 /* Keeps `candidate` if it is the nearest so far. Case and leading dashes do not count. */
-void moe_guess_offer(moe_guess *g, const char *candidate);
+void moe_suggest(moe_suggestion *g, const char *candidate);
 
 #endif

@@ -52,7 +52,7 @@ static moe_status set_choice(const moe_flag *flag, const char *name, const char 
                              moe_error *err)
 {
     char list[128] = "";
-    moe_guess guess = {.typed = value};
+    moe_suggestion suggestion = {.typed = value};
     for (const char *const *choice = flag->choices; *choice; choice++) {
         if (strcasecmp(value, *choice) == 0) {
             *field = *choice;
@@ -60,10 +60,11 @@ static moe_status set_choice(const moe_flag *flag, const char *name, const char 
         }
         size_t used = strlen(list);
         snprintf(list + used, sizeof list - used, "%s%s", !used ? "" : choice[1] ? ", " : " or ", *choice);
-        moe_guess_offer(&guess, *choice);
+        moe_suggest(&suggestion, *choice);
     }
-    if (*guess.best)
-        return moe_fail(err, MOE_EUSAGE, "%s: expected %s, got '%s'; did you mean %s?", name, list, value, guess.best);
+    if (*suggestion.best)
+        return moe_fail(err, MOE_EUSAGE, "%s: expected %s, got '%s'; did you mean %s?", name, list, value,
+                        suggestion.best);
     return moe_fail(err, MOE_EUSAGE, "%s: expected %s, got '%s'", name, list, value);
 }
 

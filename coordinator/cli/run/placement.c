@@ -10,16 +10,16 @@ json_t *moe_worker_json(const moe_placement *p, int worker)
     const moe_worker_plan *plan = &x->workers[worker];
     json_t *cpus = json_array();
     bool spans = false;
-    for (const moe_holder *h = &x->holders[plan->first_holder]; h < &x->holders[plan->first_holder + plan->n_holders];
+    for (const moe_thread *h = &x->threads[plan->first_thread]; h < &x->threads[plan->first_thread + plan->n_threads];
          h++) {
         json_array_append_new(cpus, json_integer(h->cpu));
-        spans |= p->seating->seats[h->seat].domain != plan->domain;
+        spans |= p->affinity->cores[h->core].node != plan->node;
     }
-    return json_pack("{so so sI}", "node", spans ? json_null() : json_integer(p->seating->domains[plan->domain].number),
+    return json_pack("{so so sI}", "node", spans ? json_null() : json_integer(p->affinity->nodes[plan->node].number),
                      "cpus", cpus, "bytes", (json_int_t)moe_pool_shard_bytes(p->pool, worker));
 }
 
-void moe_print_seats(FILE *out, const json_t *worker)
+void moe_print_cores(FILE *out, const json_t *worker)
 {
     const json_t *node = json_object_get(worker, "node"), *cpus = json_object_get(worker, "cpus");
     if (json_is_integer(node))

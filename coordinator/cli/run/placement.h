@@ -1,4 +1,4 @@
-/* Describes where an engine puts things. */
+/* Describes where a runtime puts things. */
 #ifndef MOE_CLI_RUN_PLACEMENT_H
 #define MOE_CLI_RUN_PLACEMENT_H
 
@@ -11,7 +11,7 @@
 json_t *moe_worker_json(const moe_placement *p, int worker);
 
 /* The node and the CPUs of such an object, as in "node 1, CPUs 8-15,24". */
-void moe_print_seats(FILE *out, const json_t *worker);
+void moe_print_cores(FILE *out, const json_t *worker);
 
 /* A host's "name", "threads", "workers", "first_expert", "experts", "bytes" and "resident_share". */
 json_t *moe_host_json(const moe_placement *p, int rank);

@@ -50,7 +50,7 @@ static json_t *report_worker(const moe_profile *p, const moe_placement *placemen
     double local = moe_pool_local_share(placement->pool, w);
     fprintf(stderr, "worker %d: busy %.2f ms, at barriers %.2f ms; ", w, p->worker_ns[w] * 1e-6,
             p->barrier_ns[w] * 1e-6);
-    moe_print_seats(stderr, worker);
+    moe_print_cores(stderr, worker);
     fprintf(stderr, local < 0 ? "\n" : "; %.1f%% of its pages are local\n", 100 * local);
     json_object_update_new(worker,
                            json_pack("{sf sf so}", "ms", p->worker_ns[w] * 1e-6, "barrier_ms", p->barrier_ns[w] * 1e-6,
@@ -58,10 +58,10 @@ static json_t *report_worker(const moe_profile *p, const moe_placement *placemen
     return worker;
 }
 
-static json_t *report_node(const moe_profile *p, const moe_seating *seating, const moe_domain *d)
+static json_t *report_node(const moe_profile *p, const moe_affinity *affinity, const moe_node *d)
 {
     uint64_t local[MOE_READ_KINDS] = {0}, all[MOE_READ_KINDS] = {0};
-    for (const moe_reads *r = p->reads + d->first_seat; r < p->reads + d->first_seat + d->n_seats; r++) {
+    for (const moe_reads *r = p->reads + d->first_core; r < p->reads + d->first_core + d->n_cores; r++) {
         for (moe_read_kind kind = 0; kind < MOE_READ_KINDS; kind++) {
             local[kind] += r->local[kind];
             all[kind] += r->local[kind] + r->remote[kind];
@@ -69,7 +69,7 @@ static json_t *report_node(const moe_profile *p, const moe_seating *seating, con
     }
     uint64_t weights = all[MOE_READ_WEIGHTS], kv = all[MOE_READ_KV],
              near = local[MOE_READ_WEIGHTS] + local[MOE_READ_KV];
-    if (seating->n_domains > 1)
+    if (affinity->n_nodes > 1)
         fprintf(stderr, "node %d: read %.1f MB of weights and %.1f MB of KV cache, %.1f%% from its own memory\n",
                 d->number, weights * 1e-6, kv * 1e-6, 100 * ratio(near, weights + kv));
     return json_pack("{si sI sI sI}", "node", d->number, "weight_bytes", (json_int_t)weights, "kv_bytes",
@@ -123,20 +123,20 @@ static json_t *report_experts(const moe_profile *p, const moe_config *c, int wor
            hits = missed < 1 ? 1 - missed : 0;
     double gb_s = ratio(disk[MOE_DISK_READ] * workers, disk[MOE_DISK_BUSY_NS]),
            stall_ms = p->ns[MOE_PHASE_STALL] * 1e-6;
-    double accuracy = ratio(disk[MOE_DISK_RIGHT], disk[MOE_DISK_GUESSED]), quarter = busiest_quarter(p, c);
+    double accuracy = ratio(disk[MOE_DISK_USEFUL], disk[MOE_DISK_PREFETCHED]), quarter = busiest_quarter(p, c);
     fprintf(stderr, "experts: %.1f%% were in memory; the busiest quarter got %.1f%% of the choices\n", 100 * hits,
             100 * quarter);
     if (disk[MOE_DISK_READ])
         fprintf(stderr,
                 "disk: read %.1f MB at %.2f GB/s; stalled %.2f ms; prefetched %.1f MB, of which %.1f%% was used\n",
-                disk[MOE_DISK_READ] * 1e-6, gb_s, stall_ms, disk[MOE_DISK_GUESSED] * 1e-6, 100 * accuracy);
+                disk[MOE_DISK_READ] * 1e-6, gb_s, stall_ms, disk[MOE_DISK_PREFETCHED] * 1e-6, 100 * accuracy);
     return json_pack("{sf sI sI sf sf sI sf sf}", "hit_rate", hits, "missed_bytes", (json_int_t)disk[MOE_DISK_MISSED],
                      "read_bytes", (json_int_t)disk[MOE_DISK_READ], "disk_gb_s", gb_s, "stall_ms", stall_ms,
-                     "prefetched_bytes", (json_int_t)disk[MOE_DISK_GUESSED], "prefetch_accuracy", accuracy,
+                     "prefetched_bytes", (json_int_t)disk[MOE_DISK_PREFETCHED], "prefetch_accuracy", accuracy,
                      "busiest_quarter", quarter);
 }
 
-json_t *moe_profile_report(const char *title, const moe_profile *p, moe_engine *engine, const moe_config *config)
+json_t *moe_profile_report(const char *title, const moe_profile *p, moe_runtime *runtime, const moe_config *config)
 {
     char text[64];
     snprintf(text, sizeof text, "%s, %" PRIu64 " tokens", title, p->tokens);
@@ -158,12 +158,12 @@ json_t *moe_profile_report(const char *title, const moe_profile *p, moe_engine *
         }
         json_object_set_new(parts, groups[g].name, group);
     }
-    moe_placement placement = moe_engine_placement(engine);
-    int n_workers = moe_engine_settings(engine)->workers;
+    moe_placement placement = moe_runtime_placement(runtime);
+    int n_workers = moe_runtime_settings(runtime)->workers;
     for (int w = 0; w < n_workers; w++)
         json_array_append_new(workers, report_worker(p, &placement, w));
-    for (int d = 0; d < placement.seating->n_domains; d++)
-        json_array_append_new(nodes, report_node(p, placement.seating, &placement.seating->domains[d]));
+    for (int d = 0; d < placement.affinity->n_nodes; d++)
+        json_array_append_new(nodes, report_node(p, placement.affinity, &placement.affinity->nodes[d]));
     json_t *hosts = json_array();
     for (int rank = 0; rank < moe_hosts_count(placement.hosts); rank++) {
         json_array_append_new(hosts, report_host(p, &placement, rank));

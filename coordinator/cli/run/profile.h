@@ -13,6 +13,6 @@ typedef struct {
 moe_profile_sum moe_profile_add_up(const moe_profile *p, moe_phase first, moe_phase end);
 
 /* Prints the profile as a table on standard error, and returns it as JSON. */
-json_t *moe_profile_report(const char *title, const moe_profile *p, moe_engine *engine, const moe_config *config);
+json_t *moe_profile_report(const char *title, const moe_profile *p, moe_runtime *runtime, const moe_config *config);
 
 #endif

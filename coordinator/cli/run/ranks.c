@@ -6,7 +6,7 @@
 
 static moe_status hold_experts(moe_run *r, moe_error *err)
 {
-    return moe_engine_serve_as_guest(r->model, &r->settings, err);
+    return moe_serve_as_guest(r->model, &r->settings, err);
 }
 
 static moe_status run_as_guest(const moe_options *o, moe_handler *handler, moe_error *err)

@@ -84,7 +84,7 @@ moe_status moe_run_command(const moe_options *o, moe_status (*command)(moe_run *
     free(r.rows);
     free(r.logits);
     moe_sequence_close(r.sequence);
-    moe_engine_close(r.engine);
+    moe_runtime_close(r.runtime);
     if (r.settings.trace && (ferror(r.settings.trace) | fclose(r.settings.trace)) && st == MOE_OK)
         st = moe_fail(err, MOE_ESYSTEM, "%s: cannot write the whole trace; is the disk full?", o->trace);
     moe_vocab_close(r.vocab);
@@ -140,25 +140,25 @@ moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
     moe_run_expect(r, longest);
     if (r->options->trace)
         MOE_TRY(moe_open_trace(r, &r->settings.trace, err));
-    moe_status st = moe_engine_open(r->model, &r->settings, &r->engine, err);
+    moe_status st = moe_runtime_open(r->model, &r->settings, &r->runtime, err);
     if (r->settings.on_progress)
         moe_erase_progress();
     MOE_TRY(st);
-    r->settings = *moe_engine_settings(r->engine);
+    r->settings = *moe_runtime_settings(r->runtime);
     r->rows = calloc(r->settings.batch, sizeof *r->rows);
     r->logits = malloc(sizeof *r->logits * MOE_RUN_LOGIT_ROWS * r->model->vocab);
     if (!r->rows || !r->logits)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     if (r->options->profile)
         MOE_TRY(count_choices(r, err));
-    moe_placement placement = moe_engine_placement(r->engine);
+    moe_placement placement = moe_runtime_placement(r->runtime);
     if (placement.hosts)
         moe_print_hosts(stderr, &placement);
     else if (placement.resident_share < 1 || r->settings.memory_budget || r->settings.on_progress)
         moe_print_residence(stderr, &placement);
     r->load_s = moe_seconds_since(start);
-    moe_engine_record(r->engine, &r->prefill);
-    return moe_sequence_open(moe_engine_cache(r->engine), &r->sequence, err);
+    moe_runtime_record(r->runtime, &r->prefill);
+    return moe_sequence_open(moe_runtime_cache(r->runtime), &r->sequence, err);
 }
 
 moe_status moe_run_feed(moe_run *r, const int32_t *ids, size_t n, size_t first_wanted, moe_logits_sink *sink,
@@ -171,10 +171,10 @@ moe_status moe_run_feed(moe_run *r, const int32_t *ids, size_t n, size_t first_w
                 (moe_row){r->sequence, moe_sequence_length(r->sequence) + i, ids[start + i], start + i >= first_wanted};
             wanted += r->rows[i].wants_logits;
         }
-        MOE_TRY(moe_engine_forward(r->engine, r->rows, rows, err));
+        MOE_TRY(moe_runtime_forward(r->runtime, r->rows, rows, err));
         for (int first = 0; first < wanted; first += MOE_RUN_LOGIT_ROWS) {
             int count = wanted - first < MOE_RUN_LOGIT_ROWS ? wanted - first : MOE_RUN_LOGIT_ROWS;
-            MOE_TRY(moe_engine_logits(r->engine, first, count, r->logits, err));
+            MOE_TRY(moe_runtime_logits(r->runtime, first, count, r->logits, err));
             for (int i = 0; sink && i < count; i++)
                 MOE_TRY(sink(context, start + rows - wanted + first + i, r->logits + (size_t)i * r->model->vocab, err));
         }
@@ -184,7 +184,7 @@ moe_status moe_run_feed(moe_run *r, const int32_t *ids, size_t n, size_t first_w
 
 json_t *moe_run_memory(const moe_run *r)
 {
-    return json_pack("{sI}", "peak_bytes", (json_int_t)moe_engine_peak_bytes(r->engine));
+    return json_pack("{sI}", "peak_bytes", (json_int_t)moe_runtime_peak_bytes(r->runtime));
 }
 
 moe_status moe_run_report(const moe_run *r, json_t *result, moe_error *err)
@@ -193,10 +193,10 @@ moe_status moe_run_report(const moe_run *r, json_t *result, moe_error *err)
         json_t *profile = json_object();
         if (r->prefill.tokens)
             json_object_set_new(profile, "prefill",
-                                moe_profile_report("prefill", &r->prefill, r->engine, &r->model->config));
+                                moe_profile_report("prefill", &r->prefill, r->runtime, &r->model->config));
         if (r->decode.tokens)
             json_object_set_new(profile, "decode",
-                                moe_profile_report("decode", &r->decode, r->engine, &r->model->config));
+                                moe_profile_report("decode", &r->decode, r->runtime, &r->model->config));
         json_object_set_new(result, "profile", profile);
     }
     if (r->options->json)

@@ -21,7 +21,7 @@ typedef struct {
     char pack_path[PATH_MAX];
 
     /* After moe_run_load. */
-    moe_engine *engine;
+    moe_runtime *runtime;
     moe_sequence *sequence;
     moe_row *rows;
     float *logits;

@@ -40,12 +40,12 @@ moe_status moe_service_load(moe_run *r, int parallel, int max_queue, int stream_
         .max_queue = max_queue,
         .draft = o->draft,
         /* Where experts come from the disk, a narrow pass takes as long as a wide one. */
-        .stream_rows = moe_engine_placement(r->engine).resident_share < 1 ? 0 : stream_rows,
+        .stream_rows = moe_runtime_placement(r->runtime).resident_share < 1 ? 0 : stream_rows,
         .cache_bytes = prefix_cache_bytes(o),
         .prefill = &r->prefill,
         .decode = &r->decode,
     };
-    return moe_scheduler_open(r->engine, &settings, &s->service.scheduler, err);
+    return moe_scheduler_open(r->runtime, &settings, &s->service.scheduler, err);
 }
 
 void moe_service_close(moe_run_service *s)

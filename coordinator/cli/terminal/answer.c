@@ -33,7 +33,7 @@ static int most_guesses(const moe_run *r, const moe_answer *a)
     int limits[] = {MOE_RUN_LOGIT_ROWS - 1, r->settings.batch - 1, r->context - (int)(a->n_prompt + a->tokens.count)};
     for (int i = 0; i < 3; i++)
         most = limits[i] < most ? limits[i] : most;
-    return moe_cache_state_bytes(moe_engine_cache(r->engine)) ? 0 : most;
+    return moe_cache_state_bytes(moe_runtime_cache(r->runtime)) ? 0 : most;
 }
 
 static void drop_guesses(moe_run *r, const moe_answer *a)
@@ -82,7 +82,7 @@ moe_status moe_answer_decode(moe_run *r, const moe_tokens *prompt, moe_token_sin
     moe_sampler_accept_prompt(sampler, prompt->ids, prompt->count);
     a->n_prompt = prompt->count;
 
-    moe_engine_record(r->engine, &r->decode);
+    moe_runtime_record(r->runtime, &r->decode);
     uint64_t start = moe_now_ns();
     speculation s = {0};
     moe_status st = MOE_OK;
@@ -93,7 +93,7 @@ moe_status moe_answer_decode(moe_run *r, const moe_tokens *prompt, moe_token_sin
     drop_guesses(r, a);
     moe_tokens_free(&s.text);
     a->decode_s = moe_seconds_since(start);
-    moe_engine_record(r->engine, &r->prefill);
+    moe_runtime_record(r->runtime, &r->prefill);
     moe_sampler_close(sampler);
     return st;
 }

@@ -80,7 +80,7 @@ static size_t reusable_length(const moe_tokens *prompt, const moe_tokens *other)
 
 static bool is_recurrent(const moe_conversation *c)
 {
-    return moe_cache_state_bytes(moe_engine_cache(c->run->engine)) > 0;
+    return moe_cache_state_bytes(moe_runtime_cache(c->run->runtime)) > 0;
 }
 
 /* Goes back to `length` tokens, or to as many below that as the model's state allows. */
@@ -95,7 +95,7 @@ static moe_status wind_back(moe_conversation *c, size_t length, moe_error *err)
         if (!c->checkpoint || (size_t)moe_sequence_length(c->checkpoint) > length) {
             moe_sequence_close(c->checkpoint);
             c->checkpoint = NULL;
-            MOE_TRY(moe_sequence_open(moe_engine_cache(r->engine), &c->checkpoint, err));
+            MOE_TRY(moe_sequence_open(moe_runtime_cache(r->runtime), &c->checkpoint, err));
         }
         MOE_TRY(moe_sequence_assign(r->sequence, c->checkpoint, err));
     }

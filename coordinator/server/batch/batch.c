@@ -181,7 +181,7 @@ moe_status moe_batch_step(moe_batch *b, const moe_service *service, int n_jobs, 
         if (!line->is_done)
             MOE_TRY(start_line(b, service, line, err));
     }
-    /* If the engine is lost, its jobs' failures stay unwritten, so that the next run tries them again. */
+    /* If the runtime is lost, its jobs' failures stay unwritten, so that the next run tries them again. */
     MOE_TRY(moe_scheduler_step(service->scheduler, err));
     MOE_TRY(moe_journal_append(&b->journal, &b->records, err));
     moe_bytes_clear(&b->records);

@@ -1,4 +1,4 @@
-/* Runs a request's choices as jobs. Once they are submitted, only the engine's thread touches the answer. */
+/* Runs a request's choices as jobs. Once they are submitted, only the runtime's thread touches the answer. */
 #include "base/clock.h"
 #include "coordinator/server/openai/answer.h"
 #include "coordinator/server/openai/wire.h"

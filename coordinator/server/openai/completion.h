@@ -5,7 +5,7 @@
 #include "base/bytes.h"
 #include "coordinator/server/openai/request.h"
 
-/* Where an answer goes. The calls come from the starting thread or the engine's, one at a time. */
+/* Where an answer goes. The calls come from the starting thread or the runtime's, one at a time. */
 typedef struct {
     void *context;
     const atomic_bool *cancel; /* may be NULL */
