@@ -11,7 +11,7 @@
 #ifndef MOE_GENERATE_SCHEDULER_H
 #define MOE_GENERATE_SCHEDULER_H
 
-#include "coordinator/runtime/engine.h"
+#include "coordinator/runtime/runtime.h"
 
 #include <stdatomic.h>
 

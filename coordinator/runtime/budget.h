@@ -5,7 +5,7 @@
 #ifndef MOE_RUNTIME_BUDGET_H
 #define MOE_RUNTIME_BUDGET_H
 
-#include "coordinator/runtime/engine.h"
+#include "coordinator/runtime/runtime.h"
 
 #include <pthread.h>
 

@@ -1,5 +1,5 @@
 /* Batches that mix sequences, and sequences that fork and roll back, all against one sequence fed alone. */
-#include "coordinator/runtime/engine.h"
+#include "coordinator/runtime/runtime.h"
 #include "tests/unit/unit.h"
 #include "worker/worker.h"
 

@@ -2,7 +2,7 @@
 #ifndef MOE_CLI_RUN_PLACEMENT_H
 #define MOE_CLI_RUN_PLACEMENT_H
 
-#include "coordinator/runtime/engine.h"
+#include "coordinator/runtime/runtime.h"
 
 #include <jansson.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #ifndef MOE_CLI_RUN_PROFILE_H
 #define MOE_CLI_RUN_PROFILE_H
 
-#include "coordinator/runtime/engine.h"
+#include "coordinator/runtime/runtime.h"
 
 #include <jansson.h>
 

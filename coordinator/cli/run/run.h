@@ -3,7 +3,7 @@
 #define MOE_CLI_RUN_RUN_H
 
 #include "coordinator/cli/options/options.h"
-#include "coordinator/runtime/engine.h"
+#include "coordinator/runtime/runtime.h"
 #include "coordinator/tokenizer/vocab.h"
 
 #include <jansson.h>

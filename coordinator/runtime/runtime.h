@@ -1,6 +1,6 @@
 /* Runs a model. The thread that opens an engine is the only one to call it. */
-#ifndef MOE_RUNTIME_ENGINE_H
-#define MOE_RUNTIME_ENGINE_H
+#ifndef MOE_RUNTIME_RUNTIME_H
+#define MOE_RUNTIME_RUNTIME_H
 
 #include "coordinator/cache/cache.h"
 #include "coordinator/experts/pool.h"
