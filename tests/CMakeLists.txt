@@ -33,7 +33,7 @@ if(MOE_FUZZ)
 endif()
 
 # Small programs that whole-program tests run.
-file(GLOB aids CONFIGURE_DEPENDS *.c)
+file(GLOB aids CONFIGURE_DEPENDS helpers/*.c)
 foreach(source ${aids})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})

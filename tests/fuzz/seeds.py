@@ -8,7 +8,7 @@ from dataclasses import replace
 import make_model
 from models import ARCHITECTURES
 from support import ROOT
-from test_jinja import EXPRESSIONS, REQUEST, STATEMENTS
+from text.test_jinja import EXPRESSIONS, REQUEST, STATEMENTS
 
 CALL = '{"name": "f", "arguments": {"s": "a\\n\\"é", "n": 3}}'
 

@@ -27,7 +27,7 @@ from bench_results import BenchmarkError, Entry, Sample
 from bench_rounds import Part, run_parts
 from served import CHAT, HOST, TEXT, Server
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 BATCH_PROMPTS, BATCH_TOKENS = 64, 128
 CLIENTS, TOKENS_IN, TOKENS_OUT = 16, 256, 64
 TURN_TOKENS = 4000

@@ -11,7 +11,7 @@ from typing import Any
 
 from make_model import encode
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 MOERUN = Path(os.environ.get("MOERUN", ROOT / "build" / "moerun")).resolve()
 SAMPLE = ROOT / "models" / "sample.gguf"
 

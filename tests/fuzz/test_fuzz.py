@@ -26,7 +26,7 @@ def test_fuzzer_finds_nothing(name, tmp_path):
         pytest.skip("needs a build with -DMOE_FUZZ=ON")
     seeds, longest, sources = TARGETS[name]
     folder = MOERUN.parent / "fuzz" / name if SECONDS else tmp_path
-    corpus, found = folder / "corpus", Path(__file__).parent / "fuzz" / "found" / name
+    corpus, found = folder / "corpus", Path(__file__).parent / "found" / name
     corpus.mkdir(parents=True, exist_ok=True)
     for i, seed in enumerate(seeds()):
         (corpus / f"seed-{i}").write_bytes(seed)

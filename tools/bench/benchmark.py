@@ -23,6 +23,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))  # for make_model
+
 import make_model
 from bench_programs import execute, measure_load, measure_speed
 from bench_results import SPEEDS, BenchmarkError, Case, Entry, Sample, Workload, append_cases, load_cases

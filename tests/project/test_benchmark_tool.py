@@ -1,4 +1,4 @@
-"""tools/benchmark.py and tools/chart.py, against fake programs with scripted speeds."""
+"""tools/bench/benchmark.py and tools/bench/chart.py, against fake programs with scripted speeds."""
 
 import json
 import sys

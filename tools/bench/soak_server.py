@@ -150,7 +150,7 @@ def soak(server: Server, seconds: float, n_clients: int) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--moerun", default=Path(__file__).resolve().parent.parent / "build/moerun")
+    parser.add_argument("--moerun", default=Path(__file__).resolve().parents[2] / "build/moerun")
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--clients", type=int, default=8)
     parser.add_argument("-t", "--threads", type=int, default=1)
