@@ -1,7 +1,6 @@
 /* Loads and checks the parts of a vocabulary that all schemes share. */
 #include "coordinator/tokenizer/scheme.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,30 +23,6 @@ static const char *const end_spellings[] = {
 
 /* gpt-oss structures a reply with these. They are printed, and end nothing. */
 static const char *const harmony_markers[] = {"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"};
-
-moe_status moe_vocab_out_of_memory(const moe_vocab *v, moe_error *err)
-{
-    return moe_fail(err, MOE_ENOMEM, "%s: out of memory for the tokenizer", v->gguf->path);
-}
-
-moe_status moe_vocab_column(const moe_vocab *v, const char *key, moe_gguf_kind kind, const moe_gguf_value **out,
-                            moe_error *err)
-{
-    MOE_TRY(moe_gguf_array(v->gguf, key, kind, out, err));
-    if (*out && (*out)->count != (size_t)v->size)
-        return moe_fail(err, MOE_EINPUT, "%s: %s: has %zu items for %" PRId32 " tokens", v->gguf->path, key,
-                        (*out)->count, v->size);
-    return MOE_OK;
-}
-
-int moe_byte_from_spelling(moe_gguf_text spelling)
-{
-    const char *s = spelling.bytes;
-    if (spelling.length != 6 || strncmp(s, "<0x", 3) != 0 || !isxdigit((unsigned char)s[3]) ||
-        !isxdigit((unsigned char)s[4]) || s[5] != '>')
-        return -1;
-    return (int)strtol(s + 3, NULL, 16);
-}
 
 static int32_t find(const moe_vocab *v, const char *spelling)
 {
@@ -256,65 +231,4 @@ void moe_vocab_close(moe_vocab *v)
     moe_table_free(&v->ids);
     free(v->types);
     free(v);
-}
-
-int32_t moe_vocab_size(const moe_vocab *v)
-{
-    return v->size;
-}
-
-int32_t moe_vocab_bos(const moe_vocab *v)
-{
-    return v->bos;
-}
-
-int32_t moe_vocab_eos(const moe_vocab *v)
-{
-    return v->eos;
-}
-
-bool moe_vocab_adds_bos(const moe_vocab *v)
-{
-    return v->adds_bos;
-}
-
-const moe_tokens *moe_vocab_end_tokens(const moe_vocab *v)
-{
-    return &v->end_tokens;
-}
-
-bool moe_vocab_is_end(const moe_vocab *v, int32_t id)
-{
-    for (size_t i = 0; i < v->end_tokens.count; i++)
-        if (v->end_tokens.ids[i] == id)
-            return true;
-    return false;
-}
-
-const char *moe_vocab_piece(const moe_vocab *v, int32_t id, size_t *length)
-{
-    bool exists = id >= 0 && id < v->size;
-    *length = exists ? v->piece_starts[id + 1] - v->piece_starts[id] : 0;
-    return exists ? v->pieces + v->piece_starts[id] : "";
-}
-
-const char *moe_vocab_label(const moe_vocab *v, int32_t id, size_t *length)
-{
-    const char *piece = moe_vocab_piece(v, id, length);
-    if (*length || id < 0 || id >= v->size)
-        return piece;
-    *length = v->spellings[id].length;
-    return v->spellings[id].bytes;
-}
-
-int32_t moe_vocab_lookup(const moe_vocab *v, const char *spelling, size_t length)
-{
-    return moe_table_get(&v->ids, spelling, length);
-}
-
-const char *moe_vocab_spelling(const moe_vocab *v, int32_t id, size_t *length)
-{
-    bool exists = id >= 0 && id < v->size;
-    *length = exists ? v->spellings[id].length : 0;
-    return exists ? v->spellings[id].bytes : "";
 }

@@ -113,11 +113,6 @@ bool moe_reply_stopped(const moe_reply *r)
     return r->stopped;
 }
 
-int moe_reply_call_count(const moe_reply *r)
-{
-    return (int)(r->calls.length / sizeof(moe_call));
-}
-
 static json_t *string_of(const moe_bytes *b)
 {
     return json_stringn_nocheck(moe_bytes_text(b), b->length);

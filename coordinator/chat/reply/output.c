@@ -3,6 +3,11 @@
 
 #include <ctype.h>
 
+int moe_reply_call_count(const moe_reply *r)
+{
+    return (int)(r->calls.length / sizeof(moe_call));
+}
+
 static void add_delta(moe_reply *r, moe_delta_kind kind, const char *text, size_t length)
 {
     if (!length || r->deltas.failed || r->delta_texts.failed)

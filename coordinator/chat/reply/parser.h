@@ -96,7 +96,7 @@ void moe_reply_add_escaped(moe_reply *r, const char *text, size_t length); /* to
 void moe_reply_flush_content(moe_reply *r);
 
 /* prose.c: the states outside calls. */
-moe_reply_state moe_reply_plain, moe_reply_start, moe_reply_reasoning, moe_reply_content, moe_reply_header;
+moe_reply_state moe_reply_plain, moe_reply_start, moe_reply_reasoning, moe_reply_content;
 
 /* calls.c: after the marker that opens a section or a call; before JSON arguments; after the arguments. */
 moe_reply_state moe_reply_section, moe_reply_call, moe_reply_arguments, moe_reply_after_call;

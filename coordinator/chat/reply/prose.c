@@ -59,32 +59,7 @@ static bool begin_content(moe_reply *r)
     return moe_reply_go(r, r->setup.content_is_json ? moe_reply_plain : moe_reply_content);
 }
 
-static bool start_message(moe_reply *r)
-{
-    const moe_span openers[] = {moe_marker_core("<|start|>"), moe_marker_core("<|channel|>"), moe_marker_core("to=")};
-    int found = moe_reply_accept(r, openers, 3);
-    if (found < 0)
-        return found == MOE_NO_MARKER && begin_content(r);
-    moe_bytes_clear(&r->word);
-    moe_bytes_add(&r->word, openers[found].text, openers[found].length);
-    return moe_reply_go(r, moe_reply_header);
-}
-
-bool moe_reply_start(moe_reply *r)
-{
-    if (!moe_reply_skip_blanks(r))
-        return false;
-    if (is_harmony(r))
-        return start_message(r);
-    moe_span markers[N_AT_START];
-    list_markers(r, markers);
-    int found = moe_reply_accept(r, markers, N_AT_START);
-    if (found < 0)
-        return found == MOE_NO_MARKER && begin_content(r);
-    return follow(r, markers, found);
-}
-
-bool moe_reply_header(moe_reply *r)
+static bool read_header(moe_reply *r)
 {
     moe_span end = moe_marker_core("<|message|>");
     int found = moe_reply_read_name(r, &end, 1);
@@ -99,6 +74,31 @@ bool moe_reply_header(moe_reply *r)
     if (to && r->has_tools && moe_reply_name_call(r, (moe_span){to + 3, strcspn(to + 3, " <")}))
         return moe_reply_go(r, moe_reply_arguments);
     return strstr(header, "<|channel|>analysis") ? moe_reply_go(r, moe_reply_reasoning) : begin_content(r);
+}
+
+static bool start_message(moe_reply *r)
+{
+    const moe_span openers[] = {moe_marker_core("<|start|>"), moe_marker_core("<|channel|>"), moe_marker_core("to=")};
+    int found = moe_reply_accept(r, openers, 3);
+    if (found < 0)
+        return found == MOE_NO_MARKER && begin_content(r);
+    moe_bytes_clear(&r->word);
+    moe_bytes_add(&r->word, openers[found].text, openers[found].length);
+    return moe_reply_go(r, read_header);
+}
+
+bool moe_reply_start(moe_reply *r)
+{
+    if (!moe_reply_skip_blanks(r))
+        return false;
+    if (is_harmony(r))
+        return start_message(r);
+    moe_span markers[N_AT_START];
+    list_markers(r, markers);
+    int found = moe_reply_accept(r, markers, N_AT_START);
+    if (found < 0)
+        return found == MOE_NO_MARKER && begin_content(r);
+    return follow(r, markers, found);
 }
 
 bool moe_reply_reasoning(moe_reply *r)

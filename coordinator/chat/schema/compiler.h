@@ -37,7 +37,7 @@ typedef struct {
 /* compiler.c: records the client's mistake, and returns MOE_NEVER. */
 moe_node moe_compile_error(moe_compiler *c, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* compiler.c: a value that satisfies `schema`, and is of one of `types`. NULL allows any. */
+/* values.c: a value that satisfies `schema`, and is of one of `types`. NULL allows any. */
 moe_node moe_compile_value(moe_compiler *c, const json_t *schema, unsigned types, moe_dialect d, moe_node next);
 
 /* compiler.c: optional white space. */
@@ -66,10 +66,12 @@ typedef struct {
     bool ascii[128], wide;
 } moe_characters;
 
-/* strings.c: a string of the schema; a string of exactly this text; one character, escaped as the dialect needs. */
+/* characters.c: one character of the set, escaped as the dialect needs. */
+moe_node moe_compile_character(moe_compiler *c, const moe_characters *set, moe_dialect d, moe_node next);
+
+/* strings.c: a string of the schema; a string of exactly this text. */
 moe_node moe_compile_string(moe_compiler *c, const json_t *schema, moe_dialect d, moe_node next);
 moe_node moe_compile_quoted(moe_compiler *c, moe_span text, moe_dialect d, moe_node next);
-moe_node moe_compile_character(moe_compiler *c, const moe_characters *set, moe_dialect d, moe_node next);
 
 /* strings.c: refuses a name or a constant that has no escapes, if the parser would find `marker` in it. */
 void moe_check_bare(moe_compiler *c, moe_span text, const char *marker);

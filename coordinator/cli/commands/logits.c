@@ -1,6 +1,7 @@
 #include "coordinator/cli/commands/commands.h"
 #include "coordinator/cli/io/input.h"
 #include "coordinator/cli/run/destination.h"
+#include "coordinator/cli/run/run.h"
 
 #include <errno.h>
 #include <string.h>
@@ -30,7 +31,9 @@ static moe_status check_output(const moe_run *r, moe_error *err)
     if (moe_is_standard_stream(o->output) && (o->json || isatty(STDOUT_FILENO)))
         return moe_fail(err, MOE_EUSAGE, "-o: standard output %s; name a file",
                         o->json ? "is taken by --json" : "is a terminal");
-    return moe_is_standard_stream(o->output) ? MOE_OK : moe_check_destination(r, "-o", o->output, err);
+    return moe_is_standard_stream(o->output)
+               ? MOE_OK
+               : moe_check_destination(o, r->gguf, r->settings.pack_path, "-o", o->output, err);
 }
 
 static moe_status write_logits(moe_run *r, moe_tokens *tokens, moe_error *err)

@@ -2,12 +2,17 @@
 #ifndef MOE_CLI_RUN_DESTINATION_H
 #define MOE_CLI_RUN_DESTINATION_H
 
-#include "coordinator/cli/run/run.h"
+#include "coordinator/cli/options/options.h"
+#include "coordinator/gguf/gguf.h"
 
-/* Fails if writing to `path`, which `flag` has named, would destroy one of the command's inputs. */
-moe_status moe_check_destination(const moe_run *r, const char *flag, const char *path, moe_error *err);
+#include <stdio.h>
+
+/* Fails if writing to `path`, which `flag` has named, would destroy an input: a file of `o`, the model or its pack. */
+moe_status moe_check_destination(const moe_options *o, const moe_gguf *model, const char *pack_path, const char *flag,
+                                 const char *path, moe_error *err);
 
 /* The file of --trace. */
-moe_status moe_open_trace(const moe_run *r, FILE **out, moe_error *err);
+moe_status moe_open_trace(const moe_options *o, const moe_gguf *model, const char *pack_path, FILE **out,
+                          moe_error *err);
 
 #endif

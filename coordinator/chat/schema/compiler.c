@@ -1,0 +1,41 @@
+#include "coordinator/chat/schema/compiler.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+enum { MAX_INDENT = 24 };
+
+moe_node moe_compile_error(moe_compiler *c, const char *format, ...)
+{
+    char cause[512];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(cause, sizeof cause, format, args);
+    va_end(args);
+    if (c->status == MOE_OK)
+        c->status = moe_fail(c->error, MOE_EINPUT, "%s: %s", c->field, cause);
+    return MOE_NEVER;
+}
+
+moe_node moe_compile_blank(moe_compiler *c, moe_dialect d, moe_node next)
+{
+    moe_grammar *g = c->grammar;
+    if (d != MOE_DIALECT_JSON)
+        return next;
+    if (!c->blank) {
+        moe_node space = moe_grammar_text(g, " ", MOE_RETURN);
+        moe_node indent = moe_grammar_either(g, space, moe_grammar_text(g, "\t", MOE_RETURN));
+        moe_node line = moe_grammar_text(g, "\n", moe_grammar_repeat(g, indent, 0, MAX_INDENT, MOE_RETURN));
+        c->blank = moe_grammar_either(g, space, line);
+    }
+    return moe_grammar_repeat(g, c->blank, 0, 1, next);
+}
+
+moe_node moe_compile_marker(moe_compiler *c, const char *marker, moe_node next)
+{
+    moe_node full = moe_grammar_text(c->grammar, marker, next);
+    if (!c->family || !c->family->terse)
+        return full;
+    moe_span core = moe_marker_core(marker);
+    return moe_grammar_either(c->grammar, full, moe_grammar_bytes(c->grammar, core.text, core.length, next));
+}
