@@ -7,6 +7,7 @@
 #include "shm/baton.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,7 +21,10 @@ typedef struct {
     moe_work_cursor cursors[2];
     sem_t parked;
     int inputs[ROWS], hidden[ROWS], outputs[ROWS];
-    int value, wrong;
+    int64_t marks[MOE_MAX_THREADS]; /* [worker thread]: written before the barrier, and read by a neighbour after it */
+    atomic_int marked;
+    int value;
+    atomic_int wrong;
     uint32_t step;
     bool closing;
 } world;
@@ -53,16 +57,38 @@ static void compute(int half)
     }
 }
 
+static void check_neighbour(int thread)
+{
+    int neighbour = thread + 1 < w.x.n_threads ? thread + 1 : w.x.n_cores;
+    atomic_fetch_add_explicit(&w.wrong, w.marks[neighbour] != w.value, memory_order_relaxed);
+}
+
+/*
+ * The planted race: a barrier that waits, but orders nothing. No thread releases or acquires between its write and its
+ * read, so whatever the scheduling, each read comes after the neighbour's write in time and not in C11's order.
+ */
+static void meet_without_ordering(void)
+{
+    atomic_fetch_add_explicit(&w.marked, 1, memory_order_relaxed);
+    while (atomic_load_explicit(&w.marked, memory_order_relaxed) < w.x.n_threads - w.x.n_cores)
+        sched_yield();
+}
+
 static void *work(void *argument)
 {
     moe_baton_place *place = argument;
+    int thread = (int)(place->thread - w.x.threads);
     for (moe_baton_park(place, report, NULL); !w.closing; moe_baton_park(place, report, NULL)) {
         while (moe_baton_begin(place)) {
             compute(0);
-            if (skip_barrier)
-                compute(1);
+            w.marks[thread] = w.value;
+            if (skip_barrier) {
+                meet_without_ordering();
+                check_neighbour(thread);
+            }
             if (!moe_baton_meet(place))
                 break;
+            check_neighbour(thread);
             compute(1);
             moe_baton_end(place);
         }
@@ -147,7 +173,7 @@ static int run(int nodes, int cores, int workers, bool spin)
     if (moe_team_open(NULL, &affinity, &team, &(moe_error){""}) != MOE_OK)
         abort();
     resume(false);
-    for (w.value = 1; w.value <= STEPS; w.value++)
+    for (w.value = 1; w.value <= (skip_barrier ? 1 : STEPS); w.value++)
         take_step(team);
     moe_team_close(team);
     moe_baton_abort(&w.x);
@@ -161,6 +187,8 @@ static int run(int nodes, int cores, int workers, bool spin)
 int main(int argc, char **argv)
 {
     skip_barrier = argc > 1 && strcmp(argv[1], "--skip-barrier") == 0;
+    if (skip_barrier) /* on one worker, whose threads all run at once */
+        return run(1, 2, 1, true);
     return run(1, 2, 1, true) + run(2, 2, 2, true) + run(2, 6, 2, false) + run(1, 2, 5, false) + run(3, 5, 2, false) !=
            0;
 }
