@@ -2,10 +2,8 @@
 #ifndef MOE_BASE_MEMORY_H
 #define MOE_BASE_MEMORY_H
 
+#include "base/numbers.h"
 #include "base/topology.h"
-
-#include <stddef.h>
-#include <stdint.h>
 
 enum { MOE_HUGE_PAGE = 2 << 20, MOE_PAGE_BYTES = 64 << 10 /* a multiple of any kernel's small page */ };
 
@@ -13,11 +11,6 @@ typedef struct {
     uint8_t *data; /* aligned to a huge page */
     size_t bytes;
 } moe_mapping;
-
-static inline size_t moe_round_up(size_t n, size_t unit)
-{
-    return (n + unit - 1) / unit * unit;
-}
 
 /* A memfd of zeros, closed on exec. It has no name in any file system, so it ends with its last user. */
 moe_status moe_segment_create(const char *name, size_t bytes, int *fd, moe_error *err);

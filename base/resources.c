@@ -127,10 +127,7 @@ moe_usage moe_memory_usage(pid_t pid)
     const struct {
         const char *label;
         uint64_t *sum;
-    } fields[] = {{"RssAnon:", &usage.own_bytes},
-                  {"VmPTE:", &usage.own_bytes},
-                  {"RssFile:", &usage.file_bytes},
-                  {"VmHWM:", &usage.peak_bytes}};
+    } fields[] = {{"RssAnon:", &usage.own_bytes}, {"VmPTE:", &usage.own_bytes}, {"RssFile:", &usage.file_bytes}};
     char line[256];
     snprintf(line, sizeof line, "/proc/%d/status", (int)pid);
     FILE *file = fopen(line, "re");

@@ -14,9 +14,9 @@ int moe_cpu_quota(const char *root);
 uint64_t moe_total_memory(const char *root);
 uint64_t moe_available_memory(const char *root);
 
-/* Resident bytes. The first two leave out shared segments. */
+/* Resident bytes: private memory with its page tables, and mapped files. Shared segments are in neither. */
 typedef struct {
-    uint64_t own_bytes, file_bytes, peak_bytes;
+    uint64_t own_bytes, file_bytes;
 } moe_usage;
 
 /* Zeros if there is no such process. */

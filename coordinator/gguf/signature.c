@@ -1,3 +1,4 @@
+#include "base/utf8.h"
 #include "coordinator/gguf/header.h"
 
 #include <ctype.h>
@@ -30,8 +31,7 @@ static const char *describe(const char *head)
 {
     if (memcmp(head + 4, "\0\0\0\0{", 5) == 0) /* a 64-bit length, then JSON */
         return "a safetensors file; convert it to GGUF";
-    if (strncmp(head, "\xef\xbb\xbf", 3) == 0)
-        head += 3;
+    head += moe_utf8_mark_bytes(head, strlen(head));
     while (isspace((unsigned char)*head))
         head++;
     for (size_t i = 0; i < sizeof lookalikes / sizeof *lookalikes; i++)

@@ -57,6 +57,21 @@ def test_other_encodings_are_named(kind, write):
         assert_error(run(*command, write(form, "saved.txt")), 1, "saved.txt", cause)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["", "\ufeff€€€", "a\ud83db", "\udc00\ud83d", "\ud83d🦙\ude00", "\ud83d" * 9])
+def test_utf16_keeps_all_but_lone_surrogates(text, encoding, write):
+    command = KINDS["text"][0]
+    mended = "".join("\ufffd" if "\ud800" <= character <= "\udfff" else character for character in text)
+    saved = write(("\ufeff" + text).encode(encoding, "surrogatepass"), "saved")
+    assert run_ok(*command, saved) == run_ok(*command[:-1], "-p", mended)
+
+
+def test_utf16_on_other_cpus(emulated, write):
+    """iconv loads its converter at run time, from the C library of that architecture."""
+    command, text, _ = KINDS["text"]
+    assert run_ok(*command, write(text.encode("utf-16"), "saved"), **emulated.options) == run_ok(*command[:-1], "-p", text)
+
+
 def test_doubtful_prompts_get_a_warning(write):
     command = KINDS["prompt"][0]
     for form, warning in (

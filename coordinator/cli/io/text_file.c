@@ -4,11 +4,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <utf8proc.h>
 
 enum { FIRST_READ_BYTES = 64 << 10, BYTES_PER_NUL = 16 };
 
@@ -79,43 +79,29 @@ static moe_status read_all(int fd, const char *name, size_t limit_bytes, moe_tex
     return text->length > limit_bytes ? too_large(name, limit_bytes, err) : MOE_OK;
 }
 
-static int32_t utf16_unit(const moe_text *text, size_t at, bool big_endian)
-{
-    const unsigned char *b = (const unsigned char *)text->bytes + at;
-    return big_endian ? b[0] << 8 | b[1] : b[1] << 8 | b[0];
-}
-
-/* A surrogate without its partner becomes U+FFFD. */
-static moe_status convert_utf16(moe_text *text, bool big_endian, const char *name, moe_error *err)
+/* Drops the byte order mark. A surrogate without its partner, at which iconv stops, becomes U+FFFD. */
+static moe_status convert_utf16(moe_text *text, const char *name, moe_error *err)
 {
     if (text->length % 2 != 0)
         return moe_fail(err, MOE_EINPUT, "%s: starts like UTF-16 but has an odd length; save it as UTF-8", name);
-    utf8proc_uint8_t *out = malloc(text->length / 2 * 3 + 1);
-    if (!out)
-        return moe_fail(err, MOE_ENOMEM, "%s: out of memory", name);
-
-    size_t length = 0;
-    for (size_t at = 2; at < text->length; at += 2) {
-        int32_t character = utf16_unit(text, at, big_endian);
-        int32_t next = at + 2 < text->length ? utf16_unit(text, at + 2, big_endian) : 0;
-        if ((character & 0xfc00) == 0xd800 && (next & 0xfc00) == 0xdc00) {
-            character = 0x10000 + ((character & 0x3ff) << 10 | (next & 0x3ff));
-            at += 2;
-        } else if ((character & 0xf800) == 0xd800) {
-            character = 0xfffd;
-        }
-        length += utf8proc_encode_char(character, out + length);
-    }
+    iconv_t converter = iconv_open("UTF-8", text->bytes[0] == '\xfe' ? "UTF-16BE" : "UTF-16LE");
+    if ((intptr_t)converter == -1)
+        return moe_fail(err, MOE_ESYSTEM, "%s: iconv cannot read UTF-16 here; save it as UTF-8", name);
+    size_t left = text->length - 2, room = left / 2 * 3;
+    char *in = text->bytes + 2, *start = malloc(room + 1), *out = start;
+    for (; start && iconv(converter, &in, &left, &out, &room) == (size_t)-1; in += 2, left -= 2, room -= 3)
+        out = stpcpy(out, "\xef\xbf\xbd");
+    iconv_close(converter);
     free(text->bytes);
-    *text = (moe_text){(char *)out, length};
-    return MOE_OK;
+    *text = (moe_text){start, out - start};
+    return start ? MOE_OK : moe_fail(err, MOE_ENOMEM, "%s: out of memory", name);
 }
 
 static moe_status normalize(moe_text *text, const char *name, moe_error *err)
 {
     size_t start = moe_utf8_mark_bytes(text->bytes, text->length);
     if (is_utf16(text))
-        MOE_TRY(convert_utf16(text, text->bytes[0] == '\xfe', name, err));
+        MOE_TRY(convert_utf16(text, name, err));
 
     size_t length = 0;
     for (size_t at = start; at < text->length; at++)
