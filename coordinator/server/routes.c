@@ -1,7 +1,7 @@
 #include "coordinator/server/routes.h"
 
 #include "coordinator/server/openai/completion.h"
-#include "coordinator/server/openai/tokens.h"
+#include "coordinator/server/wire/tokens.h"
 
 #include <openssl/crypto.h>
 #include <string.h>

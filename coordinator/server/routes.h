@@ -2,8 +2,8 @@
 #ifndef MOE_SERVER_ROUTES_H
 #define MOE_SERVER_ROUTES_H
 
+#include "coordinator/generate/service.h"
 #include "coordinator/server/http/http.h"
-#include "coordinator/server/openai/service.h"
 
 typedef struct {
     _Atomic(const moe_service *) service; /* NULL while the model loads */

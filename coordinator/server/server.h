@@ -10,7 +10,7 @@
 #ifndef MOE_SERVER_SERVER_H
 #define MOE_SERVER_SERVER_H
 
-#include "coordinator/server/openai/service.h"
+#include "coordinator/generate/service.h"
 
 typedef struct {
     const char *host;

@@ -2,7 +2,7 @@
 #include "coordinator/server/openai/request.h"
 #include "coordinator/server/batch/batch.h"
 #include "coordinator/server/http/message.h"
-#include "coordinator/server/openai/tokens.h"
+#include "coordinator/server/wire/tokens.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char template[] =

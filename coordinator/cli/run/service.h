@@ -3,7 +3,7 @@
 #define MOE_CLI_RUN_SERVICE_H
 
 #include "coordinator/cli/run/run.h"
-#include "coordinator/server/openai/service.h"
+#include "coordinator/generate/service.h"
 
 #include <limits.h>
 

@@ -7,7 +7,7 @@
 #ifndef MOE_SERVER_BATCH_JOURNAL_H
 #define MOE_SERVER_BATCH_JOURNAL_H
 
-#include "coordinator/server/openai/wire.h"
+#include "coordinator/server/wire/wire.h"
 
 typedef struct {
     const char *text;

@@ -1,6 +1,6 @@
 /* Writes answers into a connection's outbox, from any thread. No text of a client's ever goes into a header. */
 #include "coordinator/server/http/state.h"
-#include "coordinator/server/openai/wire.h"
+#include "coordinator/server/wire/wire.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* Runs a request's choices as jobs. Once they are submitted, only the runtime's thread touches the answer. */
 #include "base/clock.h"
 #include "coordinator/server/openai/answer.h"
-#include "coordinator/server/openai/wire.h"
+#include "coordinator/server/wire/wire.h"
 
 #include <stdlib.h>
 #include <sys/random.h>

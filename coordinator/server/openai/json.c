@@ -1,6 +1,6 @@
 /* A completion as OpenAI's JSON, whole or in events. */
 #include "coordinator/server/openai/answer.h"
-#include "coordinator/server/openai/wire.h"
+#include "coordinator/server/wire/wire.h"
 
 #include <inttypes.h>
 #include <string.h>

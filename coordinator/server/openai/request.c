@@ -1,6 +1,6 @@
 #include "coordinator/server/openai/request.h"
 
-#include "coordinator/server/openai/tokens.h"
+#include "coordinator/server/wire/tokens.h"
 
 #include <ctype.h>
 #include <limits.h>

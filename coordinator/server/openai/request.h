@@ -3,8 +3,8 @@
 #define MOE_SERVER_OPENAI_REQUEST_H
 
 #include "coordinator/chat/schema/constraint.h"
+#include "coordinator/generate/service.h"
 #include "coordinator/sampling/sampler.h"
-#include "coordinator/server/openai/service.h"
 
 enum { MOE_MAX_CHOICES = 128, MOE_MAX_STOPS = 32, MOE_MAX_TOP_LOGPROBS = 20, MOE_NO_LOGPROBS = -1 };
 

@@ -1,4 +1,4 @@
-#include "coordinator/server/openai/tokens.h"
+#include "coordinator/server/wire/tokens.h"
 
 moe_status moe_read_ids(const moe_vocab *vocab, const char *field, const json_t *ids, moe_tokens *out, moe_error *err)
 {

@@ -1,6 +1,6 @@
 /* JSON as it comes from clients, and errors as OpenAI shapes them. */
-#ifndef MOE_SERVER_OPENAI_WIRE_H
-#define MOE_SERVER_OPENAI_WIRE_H
+#ifndef MOE_SERVER_WIRE_WIRE_H
+#define MOE_SERVER_WIRE_WIRE_H
 
 #include "base/bytes.h"
 #include "base/error.h"

@@ -1,4 +1,4 @@
-#include "coordinator/server/openai/wire.h"
+#include "coordinator/server/wire/wire.h"
 
 #include "base/utf8.h"
 

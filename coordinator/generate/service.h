@@ -1,6 +1,6 @@
 /* What requests are answered with. All is borrowed, and may be used from any thread. */
-#ifndef MOE_SERVER_OPENAI_SERVICE_H
-#define MOE_SERVER_OPENAI_SERVICE_H
+#ifndef MOE_GENERATE_SERVICE_H
+#define MOE_GENERATE_SERVICE_H
 
 #include "coordinator/chat/chat.h"
 #include "coordinator/generate/scheduler.h"

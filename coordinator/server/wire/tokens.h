@@ -1,8 +1,8 @@
 /* Text to token ids and back, for clients. The functions that answer a body add their JSON to `out`. */
-#ifndef MOE_SERVER_OPENAI_TOKENS_H
-#define MOE_SERVER_OPENAI_TOKENS_H
+#ifndef MOE_SERVER_WIRE_TOKENS_H
+#define MOE_SERVER_WIRE_TOKENS_H
 
-#include "coordinator/server/openai/wire.h"
+#include "coordinator/server/wire/wire.h"
 #include "coordinator/tokenizer/vocab.h"
 
 /* Appends an array of token ids, which messages call `field`. */
