@@ -2,7 +2,7 @@
 
 enum { SHORTEST_MATCH = 3, LONGEST_MATCH = 32 };
 
-/* The weight of the latest guess in `trust`, and the chance of being right at which a row pays for itself. */
+/* The weight of the latest prediction in `trust`, and the chance of being right at which a row pays for itself. */
 static const float LEARNING_RATE = 0.2F, BREAK_EVEN = 0.65F;
 
 /* Where the text went on after the longest earlier copy of its end; of equals, the latest. */
@@ -30,7 +30,7 @@ void moe_drafter_observe(moe_drafter *d, const moe_tokens *text)
     d->source = right ? d->source + 1 : find_source(text);
 }
 
-int moe_drafter_guess(const moe_drafter *d, const moe_tokens *text, int most, int32_t *out)
+int moe_drafter_draft(const moe_drafter *d, const moe_tokens *text, int most, int32_t *out)
 {
     int n = 0;
     for (float chance = d->trust; d->source && n < most && chance >= BREAK_EVEN; n++) {

@@ -19,7 +19,7 @@ static void choose(moe_scheduler *s, moe_task *t, const float *logits)
         moe_drafter_observe(&t->drafter, &t->text);
 }
 
-/* A guessed row counts only if the job has, by itself, chosen that token and all the guesses before it. */
+/* A drafted row counts only if the job has, by itself, chosen that token and all the drafts before it. */
 static bool is_true(const moe_task *t, const moe_row *row)
 {
     return !t->over && row->position < (int)t->text.count && t->text.ids[row->position] == row->token;
@@ -69,18 +69,18 @@ static void deliver_logits(moe_scheduler *s)
     }
 }
 
-static void drop_wrong_guesses(moe_scheduler *s, moe_task *t)
+static void drop_rejected_drafts(moe_scheduler *s, moe_task *t)
 {
-    int start = moe_sequence_length(t->sequence) - t->n_guesses;
-    int right = moe_common_length(t->text.ids + start, t->guesses, MIN(t->n_guesses, (int)t->text.count - start));
-    t->result.drafted += t->n_guesses;
+    int start = moe_sequence_length(t->sequence) - t->n_drafts;
+    int right = moe_common_length(t->text.ids + start, t->drafts, MIN(t->n_drafts, (int)t->text.count - start));
+    t->result.drafted += t->n_drafts;
     t->result.accepted += right;
-    s->stats.drafted += t->n_guesses;
+    s->stats.drafted += t->n_drafts;
     s->stats.accepted += right;
-    if (right < t->n_guesses && t->before_guesses) {
+    if (right < t->n_drafts && t->before_drafts) {
         moe_sequence *spoilt = t->sequence;
-        t->sequence = t->before_guesses;
-        t->before_guesses = spoilt;
+        t->sequence = t->before_drafts;
+        t->before_drafts = spoilt;
     } else {
         moe_sequence_truncate(t->sequence, start + right);
     }
@@ -88,8 +88,8 @@ static void drop_wrong_guesses(moe_scheduler *s, moe_task *t)
 
 static void settle(moe_scheduler *s, moe_task *t)
 {
-    if (t->n_guesses)
-        drop_wrong_guesses(s, t);
+    if (t->n_drafts)
+        drop_rejected_drafts(s, t);
     if (t->over)
         return;
     bool replied = t->text.count > t->job.n_prompt;
@@ -114,8 +114,8 @@ moe_status moe_run_pass(moe_scheduler *s, moe_error *err)
     TAILQ_FOREACH (t, &s->running, link) {
         if (st == MOE_OK && t->n_rows)
             settle(s, t);
-        moe_sequence_close(t->before_guesses);
-        t->before_guesses = NULL;
+        moe_sequence_close(t->before_drafts);
+        t->before_drafts = NULL;
     }
     return st;
 }

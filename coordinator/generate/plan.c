@@ -1,9 +1,9 @@
-/* Shares out the rows of a pass: first the replies' next tokens, then their guesses, then prompts. */
+/* Shares out the rows of a pass: first the replies' next tokens, then their drafts, then prompts. */
 #include "coordinator/generate/state.h"
 
 #include <limits.h>
 
-/* A reply is a few tokens behind after wrong guesses on a recurrent model, and far behind after losing its memory. */
+/* A reply is a few tokens behind after rejected drafts on a recurrent model, and far behind after losing its memory. */
 static bool is_replying(const moe_task *t)
 {
     return t->sequence && t->text.count > t->job.n_prompt && moe_task_pending(t) <= MOE_MAX_DRAFT + 1;
@@ -23,18 +23,18 @@ static int grant(moe_task *t, int most)
     return n;
 }
 
-static int grant_guesses(moe_scheduler *s, moe_task *t, int most)
+static int grant_drafts(moe_scheduler *s, moe_task *t, int most)
 {
-    if (s->crowded || rows_lacking(t))
+    if (s->short_of_memory || rows_lacking(t))
         return 0;
     most = MIN(MIN(most, s->settings.draft), t->limit - (int)t->text.count - 1);
-    int n = moe_drafter_guess(&t->drafter, &t->text, most, t->guesses);
+    int n = moe_drafter_draft(&t->drafter, &t->text, most, t->drafts);
     moe_error ignored;
-    /* Catching up without guesses keeps a recurrent reply from falling further behind. */
+    /* Catching up without drafts keeps a recurrent reply from falling further behind. */
     if (n && s->prefixes.recurrent &&
-        (t->n_rows > 1 || moe_sequence_fork(t->sequence, &t->before_guesses, &ignored) != MOE_OK))
+        (t->n_rows > 1 || moe_sequence_fork(t->sequence, &t->before_drafts, &ignored) != MOE_OK))
         return 0;
-    t->n_guesses = n;
+    t->n_drafts = n;
     return n;
 }
 
@@ -47,7 +47,7 @@ static int plan_replies(moe_scheduler *s)
             used += grant(t, s->batch - used);
     TAILQ_FOREACH (t, &s->running, link)
         if (is_replying(t))
-            used += grant_guesses(s, t, s->batch - used);
+            used += grant_drafts(s, t, s->batch - used);
     return used;
 }
 
@@ -76,13 +76,13 @@ static int plan_prompts(moe_scheduler *s, int room)
 static void add_rows(moe_scheduler *s, moe_task *t)
 {
     int count = (int)t->text.count;
-    for (int i = 0; i < t->n_rows + t->n_guesses; i++) {
+    for (int i = 0; i < t->n_rows + t->n_drafts; i++) {
         int at = moe_sequence_length(t->sequence) + i;
         bool scores = at + 1 >= t->scored && at + 1 < (int)t->job.n_prompt;
         bool chooses = at + 1 >= count && at + 1 < t->limit;
         s->owners[s->n_rows] = t;
         s->rows[s->n_rows++] =
-            (moe_row){t->sequence, at, at < count ? t->text.ids[at] : t->guesses[at - count], scores || chooses};
+            (moe_row){t->sequence, at, at < count ? t->text.ids[at] : t->drafts[at - count], scores || chooses};
     }
 }
 
@@ -90,7 +90,7 @@ bool moe_plan_pass(moe_scheduler *s)
 {
     moe_task *t;
     TAILQ_FOREACH (t, &s->running, link) {
-        t->n_rows = t->n_guesses = 0;
+        t->n_rows = t->n_drafts = 0;
         t->checkpoint = t->sequence ? moe_next_checkpoint(s, t) : INT_MAX;
     }
     int reply_rows = plan_replies(s), room = s->batch - reply_rows;

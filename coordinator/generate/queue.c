@@ -84,7 +84,8 @@ static moe_status enqueue(moe_scheduler *s, moe_task_list *tasks, int count, moe
     }
     pthread_mutex_unlock(&s->lock);
     if (!has_room)
-        return moe_fail(err, MOE_ENOMEM, "all %d slots and %d places in the queue are taken; try again later",
+        return moe_fail(err, MOE_ENOMEM,
+                        "%d replies are running and all %d places in the queue are taken; try again later",
                         s->settings.parallel, s->settings.max_queue);
     return MOE_OK;
 }
@@ -115,7 +116,7 @@ static bool has_running_sibling(const moe_scheduler *s, const moe_task *t)
     return false;
 }
 
-/* In order of arrival, but each submission gets one slot before any gets another. Cancelled jobs leave the queue too,
+/* In order of arrival, but each submission runs one job before any runs a second. Cancelled jobs leave the queue too,
  * however far back they stand. */
 static void admit(moe_scheduler *s, bool all)
 {
@@ -123,8 +124,8 @@ static void admit(moe_scheduler *s, bool all)
     for (int round = 0; round < 2; round++) {
         for (moe_task *t = TAILQ_FIRST(&s->waiting), *next; t; t = next) {
             next = TAILQ_NEXT(t, link);
-            bool has_slot = s->stats.running < s->settings.parallel && (round || !has_running_sibling(s, t));
-            if (all || has_slot || is_cancelled(t)) {
+            bool may_run = s->stats.running < s->settings.parallel && (round || !has_running_sibling(s, t));
+            if (all || may_run || is_cancelled(t)) {
                 TAILQ_REMOVE(&s->waiting, t, link);
                 TAILQ_INSERT_TAIL(&s->running, t, link);
                 s->stats.running++;
@@ -160,7 +161,8 @@ static void report(moe_task *t)
     t->job.finish(t->job.context, &t->result);
 }
 
-/* Slots are free before their jobs hear of it, so a client that has its answer can ask again at once. */
+/* Jobs stop counting as running before they hear of their end, so a client that has its answer can ask again at once.
+ */
 static void retire(moe_scheduler *s, bool all)
 {
     moe_task_list ended = TAILQ_HEAD_INITIALIZER(ended);
@@ -178,7 +180,7 @@ static void retire(moe_scheduler *s, bool all)
         moe_sequence_close(t->sequence);
         s->stats.ended[t->result.end]++;
         s->stats.running--;
-        s->crowded = false;
+        s->short_of_memory = false;
         n_ended++;
     }
     publish(s, n_ended);

@@ -81,7 +81,7 @@ moe_status moe_start_tasks(moe_scheduler *s, moe_error *err)
 {
     moe_task *t;
     TAILQ_FOREACH (t, &s->running, link)
-        if (!t->sequence && (!s->crowded || t == TAILQ_FIRST(&s->running)))
+        if (!t->sequence && (!s->short_of_memory || t == TAILQ_FIRST(&s->running)))
             MOE_TRY(start(s, t, err));
     return MOE_OK;
 }
@@ -132,9 +132,9 @@ void moe_relieve_memory(moe_scheduler *s, const moe_error *cause)
         moe_sequence_close(t->sequence);
         t->sequence = NULL;
         s->stats.preemptions++;
-    } else if (s->crowded) {
+    } else if (s->short_of_memory) {
         t->error = *cause;
         moe_task_fail(t, MOE_ENOMEM);
     }
-    s->crowded = true;
+    s->short_of_memory = true;
 }

@@ -1,5 +1,5 @@
 /*
- * Runs many generations on one runtime. Each pass mixes their prompts' chunks, next tokens and guessed tokens, and
+ * Runs many generations on one runtime. Each pass mixes their prompts' chunks, next tokens and drafted tokens, and
  * prefixes that are known already are not computed again. None of that changes the logits that a job sees.
  *
  *     moe_scheduler_submit(s, &job, 1, err);
@@ -19,8 +19,8 @@ typedef struct {
     int vocab;                     /* logits in a row */
     int context;                   /* most tokens of a job, prompt and reply together */
     int parallel;                  /* most jobs that run at once */
-    int max_queue;                 /* most jobs that wait for a slot */
-    int draft;                     /* most tokens to guess ahead: 0 is off, and -1 the default */
+    int max_queue;                 /* most jobs that wait until they may run */
+    int draft;                     /* most tokens to draft in a pass: 0 is off, and -1 the default */
     int stream_rows;               /* most prompt tokens in a pass that a reply waits for; 0 is the runtime's batch */
     int64_t cache_bytes;           /* for the prefixes of jobs that are over: 0 keeps none, and -1 is the default */
     moe_profile *prefill, *decode; /* borrowed; passes with a part of a prompt go to the first */
@@ -38,7 +38,7 @@ typedef struct {
     moe_status status; /* these two are for MOE_JOB_FAILED */
     const char *message;
     int cached_tokens;     /* of the prompt, which were not computed */
-    int drafted, accepted; /* guessed tokens, and how many were right */
+    int drafted, accepted; /* drafted tokens, and how many of them were right */
     double queue_s, prefill_s, decode_s;
 } moe_job_result;
 
@@ -78,7 +78,7 @@ moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings
 /* Accepts NULL. Jobs that remain finish as cancelled. */
 void moe_scheduler_close(moe_scheduler *s);
 
-/* Takes all the jobs or none. They are refused with MOE_ENOMEM if every slot is taken and the queue is full. */
+/* Takes all the jobs or none. They are refused with MOE_ENOMEM if `parallel` jobs run and the queue is full. */
 moe_status moe_scheduler_submit(moe_scheduler *s, const moe_job *jobs, int count, moe_error *err);
 
 /* Sleeps until there is a job. Returns false once there is none and moe_scheduler_drain has been called. */

@@ -23,10 +23,10 @@ typedef struct moe_task {
     moe_drafter drafter;
 
     /* The pass under way. */
-    int n_rows, n_guesses;
-    int32_t guesses[MOE_MAX_DRAFT];
-    int checkpoint;               /* a length at which the sequence is to be kept */
-    moe_sequence *before_guesses; /* for recurrent state, which cannot be wound back */
+    int n_rows, n_drafts;
+    int32_t drafts[MOE_MAX_DRAFT];
+    int checkpoint;              /* a length at which the sequence is to be kept */
+    moe_sequence *before_drafts; /* for recurrent state, which cannot be wound back */
 
     bool over;
     moe_job_result result;
@@ -42,7 +42,7 @@ struct moe_scheduler {
     moe_scheduler_settings settings;
     int batch;
     moe_task_list running; /* the oldest first */
-    bool crowded;          /* memory ran out: nothing starts, and nothing is guessed, until a job ends */
+    bool short_of_memory;  /* until a job ends, only the oldest starts and nothing is drafted */
     moe_prefixes prefixes;
     moe_scheduler_stats stats;
     moe_status lost; /* why the runtime cannot be used any more */

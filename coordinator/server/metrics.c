@@ -16,7 +16,7 @@ void moe_write_metrics(const moe_scheduler_stats *runtime, const moe_http_stats 
         const char *name, *help;
         uint64_t value;
     } plain[] = {
-        {"jobs_running", "Choices that have a slot", runtime->running},
+        {"jobs_running", "Choices that are running", runtime->running},
         {"jobs_waiting", "Choices in the queue", runtime->waiting},
         {"kept_prefixes", "Sequences kept for reuse", runtime->prefixes},
         {"kv_bytes", "KV cache and recurrent state in use", runtime->kv_bytes},
@@ -24,8 +24,8 @@ void moe_write_metrics(const moe_scheduler_stats *runtime, const moe_http_stats 
         {"prompt_tokens_total", "Tokens in the prompts of jobs that started", runtime->prompt_tokens},
         {"cached_tokens_total", "Prompt tokens that were reused", runtime->cached_tokens},
         {"generated_tokens_total", "Tokens of replies", runtime->reply_tokens},
-        {"drafted_tokens_total", "Tokens that were guessed ahead", runtime->drafted},
-        {"accepted_tokens_total", "Guesses that were right", runtime->accepted},
+        {"drafted_tokens_total", "Tokens that were drafted", runtime->drafted},
+        {"accepted_tokens_total", "Drafted tokens that were right", runtime->accepted},
         {"passes_total", "Forward passes", runtime->passes},
         {"preemptions_total", "Times that a job gave up its memory for an older one", runtime->preemptions},
         {"worker_restarts_total", "Workers that were replaced", runtime->restarts},

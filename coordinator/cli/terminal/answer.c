@@ -48,7 +48,7 @@ static moe_status advance(moe_run *r, speculation *s, moe_answer *a, moe_error *
     if (++s->row >= s->n_fed || s->fed[s->row] != latest) {
         drop_guesses(r, a);
         s->fed[s->row = 0] = latest;
-        s->n_fed = 1 + moe_drafter_guess(&s->drafter, &s->text, most_guesses(r, a), s->fed + 1);
+        s->n_fed = 1 + moe_drafter_draft(&s->drafter, &s->text, most_guesses(r, a), s->fed + 1);
         MOE_TRY(moe_run_feed(r, s->fed, s->n_fed, 0, NULL, NULL, err));
     }
     a->n_decoded++;
