@@ -4,6 +4,7 @@
 
 static void choose(moe_scheduler *s, moe_task *t, const float *logits)
 {
+    assert((int)t->text.count < t->limit);
     if (!t->replying_ns)
         t->replying_ns = moe_now_ns();
     int32_t id = t->job.choose(t->job.context, logits);
@@ -90,6 +91,7 @@ static void settle(moe_scheduler *s, moe_task *t)
 {
     if (t->n_drafts)
         drop_rejected_drafts(s, t);
+    assert(moe_task_pending(t) >= 0); /* no rejected draft is left in the sequence */
     if (t->over)
         return;
     bool replied = t->text.count > t->job.n_prompt;
@@ -97,6 +99,14 @@ static void settle(moe_scheduler *s, moe_task *t)
         moe_task_end(t, MOE_JOB_LENGTH);
     else if (moe_sequence_length(t->sequence) == t->checkpoint)
         moe_keep_prefix(s, t);
+}
+
+static void report_progress(moe_scheduler *s)
+{
+    moe_task *t;
+    TAILQ_FOREACH (t, &s->running, link)
+        if (t->job.progress && t->n_rows && t->text.count == t->job.n_prompt)
+            t->job.progress(t->job.context, moe_sequence_length(t->sequence));
 }
 
 moe_status moe_run_pass(moe_scheduler *s, moe_error *err)
@@ -108,6 +118,7 @@ moe_status moe_run_pass(moe_scheduler *s, moe_error *err)
     moe_status st = moe_runtime_forward(s->runtime, s->rows, s->n_rows, err);
     if (st == MOE_OK) {
         s->stats.passes++;
+        report_progress(s);
         deliver_logits(s);
     }
     moe_task *t;

@@ -76,6 +76,8 @@ static int plan_prompts(moe_scheduler *s, int room)
 static void add_rows(moe_scheduler *s, moe_task *t)
 {
     int count = (int)t->text.count;
+    assert(s->n_rows + t->n_rows + t->n_drafts <= s->batch);
+    assert(!t->n_drafts || t->n_rows == moe_task_pending(t)); /* drafts continue the whole text */
     for (int i = 0; i < t->n_rows + t->n_drafts; i++) {
         int at = moe_sequence_length(t->sequence) + i;
         bool scores = at + 1 >= t->scored && at + 1 < (int)t->job.n_prompt;

@@ -11,6 +11,7 @@ enum { DEFAULT_CACHE_SHARE = 4 };
 moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings *settings, moe_scheduler **out,
                               moe_error *err)
 {
+    assert(settings->parallel > 0 && settings->max_queue >= 0);
     *out = NULL;
     moe_scheduler *s = calloc(1, sizeof *s);
     if (!s)
@@ -50,6 +51,7 @@ static void free_tasks(moe_task_list *list)
 
 static moe_status add_task(const moe_scheduler *s, const moe_job *job, moe_task_list *list, moe_error *err)
 {
+    assert(job->choose && job->finish);
     int context = s->settings.context;
     if (!job->n_prompt || job->n_prompt > (size_t)context)
         return moe_fail(err, MOE_EINPUT, "a prompt must have from 1 to %d tokens, not %zu", context, job->n_prompt);
@@ -148,6 +150,7 @@ static void publish(moe_scheduler *s, int n_ended)
     pthread_mutex_lock(&s->lock);
     s->published = s->stats;
     s->n_jobs -= n_ended;
+    assert(s->stats.running <= s->n_jobs);
     pthread_mutex_unlock(&s->lock);
 }
 
@@ -225,6 +228,7 @@ void moe_scheduler_close(moe_scheduler *s)
     s->settings.cache_bytes = 0;
     admit(s, true);
     retire(s, true);
+    assert(!s->n_jobs);
     while (moe_prefixes_evict(&s->prefixes))
         continue;
     pthread_cond_destroy(&s->wake);

@@ -89,7 +89,11 @@ moe_status moe_start_tasks(moe_scheduler *s, moe_error *err)
 int moe_next_checkpoint(const moe_scheduler *s, const moe_task *t)
 {
     int length = moe_sequence_length(t->sequence), tail = (int)t->job.n_prompt - PROMPT_TAIL;
-    if (!s->prefixes.recurrent || !s->settings.cache_bytes || length >= tail || tail < WORTH_SHARING)
+    if (!s->prefixes.recurrent || !s->settings.cache_bytes)
+        return INT_MAX;
+    if (t->job.n_history)
+        return t->job.n_history > length ? t->job.n_history : INT_MAX;
+    if (length >= tail || tail < WORTH_SHARING)
         return INT_MAX;
     int next = MIN(tail, (length / CHECKPOINT_GAP + 1) * CHECKPOINT_GAP);
     return t->branch > length ? MIN(next, t->branch) : next;

@@ -51,6 +51,13 @@ typedef struct {
     const atomic_bool *cancel; /* may be NULL; once it is true, the job joins no further pass */
     void *context;
 
+    /* If not 0, the leading tokens that the next turn of a chat will begin with. Recurrent state is then kept at that
+     * length, and nowhere else in the prompt. */
+    int n_history;
+
+    /* May be NULL. Called after each pass that computed a part of the prompt; `n_done` includes the cached tokens. */
+    void (*progress)(void *context, int n_done);
+
     /* May be NULL. Gets the logits that predict prompt[index], for each index from 1 on, in order. */
     void (*score)(void *context, size_t index, const float *logits);
 

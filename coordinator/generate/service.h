@@ -9,7 +9,7 @@ typedef struct {
     const char *name; /* of the model */
     int context;
     const moe_vocab *vocab;
-    const moe_chat *chat;
+    const moe_chat *chat; /* may be NULL if no request is a chat */
     moe_scheduler *scheduler;
 } moe_service;
 

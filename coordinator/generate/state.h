@@ -6,6 +6,7 @@
 #include "coordinator/generate/drafter.h"
 #include "coordinator/generate/scheduler.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <sys/param.h>
 #include <sys/queue.h>

@@ -1,4 +1,4 @@
-#include "coordinator/server/routes.h"
+#include "coordinator/server/metrics.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,6 +1,8 @@
 #include "coordinator/server/routes.h"
 
+#include "coordinator/server/metrics.h"
 #include "coordinator/server/openai/completion.h"
+#include "coordinator/server/openai/error.h"
 #include "coordinator/server/wire/tokens.h"
 
 #include <openssl/crypto.h>
@@ -30,6 +32,12 @@ static bool is_authorised(const char *key, const char *header)
         return !key;
     const char *given = header + sizeof scheme - 1;
     return strlen(given) == strlen(key) && CRYPTO_memcmp(given, key, strlen(key)) == 0;
+}
+
+void moe_routes_write_error(const moe_http_request *request, int status, const char *message, moe_bytes *out)
+{
+    (void)request; /* every path has OpenAI's errors */
+    moe_openai_error(out, status, status == 401 ? "invalid_api_key" : NULL, message);
 }
 
 static void write_model(const moe_routes *routes, const moe_service *service, moe_bytes *out)

@@ -18,7 +18,7 @@ bool moe_routes_screen(const moe_routes *routes, moe_http_call *call, const moe_
 /* Answers one of those, now or through the scheduler. This may take long, and any thread may do it. */
 void moe_routes_handle(const moe_routes *routes, moe_http_call *call, const moe_http_request *request);
 
-/* metrics.c: Prometheus's text format. */
-void moe_write_metrics(const moe_scheduler_stats *runtime, const moe_http_stats *http, moe_bytes *out);
+/* The `write_error` of moe_http_settings. */
+void moe_routes_write_error(const moe_http_request *request, int status, const char *message, moe_bytes *out);
 
 #endif

@@ -104,8 +104,8 @@ static moe_status start(moe_server *s, const moe_server_settings *settings, moe_
             return moe_fail(err, MOE_ENOMEM, "out of memory");
     }
     /* Without a key, any web page that the user opens could read the answers. */
-    moe_http_settings http = {settings->host, settings->port, settings->timeout_s, settings->api_key != NULL, s,
-                              screen,         enqueue};
+    moe_http_settings http = {settings->host, settings->port, settings->timeout_s,   settings->api_key != NULL, s,
+                              screen,         enqueue,        moe_routes_write_error};
     MOE_TRY(moe_http_open(s->base, &http, &s->http, err));
     s->routes.http = s->http;
     for (; s->n_threads < 2; s->n_threads++) {

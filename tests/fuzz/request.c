@@ -2,6 +2,7 @@
 #include "coordinator/server/openai/request.h"
 #include "coordinator/server/batch/batch.h"
 #include "coordinator/server/http/message.h"
+#include "coordinator/server/openai/error.h"
 #include "coordinator/server/wire/tokens.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -47,7 +48,7 @@ static bool check_answer(moe_status st, const moe_error *err, moe_bytes *answer)
 {
     if (!is_accepted(st, err)) {
         moe_bytes_clear(answer);
-        moe_wire_error(answer, moe_wire_status(st), NULL, err->message);
+        moe_openai_error(answer, moe_wire_status(st), NULL, err->message);
     }
     REQUIRE(!answer->length || is_json(answer->data, answer->length));
     moe_bytes_free(answer);
@@ -65,10 +66,11 @@ static void check_body(const char *data, size_t size)
     if (!check_answer(moe_wire_parse(data, size, &body, &err), &err, &answer))
         return;
     for (moe_endpoint endpoint = MOE_API_CHAT; endpoint <= MOE_API_TEXT; endpoint++) {
-        moe_request r = {0};
-        if (check_answer(moe_request_read(&service, endpoint, body, &r, &err), &err, &answer))
-            REQUIRE(r.n_prompts > 0 && r.n > 0 && r.n_prompts * r.n <= MOE_MAX_CHOICES && r.prompts[0].tokens.count);
-        moe_request_free(&r);
+        moe_openai_request request;
+        const moe_request *r = &request.neutral;
+        if (check_answer(moe_openai_request_read(&service, endpoint, body, &request, &err), &err, &answer))
+            REQUIRE(r->n_prompts > 0 && r->n > 0 && r->n_prompts * r->n <= MOE_MAX_CHOICES && r->prompts[0].count);
+        moe_openai_request_free(&request);
     }
     check_answer(moe_answer_tokenize(service.vocab, body, &answer, &err), &err, &answer);
     check_answer(moe_answer_detokenize(service.vocab, body, &answer, &err), &err, &answer);

@@ -65,7 +65,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     json_t *body = json_loads(take_field(&in).bytes, JSON_ALLOW_NUL, NULL);
     moe_reply_setup setup = {plain_vocabulary(), family, .tools = json_object_get(body, "tools")};
     moe_constraint_request request = {json_object_get(body, "response_format"), json_object_get(body, "tool_choice"),
-                                      seed & 1, seed & 2};
+                                      seed & 1};
     moe_constraint *c;
     moe_error err = {""};
     if (is_accepted(moe_constraint_open(&setup, &request, &c, &err), &err) && c)

@@ -171,8 +171,7 @@ MOE_TEST(required_calls_parse_in_every_family)
     for (unsigned i = 0, seed = 1; i < 20 * sizeof families / sizeof *families; i++) {
         moe_reply_setup setup = {.vocab = vocab, .family = moe_reply_family_of(families[i / 20]), .tools = tools};
         moe_constraint *c;
-        assert_int_equal(moe_constraint_open(&setup, &(moe_constraint_request){NULL, choice, i % 2, false}, &c, &err),
-                         MOE_OK);
+        assert_int_equal(moe_constraint_open(&setup, &(moe_constraint_request){NULL, choice, i % 2}, &c, &err), MOE_OK);
         json_t *message = ramble(c, &setup, &seed), *calls = json_object_get(message, "tool_calls");
         if (!json_is_null(json_object_get(message, "content")) || (i % 2 && json_array_size(calls) != 1))
             fail_msg("%s: %s", families[i / 20], json_dumps(message, 0));
@@ -204,7 +203,7 @@ MOE_TEST(names_and_constants_that_clash_with_a_syntax_come_through_or_are_refuse
                                   json_object_iter_value(only), "required", json_object_iter_key(only));
         moe_reply_setup setup = {.vocab = vocab, .family = moe_reply_family_of(cases[i].family), .tools = tools};
         moe_constraint *c;
-        assert_int_equal(moe_constraint_open(&setup, &(moe_constraint_request){NULL, choice, true, false}, &c, &err),
+        assert_int_equal(moe_constraint_open(&setup, &(moe_constraint_request){NULL, choice, true}, &c, &err),
                          cases[i].refused ? MOE_EINPUT : MOE_OK);
         json_t *message = c ? ramble(c, &setup, &seed) : NULL, *got = NULL;
         const char *text = "";

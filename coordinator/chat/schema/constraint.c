@@ -12,6 +12,7 @@ enum { MAX_NAME_BYTES = 128 };
 
 struct moe_constraint {
     moe_reply_setup setup; /* only what tells a token's text */
+    json_t *allowed_tools; /* the tools that a choice of "allowed_tools" leaves, or NULL */
     moe_grammar own;       /* empty if the grammar is another's */
     const moe_grammar *grammar;
     moe_node start;
@@ -68,8 +69,45 @@ static moe_status read_format(const json_t *format, moe_reply_shape *shape, moe_
     return MOE_OK;
 }
 
-static moe_status read_choice(const json_t *choice, moe_reply_setup *setup, moe_reply_shape *shape, moe_error *err)
+static const json_t *name_of(const json_t *tool)
 {
+    return json_object_get(json_object_get(tool, "function"), "name");
+}
+
+/* The last of that name, or NULL. */
+static const json_t *find_tool(const json_t *tools, const json_t *name)
+{
+    for (size_t i = json_array_size(tools); i-- > 0;)
+        if (json_equal(name, name_of(json_array_get(tools, i))))
+            return json_array_get(tools, i);
+    return NULL;
+}
+
+static moe_status keep_listed(const json_t *tools, const json_t *listed, json_t **out, moe_error *err)
+{
+    for (size_t i = 0; i < json_array_size(listed); i++)
+        if (!find_tool(tools, name_of(json_array_get(listed, i))))
+            return moe_fail(err, MOE_EINPUT, "tool_choice: item %zu of allowed_tools is not among the tools", i);
+    *out = json_array();
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        json_t *tool = json_array_get(tools, i);
+        if (find_tool(listed, name_of(tool)) && json_array_append(*out, tool) != 0)
+            return moe_fail(err, MOE_ENOMEM, "out of memory");
+    }
+    return MOE_OK;
+}
+
+static moe_status read_choice(moe_constraint *c, const json_t *choice, moe_reply_setup *setup, moe_reply_shape *shape,
+                              moe_error *err)
+{
+    const json_t *allowed = json_object_get(choice, "allowed_tools"), *listed = json_object_get(allowed, "tools");
+    if (allowed) {
+        choice = json_object_get(allowed, "mode");
+        if (!json_is_string(choice) || !json_is_array(listed) || json_array_size(listed) > MOE_MAX_TOOLS)
+            return moe_fail(err, MOE_EINPUT, "tool_choice: allowed_tools needs a mode and an array of tools");
+        MOE_TRY(keep_listed(setup->tools, listed, &c->allowed_tools, err));
+        setup->tools = json_array_size(c->allowed_tools) ? c->allowed_tools : NULL;
+    }
     if (moe_json_is_text(choice, "none"))
         setup->tools = NULL;
     if (moe_json_is_absent(choice) || moe_json_is_text(choice, "auto") || moe_json_is_text(choice, "none"))
@@ -77,11 +115,7 @@ static moe_status read_choice(const json_t *choice, moe_reply_setup *setup, moe_
     const json_t *name = json_object_get(function_of(choice), "name");
     if (!moe_json_is_text(choice, "required") && !json_is_string(name))
         return moe_fail(err, MOE_EINPUT, "tool_choice: expected none, auto, required or a function by name");
-    for (size_t i = 0; name && i < json_array_size(setup->tools); i++) {
-        const json_t *function = function_of(json_array_get(setup->tools, i));
-        if (json_equal(name, json_object_get(function, "name")))
-            shape->only_tool = function;
-    }
+    shape->only_tool = function_of(find_tool(setup->tools, name));
     if (name && !shape->only_tool)
         return moe_fail(err, MOE_EINPUT, "tool_choice: '%.64s' is not among the tools", json_string_value(name));
     if (!json_array_size(setup->tools))
@@ -91,30 +125,35 @@ static moe_status read_choice(const json_t *choice, moe_reply_setup *setup, moe_
     return MOE_OK;
 }
 
-moe_status moe_constraint_open(moe_reply_setup *setup, const moe_constraint_request *request, moe_constraint **out,
-                               moe_error *err)
+/* Leaves `c->grammar` NULL if there is nothing to enforce. */
+static moe_status compile(moe_constraint *c, moe_reply_setup *setup, const moe_constraint_request *request,
+                          moe_error *err)
 {
-    *out = NULL;
     bool any_strict = false;
     moe_reply_shape shape = {.single_call = request->single_call};
     MOE_TRY(check_tools(setup->tools, &any_strict, err));
     MOE_TRY(read_format(request->response_format, &shape, err));
-    MOE_TRY(read_choice(request->tool_choice, setup, &shape, err));
+    MOE_TRY(read_choice(c, request->tool_choice, setup, &shape, err));
     bool has_tools = json_array_size(setup->tools) > 0;
     if (has_tools && !moe_reply_family_has_calls(setup->family))
         return moe_fail(err, MOE_EINPUT, "tools: this model's chat template has no known format for tool calls");
     setup->content_is_json = shape.content == MOE_CONTENT_OBJECT || shape.content == MOE_CONTENT_SCHEMA;
-    if (shape.content == MOE_CONTENT_TEXT &&
-        !(has_tools && (any_strict || shape.single_call || request->known_tools_only)))
+    if (shape.content == MOE_CONTENT_TEXT && !(has_tools && (any_strict || shape.single_call || c->allowed_tools)))
         return MOE_OK;
+    c->setup = (moe_reply_setup){setup->vocab, setup->family, .tools = setup->tools};
+    c->grammar = &c->own;
+    return moe_compile_reply(setup, &shape, &c->own, &c->start, err);
+}
 
+moe_status moe_constraint_open(moe_reply_setup *setup, const moe_constraint_request *request, moe_constraint **out,
+                               moe_error *err)
+{
+    *out = NULL;
     moe_constraint *c = calloc(1, sizeof *c);
     if (!c)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    c->setup = (moe_reply_setup){setup->vocab, setup->family, .tools = setup->tools};
-    c->grammar = &c->own;
-    moe_status st = moe_compile_reply(setup, &shape, &c->own, &c->start, err);
-    if (st == MOE_OK)
+    moe_status st = compile(c, setup, request, err);
+    if (st == MOE_OK && c->grammar)
         *out = c;
     else
         moe_constraint_close(c);
@@ -139,6 +178,7 @@ void moe_constraint_close(moe_constraint *c)
         return;
     moe_matcher_close(c->matcher);
     moe_grammar_free(&c->own);
+    json_decref(c->allowed_tools);
     free(c);
 }
 

@@ -17,16 +17,15 @@ enum { MOE_MAX_TOOLS = 512 };
 /* Fields of an OpenAI request, as the client sent them. NULL or JSON null means absent. Read only while opening. */
 typedef struct {
     const json_t *response_format; /* of type "text", "json_object" or "json_schema" */
-    const json_t *tool_choice;     /* "none", "auto", "required", or an object that names a function */
+    const json_t *tool_choice;     /* "none", "auto", "required", a function by name, or "allowed_tools" */
     bool single_call;              /* parallel_tool_calls is false */
-    bool known_tools_only;         /* calls are held to the tools' names even if nothing else is enforced */
 } moe_constraint_request;
 
 typedef struct moe_constraint moe_constraint;
 
 /* Checks the request and `setup->tools`. Leaves NULL in `*out` if there is nothing to enforce. MOE_EINPUT is the
  * client's mistake, and its message names the field or the schema keyword. Makes `setup` fit for the parser: it sets
- * `content_is_json`, and takes the tools away if the choice is "none". */
+ * `content_is_json`, and leaves only the tools that the choice allows, in a list that may belong to `*out`. */
 moe_status moe_constraint_open(moe_reply_setup *setup, const moe_constraint_request *request, moe_constraint **out,
                                moe_error *err);
 

@@ -34,7 +34,8 @@ static void draw_progress(moe_batch_progress p, double seconds)
 static moe_status run_all(moe_run *r, job *j, moe_error *err)
 {
     int parallel = r->options->parallel ? r->options->parallel : DEFAULT_PARALLEL;
-    MOE_TRY(moe_service_load(r, parallel, 0, 0, &j->served, err));
+    moe_scheduler_settings limits = {.parallel = parallel, .cache_bytes = moe_prefix_cache_bytes(r->options)};
+    MOE_TRY(moe_service_load(r, SIZE_MAX, limits, &j->served, err));
     bool shows_bar = isatty(STDERR_FILENO);
     moe_status st = MOE_OK;
     uint64_t start = moe_now_ns(), drawn = 0;
@@ -77,7 +78,7 @@ static moe_status run_batch(moe_run *r, job *j, moe_error *err)
     if (o->json && strcmp(o->output, "-") == 0)
         return moe_fail(err, MOE_EUSAGE, "--json and '-o -' both use standard output; use one of them");
     MOE_TRY(moe_read_text(o->input, &j->input, err));
-    MOE_TRY(moe_service_open(r, &j->served, err));
+    MOE_TRY(moe_service_open(r, true, &j->served, err));
     MOE_TRY(moe_batch_open(j->input.bytes, j->input.length, o->output, &j->batch, err));
     moe_batch_progress p = moe_batch_read_progress(j->batch);
     if (p.done < p.total)

@@ -128,7 +128,7 @@ static moe_status bench(moe_run *r, workspace *w, moe_error *err)
     w->rates = malloc(o->bench_repeats * sizeof *w->rates);
     if (!w->ids || !w->rates)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    MOE_TRY(moe_run_load(r, moe_max(o->bench_prefill, o->bench_depth), err));
+    MOE_TRY(moe_run_load_sequence(r, moe_max(o->bench_prefill, o->bench_depth), err));
 
     moe_runtime_record(r->runtime, NULL);
     draw_tokens(r, w, o->bench_depth);

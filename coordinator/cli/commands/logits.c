@@ -42,7 +42,7 @@ static moe_status write_logits(moe_run *r, moe_tokens *tokens, moe_error *err)
     MOE_TRY(check_output(r, err));
     MOE_TRY(moe_read_tokens(o->tokens, r->model->vocab, tokens, err));
     MOE_TRY(moe_run_check_length(r, moe_input_name(o->tokens), tokens->count, err));
-    MOE_TRY(moe_run_load(r, tokens->count, err));
+    MOE_TRY(moe_run_load_sequence(r, tokens->count, err));
 
     destination d = {"standard output", stdout, r->model->vocab};
     if (!moe_is_standard_stream(o->output))

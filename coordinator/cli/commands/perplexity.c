@@ -52,7 +52,7 @@ static moe_status read_tokens(moe_run *r, moe_tokens *tokens, moe_error *err)
 static moe_status measure(moe_run *r, moe_tokens *tokens, moe_error *err)
 {
     MOE_TRY(read_tokens(r, tokens, err));
-    MOE_TRY(moe_run_load(r, r->context, err));
+    MOE_TRY(moe_run_load_sequence(r, r->context, err));
     size_t chunks = tokens->count / r->context;
     if (r->options->chunks && (size_t)r->options->chunks < chunks)
         chunks = r->options->chunks;

@@ -32,10 +32,13 @@ static moe_status serve(moe_run *r, moe_run_service *s, moe_server **server, moe
 {
     const moe_options *o = r->options;
     moe_server_settings settings = {o->host, o->port, api_key_of(o), o->timeout_s ? o->timeout_s : DEFAULT_TIMEOUT_S};
-    MOE_TRY(moe_service_open(r, s, err));
+    MOE_TRY(moe_service_open(r, true, s, err));
     MOE_TRY(moe_server_open(&settings, server, err));
-    MOE_TRY(moe_service_load(r, o->parallel ? o->parallel : DEFAULT_PARALLEL,
-                             o->max_queue < 0 ? DEFAULT_QUEUE : o->max_queue, STREAM_ROWS, s, err));
+    moe_scheduler_settings limits = {.parallel = o->parallel ? o->parallel : DEFAULT_PARALLEL,
+                                     .max_queue = o->max_queue < 0 ? DEFAULT_QUEUE : o->max_queue,
+                                     .stream_rows = STREAM_ROWS,
+                                     .cache_bytes = moe_prefix_cache_bytes(o)};
+    MOE_TRY(moe_service_load(r, SIZE_MAX, limits, s, err));
     moe_server_begin(*server, &s->service);
     announce(r, s, moe_server_port(*server));
 

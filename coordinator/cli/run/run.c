@@ -13,7 +13,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { DEFAULT_BATCH = 512, WIDEST_BATCH = 4096, REPLY_POSITIONS = 512 };
+enum { DEFAULT_BATCH = 512, WIDEST_BATCH = 4096, REPLY_POSITIONS = 512, LOGIT_ROWS = 64 };
 
 static moe_status choose_isa(const char *name, moe_isa *out, moe_error *err)
 {
@@ -145,10 +145,6 @@ moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
         moe_erase_progress();
     MOE_TRY(st);
     r->settings = *moe_runtime_settings(r->runtime);
-    r->rows = calloc(r->settings.batch, sizeof *r->rows);
-    r->logits = malloc(sizeof *r->logits * MOE_RUN_LOGIT_ROWS * r->model->vocab);
-    if (!r->rows || !r->logits)
-        return moe_fail(err, MOE_ENOMEM, "out of memory");
     if (r->options->profile)
         MOE_TRY(count_choices(r, err));
     moe_placement placement = moe_runtime_placement(r->runtime);
@@ -158,6 +154,16 @@ moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
         moe_print_residence(stderr, &placement);
     r->load_s = moe_seconds_since(start);
     moe_runtime_record(r->runtime, &r->prefill);
+    return MOE_OK;
+}
+
+moe_status moe_run_load_sequence(moe_run *r, size_t longest, moe_error *err)
+{
+    MOE_TRY(moe_run_load(r, longest, err));
+    r->rows = calloc(r->settings.batch, sizeof *r->rows);
+    r->logits = malloc(sizeof *r->logits * LOGIT_ROWS * r->model->vocab);
+    if (!r->rows || !r->logits)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
     return moe_sequence_open(moe_runtime_cache(r->runtime), &r->sequence, err);
 }
 
@@ -172,8 +178,8 @@ moe_status moe_run_feed(moe_run *r, const int32_t *ids, size_t n, size_t first_w
             wanted += r->rows[i].wants_logits;
         }
         MOE_TRY(moe_runtime_forward(r->runtime, r->rows, rows, err));
-        for (int first = 0; first < wanted; first += MOE_RUN_LOGIT_ROWS) {
-            int count = wanted - first < MOE_RUN_LOGIT_ROWS ? wanted - first : MOE_RUN_LOGIT_ROWS;
+        for (int first = 0; first < wanted; first += LOGIT_ROWS) {
+            int count = wanted - first < LOGIT_ROWS ? wanted - first : LOGIT_ROWS;
             MOE_TRY(moe_runtime_logits(r->runtime, first, count, r->logits, err));
             for (int i = 0; sink && i < count; i++)
                 MOE_TRY(sink(context, start + rows - wanted + first + i, r->logits + (size_t)i * r->model->vocab, err));

@@ -9,8 +9,6 @@
 #include <jansson.h>
 #include <limits.h>
 
-enum { MOE_RUN_LOGIT_ROWS = 64 };
-
 typedef struct {
     const moe_options *options;
     moe_settings settings;
@@ -22,11 +20,13 @@ typedef struct {
 
     /* After moe_run_load. */
     moe_runtime *runtime;
+    double load_s;
+    moe_profile prefill, decode;
+
+    /* After moe_run_load_sequence. */
     moe_sequence *sequence;
     moe_row *rows;
     float *logits;
-    double load_s;
-    moe_profile prefill, decode;
 } moe_run;
 
 /* Opens the model's headers, calls `command`, and closes all again. The command checks its input, and then loads. */
@@ -43,11 +43,13 @@ void moe_run_expect(moe_run *r, size_t longest);
 /* Loads the weights, with buffers for feeding up to `longest` tokens at once. */
 moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err);
 
+/* The same, with an empty r->sequence, for the commands that feed the runtime themselves and generate nothing. */
+moe_status moe_run_load_sequence(moe_run *r, size_t longest, moe_error *err);
+
 /* Takes the logits after token `index`, and may overwrite them. */
 typedef moe_status moe_logits_sink(void *context, size_t index, float *logits, moe_error *err);
 
-/* Appends tokens to r->sequence. Those from `first_wanted` on get logits, which go to `sink` if there is one. They stay
- * in r->logits if they come from one pass and are at most MOE_RUN_LOGIT_ROWS. */
+/* Appends tokens to r->sequence. Those from `first_wanted` on get logits, which go to `sink` if there is one. */
 moe_status moe_run_feed(moe_run *r, const int32_t *ids, size_t n, size_t first_wanted, moe_logits_sink *sink,
                         void *context, moe_error *err);
 

@@ -1,4 +1,4 @@
-/* What `serve` and `batch` share: a model behind a scheduler. */
+/* What the commands that generate share: a model behind a scheduler. */
 #ifndef MOE_CLI_RUN_SERVICE_H
 #define MOE_CLI_RUN_SERVICE_H
 
@@ -14,12 +14,16 @@ typedef struct {
     char name[NAME_MAX + 1];
 } moe_run_service;
 
-/* Opens the vocabulary and the template. The caller closes `s`, after a failure too. */
-moe_status moe_service_open(moe_run *r, moe_run_service *s, moe_error *err);
+/* Opens the vocabulary, and with `chats` the template. The caller closes `s`, after a failure too. */
+moe_status moe_service_open(moe_run *r, bool chats, moe_run_service *s, moe_error *err);
 
-/* Loads the weights and opens the scheduler, whose other settings come from the model and the options. */
-moe_status moe_service_load(moe_run *r, int parallel, int max_queue, int stream_rows, moe_run_service *s,
+/* Loads the weights, for prompts of up to `longest` tokens, and opens the scheduler. The caller sets `parallel`,
+ * `max_queue`, `stream_rows` and `cache_bytes`; the other settings come from the model and the options. */
+moe_status moe_service_load(moe_run *r, size_t longest, moe_scheduler_settings settings, moe_run_service *s,
                             moe_error *err);
+
+/* The `cache_bytes` of `serve` and `batch`. */
+int64_t moe_prefix_cache_bytes(const moe_options *o);
 
 void moe_service_close(moe_run_service *s);
 

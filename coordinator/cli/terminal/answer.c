@@ -1,121 +1,91 @@
 #include "coordinator/cli/terminal/answer.h"
 
-#include "base/clock.h"
 #include "coordinator/cli/terminal/interrupt.h"
-#include "coordinator/generate/drafter.h"
 
-#include <stdio.h>
+#include <unistd.h>
 
-static bool must_end(const moe_run *r, moe_answer *a)
+void moe_answer_init_request(const moe_run *r, const moe_service *service, moe_request *request)
 {
-    int limit = r->options->n_predict;
-    if (moe_interrupted())
-        a->end = MOE_END_INTERRUPT;
-    else if (a->n_prompt + a->tokens.count >= (size_t)r->context)
-        a->end = MOE_END_CONTEXT;
-    else if (limit >= 0 && a->tokens.count >= (size_t)limit)
-        a->end = MOE_END_LIMIT;
-    return a->end != MOE_END_STOP;
+    moe_request_init(request, service);
+    request->sampling = r->options->sampling;
+    request->max_tokens = r->options->n_predict;
 }
 
-/* The last pass: a token that was picked, and guesses at those after it. r->logits has a row for each. */
-typedef struct {
-    moe_tokens text; /* the prompt and the answer */
-    moe_drafter drafter;
-    int32_t fed[MOE_RUN_LOGIT_ROWS];
-    int n_fed, row;
-} speculation;
-
-/* Recurrent state cannot be wound back after a wrong guess. */
-static int most_guesses(const moe_run *r, const moe_answer *a)
+static moe_status on_event(void *context, const moe_gen_event *e, moe_error *err)
 {
-    int most = r->options->draft < 0 ? MOE_DEFAULT_DRAFT : r->options->draft;
-    int limits[] = {MOE_RUN_LOGIT_ROWS - 1, r->settings.batch - 1, r->context - (int)(a->n_prompt + a->tokens.count)};
-    for (int i = 0; i < 3; i++)
-        most = limits[i] < most ? limits[i] : most;
-    return moe_cache_state_bytes(moe_runtime_cache(r->runtime)) ? 0 : most;
-}
-
-static void drop_guesses(moe_run *r, const moe_answer *a)
-{
-    moe_sequence_truncate(r->sequence, (int)(a->n_prompt + a->n_decoded));
-}
-
-/* Makes s->row that of the logits after the latest token. */
-static moe_status advance(moe_run *r, speculation *s, moe_answer *a, moe_error *err)
-{
-    int32_t latest = a->tokens.ids[a->n_decoded];
-    if (++s->row >= s->n_fed || s->fed[s->row] != latest) {
-        drop_guesses(r, a);
-        s->fed[s->row = 0] = latest;
-        s->n_fed = 1 + moe_drafter_draft(&s->drafter, &s->text, most_guesses(r, a), s->fed + 1);
-        MOE_TRY(moe_run_feed(r, s->fed, s->n_fed, 0, NULL, NULL, err));
-    }
-    a->n_decoded++;
-    return MOE_OK;
-}
-
-static moe_status decode(moe_run *r, moe_sampler *sampler, speculation *s, moe_token_sink *sink, void *context,
-                         moe_answer *a, moe_error *err)
-{
-    while (!must_end(r, a)) {
-        if (a->tokens.count)
-            MOE_TRY(advance(r, s, a, err));
-        int32_t id = moe_sampler_pick(sampler, r->logits + (size_t)s->row * r->model->vocab);
-        if (moe_vocab_is_end(r->vocab, id))
-            break;
-        moe_sampler_accept(sampler, id);
-        MOE_TRY(moe_tokens_push(&a->tokens, id, err));
-        MOE_TRY(moe_tokens_push(&s->text, id, err));
-        moe_drafter_observe(&s->drafter, &s->text);
-        MOE_TRY(sink(context, id, err));
+    moe_answer *a = context;
+    switch (e->kind) {
+    case MOE_GEN_PROGRESS:
+        a->n_prompt = e->n_done;
+        break;
+    case MOE_GEN_PROMPT_SCORE:
+        break;
+    case MOE_GEN_TOKEN:
+        return moe_tokens_push(&a->tokens, e->token.id, err);
+    case MOE_GEN_DELTA:
+        return moe_display_delta(&a->display, &e->delta, err);
+    case MOE_GEN_END:
+        a->end = e->end.reason;
+        a->message = moe_reply_message(e->end.reply);
+        return moe_display_finish(&a->display, err);
+    case MOE_GEN_DONE:
+        a->is_done = true;
+        a->usage = e->done.usage;
+        a->status = moe_fail(&a->error, e->done.status, "%s", e->done.message);
+        break;
     }
     return MOE_OK;
 }
 
-moe_status moe_answer_decode(moe_run *r, const moe_tokens *prompt, moe_token_sink *sink, void *context, moe_answer *a,
-                             moe_error *err)
+moe_status moe_answer_generate(moe_run *r, const moe_service *service, const moe_request *request, moe_answer *a,
+                               moe_error *err)
 {
-    moe_sampler *sampler;
-    MOE_TRY(moe_sampler_open(&r->options->sampling, moe_vocab_size(r->vocab), moe_vocab_end_tokens(r->vocab), &sampler,
-                             err));
-    moe_sampler_accept_prompt(sampler, prompt->ids, prompt->count);
-    a->n_prompt = prompt->count;
-
-    moe_runtime_record(r->runtime, &r->decode);
-    uint64_t start = moe_now_ns();
-    speculation s = {0};
-    moe_status st = MOE_OK;
-    for (size_t i = 0; st == MOE_OK && i < prompt->count; i++)
-        st = moe_tokens_push(&s.text, prompt->ids[i], err);
-    if (st == MOE_OK)
-        st = decode(r, sampler, &s, sink, context, a, err);
-    drop_guesses(r, a);
-    moe_tokens_free(&s.text);
-    a->decode_s = moe_seconds_since(start);
-    moe_runtime_record(r->runtime, &r->prefill);
-    moe_sampler_close(sampler);
-    return st;
+    a->display = (moe_display){.is_terminal = isatty(STDOUT_FILENO), .is_silent = r->options->json};
+    MOE_TRY(moe_generate(service, request, &(moe_gen_listener){on_event, a, moe_interrupt_flag()}, err));
+    while (!a->is_done)
+        moe_scheduler_step(service->scheduler, err); /* a step that fails ends the request with its error */
+    moe_runtime_record(r->runtime, &r->prefill);     /* adds the last reads from disk to the last pass's profile */
+    *err = a->error;
+    return a->status;
 }
 
-double moe_answer_prefill_rate(const moe_answer *a)
+void moe_answer_free(moe_answer *a)
 {
-    return a->n_prompt > a->n_reused ? (a->n_prompt - a->n_reused) / a->prefill_s : 0;
+    moe_tokens_free(&a->tokens);
+    json_decref(a->message);
 }
 
-double moe_answer_decode_rate(const moe_answer *a)
+/* The first token of a reply comes from the prompt's logits, and so counts as prefill. */
+static size_t decode_tokens(const moe_answer *a)
 {
-    return a->n_decoded ? a->n_decoded / a->decode_s : 0;
+    return a->usage.reply_tokens ? a->usage.reply_tokens - 1 : 0;
+}
+
+static double prefill_rate(const moe_answer *a)
+{
+    return a->n_prompt > a->usage.cached_tokens ? (a->n_prompt - a->usage.cached_tokens) / a->usage.prefill_s : 0;
+}
+
+static double decode_rate(const moe_answer *a)
+{
+    return decode_tokens(a) ? decode_tokens(a) / a->usage.decode_s : 0;
+}
+
+json_t *moe_answer_timings(const moe_run *r, const moe_answer *a)
+{
+    return json_pack("{sf sI sf sf sI sf sf si si}", "load_s", r->load_s, "prefill_tokens", (json_int_t)a->n_prompt,
+                     "prefill_s", a->usage.prefill_s, "prefill_tok_s", prefill_rate(a), "decode_tokens",
+                     (json_int_t)decode_tokens(a), "decode_s", a->usage.decode_s, "decode_tok_s", decode_rate(a),
+                     "drafted_tokens", a->usage.drafted, "accepted_tokens", a->usage.accepted);
 }
 
 void moe_answer_print_speed(const moe_answer *a)
 {
     fprintf(stderr, "prompt: %zu tokens", a->n_prompt);
-    if (a->n_reused)
-        fprintf(stderr, " (%zu cached)", a->n_reused);
-    fprintf(stderr, ", %.1f/s; reply: %zu tokens, %.1f/s%s", moe_answer_prefill_rate(a), a->tokens.count,
-            moe_answer_decode_rate(a),
-            a->end == MOE_END_CONTEXT     ? ", until the context was full"
-            : a->end == MOE_END_INTERRUPT ? ", interrupted"
-                                          : "");
+    if (a->usage.cached_tokens)
+        fprintf(stderr, " (%zu cached)", a->usage.cached_tokens);
+    fprintf(stderr, ", %.1f/s; reply: %zu tokens, %.1f/s%s", prefill_rate(a), a->tokens.count, decode_rate(a),
+            a->end == MOE_FINISH_CONTEXT     ? ", until the context was full"
+            : a->end == MOE_FINISH_CANCELLED ? ", interrupted"
+                                             : "");
 }

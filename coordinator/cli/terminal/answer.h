@@ -1,29 +1,34 @@
-/* Generates one answer, for a single prompt or for a turn of a chat. */
+/* Generates and shows one answer, for a single prompt or for a turn of a chat. */
 #ifndef MOE_CLI_TERMINAL_ANSWER_H
 #define MOE_CLI_TERMINAL_ANSWER_H
 
 #include "coordinator/cli/run/run.h"
+#include "coordinator/cli/terminal/display.h"
+#include "coordinator/generate/generation.h"
 
-typedef enum { MOE_END_STOP, MOE_END_LIMIT, MOE_END_CONTEXT, MOE_END_INTERRUPT } moe_answer_end;
-
-/* Starts as {0}. The caller frees `tokens`. */
+/* Starts as {0}. */
 typedef struct {
+    moe_display display;
     moe_tokens tokens; /* without the end token */
-    moe_answer_end end;
-    size_t n_prompt, n_reused; /* tokens of the prompt, and those among them that the cache held */
-    size_t n_decoded;          /* tokens of the answer that went through the model */
-    double prefill_s, decode_s;
+    json_t *message;   /* as moe_reply_message gives it */
+    moe_finish_reason end;
+    moe_gen_usage usage;
+    size_t n_prompt; /* tokens of the prompt that were cached or computed, which is fewer than all after Ctrl-C */
+    bool is_done;
+    moe_status status;
+    moe_error error;
 } moe_answer;
 
-typedef moe_status moe_token_sink(void *context, int32_t id, moe_error *err);
+/* Starts a request with the sampling and the limit of the command line. */
+void moe_answer_init_request(const moe_run *r, const moe_service *service, moe_request *request);
 
-/* Continues `prompt`, which r->sequence holds and whose logits are in r->logits. Each token goes to `sink` at once. */
-moe_status moe_answer_decode(moe_run *r, const moe_tokens *prompt, moe_token_sink *sink, void *context, moe_answer *a,
-                             moe_error *err);
+/* Runs the scheduler until the request is answered or Ctrl-C ends it. The caller frees `a`, after a failure too. */
+moe_status moe_answer_generate(moe_run *r, const moe_service *service, const moe_request *request, moe_answer *a,
+                               moe_error *err);
+void moe_answer_free(moe_answer *a);
 
-/* Tokens per second; 0 if there were none. */
-double moe_answer_prefill_rate(const moe_answer *a);
-double moe_answer_decode_rate(const moe_answer *a);
+/* The "timings" object of --json. */
+json_t *moe_answer_timings(const moe_run *r, const moe_answer *a);
 
 /* Writes the sizes, the speeds and any unusual ending to standard error, without a newline. */
 void moe_answer_print_speed(const moe_answer *a);

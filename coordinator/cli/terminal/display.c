@@ -13,19 +13,6 @@ void moe_display_dim(FILE *stream, bool on)
         fputs(on ? "\033[2m" : "\033[22m", stream);
 }
 
-moe_status moe_display_open(moe_display *d, const moe_vocab *vocab, const moe_chat *chat, const moe_tokens *prompt,
-                            moe_error *err)
-{
-    *d = (moe_display){.is_terminal = isatty(STDOUT_FILENO)};
-    moe_reply_setup setup = {
-        .vocab = vocab,
-        .family = chat ? moe_reply_family_of(moe_chat_source(chat, false)) : NULL,
-        .prompt = prompt->ids,
-        .n_prompt = prompt->count,
-    };
-    return moe_reply_open(&setup, &d->reply, err);
-}
-
 /* A model repeats what it is fed, and a terminal obeys control characters, so those become U+FFFD. */
 static void write_harmless(const char *text, size_t length)
 {
@@ -40,40 +27,28 @@ static void write_harmless(const char *text, size_t length)
 }
 
 /* Dimming ends with each piece, so the terminal is in order whenever the program stops. */
-static moe_status show(moe_display *d, moe_deltas deltas, moe_error *err)
+moe_status moe_display_delta(moe_display *d, const moe_delta *delta, moe_error *err)
 {
-    for (size_t i = 0; i < deltas.count && !d->is_silent; i++) {
-        const moe_delta *delta = &deltas.items[i];
-        bool is_reasoning = delta->kind == MOE_DELTA_REASONING;
-        if (d->in_reasoning && !is_reasoning)
-            fputs(d->in_line ? "\n\n" : "\n", stdout);
-        if (is_reasoning)
-            moe_display_dim(stdout, true);
-        if (d->is_terminal)
-            write_harmless(delta->text, delta->length);
-        else
-            fwrite(delta->text, 1, delta->length, stdout);
-        if (is_reasoning)
-            moe_display_dim(stdout, false);
-        d->in_reasoning = is_reasoning;
-        d->in_line = delta->text[delta->length - 1] != '\n';
-    }
+    if (d->is_silent)
+        return MOE_OK;
+    bool is_reasoning = delta->kind == MOE_DELTA_REASONING;
+    if (d->in_reasoning && !is_reasoning)
+        fputs(d->in_line ? "\n\n" : "\n", stdout);
+    if (is_reasoning)
+        moe_display_dim(stdout, true);
+    if (d->is_terminal)
+        write_harmless(delta->text, delta->length);
+    else
+        fwrite(delta->text, 1, delta->length, stdout);
+    if (is_reasoning)
+        moe_display_dim(stdout, false);
+    d->in_reasoning = is_reasoning;
+    d->in_line = delta->text[delta->length - 1] != '\n';
     return moe_output_flush(err);
-}
-
-moe_status moe_display_token(void *display, int32_t id, moe_error *err)
-{
-    moe_display *d = display;
-    moe_deltas deltas;
-    MOE_TRY(moe_reply_push(d->reply, id, &deltas, err));
-    return show(d, deltas, err);
 }
 
 moe_status moe_display_finish(moe_display *d, moe_error *err)
 {
-    moe_deltas deltas;
-    MOE_TRY(moe_reply_finish(d->reply, &deltas, err));
-    MOE_TRY(show(d, deltas, err));
     if (d->is_terminal && d->in_line) {
         putchar('\n');
         d->in_line = false;

@@ -1,7 +1,6 @@
 #include "coordinator/cli/terminal/interrupt.h"
 
 #include <signal.h>
-#include <stdatomic.h>
 #include <stddef.h>
 
 static atomic_bool requested; /* any thread may take the signal */
@@ -20,6 +19,11 @@ void moe_interrupt_catch(void)
 bool moe_interrupted(void)
 {
     return requested;
+}
+
+const atomic_bool *moe_interrupt_flag(void)
+{
+    return &requested;
 }
 
 void moe_interrupt_clear(void)

@@ -1,6 +1,6 @@
 #include "coordinator/cli/terminal/terminal.h"
 
-#include "coordinator/cli/terminal/display.h"
+#include "coordinator/cli/terminal/answer.h"
 #include "coordinator/cli/terminal/editor.h"
 #include "coordinator/cli/terminal/interrupt.h"
 
@@ -25,29 +25,22 @@ static void note(const char *text)
 
 /* An answer that was stopped stays in the conversation as far as it came. Stopped before its content, it is dropped
  * with its question. */
-static moe_status record(moe_conversation *c, const moe_display *display, const moe_answer *answer, moe_error *err)
+static moe_status record(moe_conversation *c, const moe_answer *a, moe_error *err)
 {
-    json_t *message = moe_reply_message(display->reply);
-    if (!message || answer->end != MOE_END_INTERRUPT || json_string_length(json_object_get(message, "content")) > 0)
-        return moe_conversation_add(c, message, err);
-    json_decref(message);
+    if (!a->message || a->end != MOE_FINISH_CANCELLED || json_string_length(json_object_get(a->message, "content")) > 0)
+        return moe_conversation_add(c, json_incref(a->message), err);
     moe_conversation_drop_last(c);
     return MOE_OK;
 }
 
-static moe_status answer_prompt(moe_conversation *c, const moe_tokens *prompt, moe_error *err)
+static moe_status answer_request(moe_conversation *c, const moe_request *request, moe_error *err)
 {
-    moe_display display;
     moe_answer answer = {0};
-    moe_status st = moe_display_open(&display, c->run->vocab, c->chat, prompt, err);
+    moe_status st = moe_answer_generate(c->run, &c->served->service, request, &answer, err);
     if (st == MOE_OK)
-        st = moe_conversation_answer(c, prompt, moe_display_token, &display, &answer, err);
-    if (st == MOE_OK)
-        st = moe_display_finish(&display, err);
-    if (st == MOE_OK)
-        st = record(c, &display, &answer, err);
+        st = record(c, &answer, err);
     if (st == MOE_OK) {
-        fputs(display.in_line ? "\n" : "", stdout); /* between answers that go to a file */
+        fputs(answer.display.in_line ? "\n" : "", stdout); /* between answers that go to a file */
         fflush(stdout);
         fputc('\n', stderr);
         moe_display_dim(stderr, true);
@@ -55,8 +48,7 @@ static moe_status answer_prompt(moe_conversation *c, const moe_tokens *prompt, m
         moe_display_dim(stderr, false);
         fputs("\n\n", stderr);
     }
-    moe_tokens_free(&answer.tokens);
-    moe_reply_close(display.reply);
+    moe_answer_free(&answer);
     return st;
 }
 
@@ -64,21 +56,22 @@ static moe_status answer_prompt(moe_conversation *c, const moe_tokens *prompt, m
 static moe_status take_turn(moe_conversation *c, const moe_text *text, moe_error *err)
 {
     MOE_TRY(moe_conversation_add_text(c, "user", text->bytes, text->length, err));
-    moe_prompt prompt = {0};
-    moe_status st = moe_conversation_render(c, &prompt, err);
-    if (st == MOE_OK && prompt.tokens.count >= (size_t)c->run->context)
+    moe_request request;
+    moe_answer_init_request(c->run, &c->served->service, &request);
+    moe_status st = moe_conversation_render(c, MOE_CHAT_FIND_HISTORY, &request, err);
+    if (st == MOE_OK && request.prompts[0].count >= (size_t)c->run->context)
         st = moe_fail(
             err, MOE_EINPUT,
             "this makes %zu tokens, but the context holds %d with the answer; /clear starts anew, and -c sets the size",
-            prompt.tokens.count, c->run->context);
+            request.prompts[0].count, c->run->context);
     if (st == MOE_OK) {
-        st = answer_prompt(c, &prompt.tokens, err);
+        st = answer_request(c, &request, err);
     } else if (st == MOE_EINPUT) {
         fprintf(stderr, "moerun: %s\n\n", err->message);
         moe_conversation_drop_last(c);
         st = MOE_OK;
     }
-    moe_prompt_free(&prompt);
+    moe_request_free(&request);
     return st;
 }
 
@@ -109,7 +102,9 @@ moe_status moe_terminal_chat(moe_conversation *c, moe_error *err)
     moe_run *r = c->run;
     moe_editor *editor;
     MOE_TRY(moe_editor_open(&editor, err));
-    moe_status st = moe_run_load(r, r->context, err);
+    /* However small the cache is, it keeps what the next turn needs. */
+    moe_scheduler_settings limits = {.parallel = 1, .cache_bytes = 1};
+    moe_status st = moe_service_load(r, r->context, limits, c->served, err);
     if (st == MOE_OK) {
         moe_interrupt_catch();
         note(greeting);

@@ -1,6 +1,6 @@
 /*
  * An HTTP/1.1 server on libevent's buffered sockets. Unlike evhttp, it notices a client that leaves while its answer is
- * computed, bounds what clients can make it hold, and gives its own refusals the API's shape.
+ * computed, bounds what clients can make it hold, and lets its owner write the body of every refusal.
  *
  * One thread runs the event base, and with it the callbacks. Answers may come from any thread.
  */
@@ -35,6 +35,9 @@ typedef struct {
 
     /* Gets the whole request, which lasts as long as the call. It or another thread must answer. */
     void (*handle)(void *context, moe_http_call *call, const moe_http_request *request);
+
+    /* Adds the JSON body of a refusal, from any thread. `request` may be incomplete, or empty. */
+    void (*write_error)(const moe_http_request *request, int status, const char *message, moe_bytes *out);
 } moe_http_settings;
 
 typedef struct {

@@ -1,6 +1,5 @@
 /* Writes answers into a connection's outbox, from any thread. No text of a client's ever goes into a header. */
 #include "coordinator/server/http/state.h"
-#include "coordinator/server/wire/wire.h"
 
 #include <string.h>
 
@@ -56,24 +55,30 @@ static void post_and_unlock(moe_http_call *c, bool ended)
     pthread_mutex_unlock(&c->lock);
 }
 
-void moe_http_respond(moe_http_call *call, int status, const char *type, const moe_bytes *body)
+static void send_whole(moe_http_call *c, int status, const char *type, const char *body, size_t length)
 {
-    static const char no_memory[] = "{\"error\":{\"message\":\"out of memory\",\"type\":\"server_error\"}}";
-    size_t length = body->failed ? sizeof no_memory - 1 : body->length;
-    pthread_mutex_lock(&call->lock);
-    add_head(call, body->failed ? 503 : status, body->failed ? "application/json" : type);
-    call->broken |= evbuffer_add_printf(call->outbox, "Content-Length: %zu\r\n\r\n", length) < 0;
-    if (strcmp(call->request.method, "HEAD") != 0)
-        add(call, body->failed ? no_memory : moe_bytes_text(body), length);
-    post_and_unlock(call, true);
+    pthread_mutex_lock(&c->lock);
+    add_head(c, status, type);
+    c->broken |= evbuffer_add_printf(c->outbox, "Content-Length: %zu\r\n\r\n", length) < 0;
+    if (strcmp(c->request.method, "HEAD") != 0)
+        add(c, body, length);
+    post_and_unlock(c, true);
 }
 
 void moe_http_refuse(moe_http_call *call, int status, const char *message)
 {
     moe_bytes body = {0};
-    moe_wire_error(&body, status, status == 401 ? "invalid_api_key" : NULL, message);
-    moe_http_respond(call, status, "application/json", &body);
+    call->http->settings.write_error(&call->request, status, message, &body);
+    send_whole(call, status, "application/json", moe_bytes_text(&body), body.failed ? 0 : body.length);
     moe_bytes_free(&body);
+}
+
+void moe_http_respond(moe_http_call *call, int status, const char *type, const moe_bytes *body)
+{
+    if (body->failed)
+        moe_http_refuse(call, 503, "out of memory");
+    else
+        send_whole(call, status, type, moe_bytes_text(body), body->length);
 }
 
 /* An empty chunk is the last. HTTP/1.0 has no chunks, and ends a stream by closing. */

@@ -1,7 +1,9 @@
-/* Runs a request's choices as jobs. Once they are submitted, only the runtime's thread touches the answer. */
+/* Translates a request's events. Once it is submitted, only the runtime's thread touches the answer. */
+#include "coordinator/server/openai/completion.h"
+
 #include "base/clock.h"
 #include "coordinator/server/openai/answer.h"
-#include "coordinator/server/wire/wire.h"
+#include "coordinator/server/openai/error.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
@@ -14,29 +16,17 @@ static void fail(moe_answer *a, int http_status, const char *message)
     moe_error_set(&a->error, "%s", message);
 }
 
-static void send_events(moe_answer *a)
-{
-    if (a->out.failed)
-        fail(a, 503, "out of memory");
-    if (a->http_status == 200 && a->out.length) {
-        a->sink.send_events(a->sink.context, &a->out);
-        a->has_sent = true;
-    }
-    moe_bytes_clear(&a->out);
-}
-
 static void write_failure(moe_answer *a)
 {
     moe_bytes_free(&a->out);
     moe_bytes_puts(&a->out, a->has_sent ? "data: " : "");
-    moe_wire_error(&a->out, a->http_status, a->request.error_code, a->error.message);
+    moe_openai_error(&a->out, a->http_status, a->request.error_code, a->error.message);
     moe_bytes_puts(&a->out, a->has_sent ? "\n\n" : "");
 }
 
+/* Sends the rest of the answer or its failure, and frees it. */
 static void conclude(moe_answer *a)
 {
-    if (a->http_status == 200)
-        (a->request.stream ? moe_write_closing : moe_write_body)(a);
     if (a->out.failed)
         fail(a, 503, "out of memory");
     if (a->http_status != 200)
@@ -46,121 +36,90 @@ static void conclude(moe_answer *a)
     a->sink.finish(a->sink.context, a->http_status, a->has_sent ? NULL : &a->out);
 
     for (int i = 0; i < a->n_choices; i++) {
-        moe_reply_close(a->choices[i].reply);
+        json_decref(a->choices[i].message);
         moe_bytes_free(&a->choices[i].scores);
     }
-    moe_request_free(&a->request);
+    moe_openai_request_free(&a->request);
     moe_bytes_free(&a->out);
     free(a);
 }
 
-static moe_status begin(moe_choice *c, moe_error *err)
+/* A stream begins only with a reply, so that earlier failures still get an HTTP status of their own. */
+static void begin_reply(moe_choice *c)
 {
-    const moe_request *r = &c->answer->request;
-    const moe_vocab *vocab = r->reply.vocab;
-    moe_sampling sampling = r->sampling;
-    if (sampling.seed >= 0)
-        sampling.seed = (int64_t)(((uint64_t)sampling.seed + c->index % r->n) & INT64_MAX);
-    MOE_TRY(moe_sampler_open(&sampling, moe_vocab_size(vocab), moe_vocab_end_tokens(vocab), &c->sampler, err));
-    moe_sampler_accept_prompt(c->sampler, c->prompt->tokens.ids, c->prompt->tokens.count);
-    MOE_TRY(moe_constraint_share(r->constraint, &c->constraint, err));
-    MOE_TRY(moe_reply_open(&r->reply, &c->reply, err));
-    if (r->stream)
+    if (c->answer->request.stream && !c->has_begun)
         moe_write_opening(c);
-    return MOE_OK;
+    c->has_begun = true;
 }
 
-static moe_status take_token(moe_choice *c, const float *logits, int32_t *id, moe_error *err)
+static void end_reply(moe_choice *c, moe_finish_reason reason, const moe_reply *reply)
 {
-    const moe_request *r = &c->answer->request;
-    if (!c->reply)
-        MOE_TRY(begin(c, err));
-    *id = moe_sampler_pick_allowed(c->sampler, logits, c->constraint ? moe_constraint_allows : NULL, c->constraint);
-    if (*id < 0)
-        return moe_fail(err, MOE_EINPUT, "no token can continue the required format; the schema may be too ambiguous");
-    c->n_tokens++;
-    if (moe_vocab_is_end(r->reply.vocab, *id)) {
-        *id = MOE_JOB_STOP;
+    if (reason == MOE_FINISH_CANCELLED) {
+        fail(c->answer, 503, "the request was cancelled");
+        return;
+    }
+    begin_reply(c);
+    c->finish_reason = reason == MOE_FINISH_MAX_TOKENS || reason == MOE_FINISH_CONTEXT ? "\"length\""
+                       : moe_reply_call_count(reply)                                   ? "\"tool_calls\""
+                                                                                       : "\"stop\"";
+    if (c->answer->request.stream)
+        moe_write_delta(c, NULL);
+    else
+        c->message = moe_reply_message(reply);
+}
+
+static moe_status on_event(void *context, const moe_gen_event *e, moe_error *err)
+{
+    moe_answer *a = context;
+    moe_choice *c = &a->choices[e->choice];
+    switch (e->kind) {
+    case MOE_GEN_PROGRESS:
+        break;
+    case MOE_GEN_PROMPT_SCORE:
+        moe_record_scores(c, e->token.scores);
+        break;
+    case MOE_GEN_TOKEN:
+        begin_reply(c);
+        moe_record_scores(c, e->token.scores);
+        break;
+    case MOE_GEN_DELTA:
+        if (a->request.stream)
+            moe_write_delta(c, &e->delta);
+        break;
+    case MOE_GEN_END:
+        end_reply(c, e->end.reason, e->end.reply);
+        break;
+    case MOE_GEN_DONE:
+        if (e->done.status != MOE_OK)
+            fail(a, moe_wire_status(e->done.status), e->done.message);
+        if (a->http_status == 200)
+            (a->request.stream ? moe_write_closing : moe_write_body)(a, &e->done.usage);
+        conclude(a);
         return MOE_OK;
     }
-    moe_sampler_accept(c->sampler, *id);
-    moe_constraint_accept(c->constraint, *id);
-    moe_record_score(c, *id, logits);
-    moe_deltas deltas;
-    MOE_TRY(moe_reply_push(c->reply, *id, &deltas, err));
-    if (r->stream)
-        moe_write_deltas(c, deltas, false);
+    if (a->out.failed)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    if (a->http_status == 200 && a->out.length) {
+        a->sink.send_events(a->sink.context, &a->out);
+        a->has_sent = true;
+    }
+    moe_bytes_clear(&a->out);
     return MOE_OK;
-}
-
-static int32_t on_choose(void *context, const float *logits)
-{
-    moe_choice *c = context;
-    moe_answer *a = c->answer;
-    moe_error err;
-    int32_t id = MOE_JOB_STOP;
-    moe_status st = a->http_status == 200 ? take_token(c, logits, &id, &err) : MOE_OK;
-    if (st != MOE_OK)
-        fail(a, moe_wire_status(st), err.message);
-    send_events(a);
-    return a->http_status != 200 || moe_reply_stopped(c->reply) ? MOE_JOB_STOP : id;
-}
-
-static void on_score(void *context, size_t index, const float *logits)
-{
-    moe_choice *c = context;
-    moe_record_score(c, c->prompt->tokens.ids[index], logits);
-}
-
-static moe_status end(moe_choice *c, moe_error *err)
-{
-    if (!c->reply)
-        MOE_TRY(begin(c, err));
-    moe_deltas deltas;
-    MOE_TRY(moe_reply_finish(c->reply, &deltas, err));
-    if (c->answer->request.stream)
-        moe_write_deltas(c, deltas, true);
-    return MOE_OK;
-}
-
-static void on_finish(void *context, const moe_job_result *result)
-{
-    moe_choice *c = context;
-    moe_answer *a = c->answer;
-    moe_error err;
-    c->result = *result;
-    if (result->end == MOE_JOB_FAILED)
-        fail(a, result->status == MOE_ENOMEM ? 503 : 500, result->message);
-    else if (result->end == MOE_JOB_CANCELLED)
-        fail(a, 503, "the request was cancelled");
-    else if (a->http_status == 200 && end(c, &err) != MOE_OK)
-        fail(a, 503, err.message);
-    moe_sampler_close(c->sampler);
-    moe_constraint_close(c->constraint);
-    send_events(a);
-    if (--a->n_running == 0)
-        conclude(a);
 }
 
 static moe_status submit(moe_answer *a, moe_error *err)
 {
-    const moe_request *r = &a->request;
-    bool scores_prompt = r->echo && r->top_logprobs != MOE_NO_LOGPROBS;
-    moe_job jobs[MOE_MAX_CHOICES];
-    int count = a->n_running = a->n_choices = r->n_prompts * r->n;
-    for (int i = 0; i < count; i++) {
-        moe_choice *c = &a->choices[i];
-        *c = (moe_choice){.answer = a, .index = i, .prompt = &r->prompts[i / r->n]};
-        const moe_tokens *prompt = &c->prompt->tokens;
-        if (scores_prompt) {
-            c->offset = moe_first_offset(c);
-            moe_record_score(c, prompt->ids[0], NULL);
-        }
-        jobs[i] =
-            (moe_job){prompt->ids, prompt->count, r->max_tokens, a->sink.cancel, c, scores_prompt ? on_score : NULL,
-                      on_choose,   on_finish};
+    const moe_request *r = &a->request.neutral;
+    const json_t *echoed = a->request.echoed;
+    a->n_choices = r->n_prompts * r->n;
+    for (int i = 0; i < a->n_choices; i++) {
+        const json_t *given = json_is_array(echoed) ? json_array_get(echoed, i / r->n) : echoed;
+        a->choices[i] =
+            (moe_choice){a, i, &r->prompts[i / r->n], json_is_string(given) ? given : NULL, .finish_reason = "null"};
+        if (r->score_prompt)
+            moe_begin_scores(&a->choices[i]);
     }
-    return moe_scheduler_submit(a->service->scheduler, jobs, count, err);
+    return moe_generate(a->service, r, &(moe_gen_listener){on_event, a, a->sink.cancel}, err);
 }
 
 void moe_completion_start(const moe_service *service, moe_endpoint endpoint, const json_t *body, const moe_sink *sink)
@@ -178,7 +137,7 @@ void moe_completion_start(const moe_service *service, moe_endpoint endpoint, con
         a->id = moe_now_ns();
 
     moe_error err;
-    moe_status st = moe_request_read(service, endpoint, body, &a->request, &err);
+    moe_status st = moe_openai_request_read(service, endpoint, body, &a->request, &err);
     if (st != MOE_OK)
         fail(a, moe_wire_status(st), err.message);
     else if (a->request.stream && !sink->send_events)

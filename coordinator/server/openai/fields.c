@@ -1,5 +1,5 @@
 /* The fields that a request may have. One that could change the answer is never ignored. */
-#include "coordinator/server/openai/request.h"
+#include "coordinator/server/openai/fields.h"
 
 #include <string.h>
 

@@ -1,10 +1,8 @@
 /* A completion as OpenAI's JSON, whole or in events. */
 #include "coordinator/server/openai/answer.h"
-#include "coordinator/server/wire/wire.h"
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/param.h>
 #include <xxhash.h>
 
 enum { CALL_ID_LENGTH = 9 }; /* Mistral's template takes nine letters and digits, and nothing else */
@@ -46,15 +44,11 @@ static void open_choice(const moe_choice *c)
                                          : "message");
 }
 
-static void close_choice(moe_choice *c, bool is_last)
+static void close_choice(moe_choice *c)
 {
     moe_answer *a = c->answer;
-    const char *reason = !is_last                                                          ? "null"
-                         : c->result.end == MOE_JOB_LENGTH && !moe_reply_stopped(c->reply) ? "\"length\""
-                         : moe_reply_call_count(c->reply)                                  ? "\"tool_calls\""
-                                                                                           : "\"stop\"";
     moe_write_scores(c);
-    moe_bytes_printf(&a->out, ",\"finish_reason\":%s}", reason);
+    moe_bytes_printf(&a->out, ",\"finish_reason\":%s}", c->finish_reason);
     if (a->request.stream)
         moe_bytes_puts(&a->out, a->request.include_usage ? "],\"usage\":null}\n\n" : "]}\n\n");
 }
@@ -79,7 +73,7 @@ void moe_write_opening(moe_choice *c)
         moe_bytes_puts(&c->answer->out, "{\"role\":\"assistant\",\"content\":\"\"}");
     else
         write_text(c, NULL);
-    close_choice(c, false);
+    close_choice(c);
 }
 
 static void write_chat_delta(const moe_choice *c, const moe_delta *d)
@@ -101,54 +95,35 @@ static void write_chat_delta(const moe_choice *c, const moe_delta *d)
     moe_bytes_puts(out, is_call ? "}}]}" : "}");
 }
 
-void moe_write_deltas(moe_choice *c, moe_deltas deltas, bool is_last)
+void moe_write_delta(moe_choice *c, const moe_delta *delta)
 {
     moe_answer *a = c->answer;
-    for (size_t i = 0; i < deltas.count; i++) {
-        open_choice(c);
-        if (is_chat(a))
-            write_chat_delta(c, &deltas.items[i]);
-        else
-            moe_bytes_quote(&a->out, deltas.items[i].text, deltas.items[i].length);
-        close_choice(c, false);
-    }
-    if (is_last) {
-        open_choice(c);
+    open_choice(c);
+    if (!delta)
         moe_bytes_puts(&a->out, is_chat(a) ? "{}" : "\"\"");
-        close_choice(c, true);
-    }
+    else if (is_chat(a))
+        write_chat_delta(c, delta);
+    else
+        moe_bytes_quote(&a->out, delta->text, delta->length);
+    close_choice(c);
 }
 
-/* Closes the array of choices and the object around it. A prompt counts once, however many choices it has. */
-static void write_usage(moe_answer *a)
+/* Closes the array of choices and the object around it. */
+static void write_usage(moe_answer *a, const moe_gen_usage *u)
 {
-    size_t prompt = 0, reply = 0;
-    moe_job_result all = {0};
-    for (const moe_choice *c = a->choices; c < a->choices + a->n_choices; c++) {
-        if (c->index % a->request.n == 0) {
-            prompt += c->prompt->tokens.count;
-            all.cached_tokens += c->result.cached_tokens;
-        }
-        reply += c->n_tokens;
-        all.drafted += c->result.drafted;
-        all.accepted += c->result.accepted;
-        all.queue_s = MAX(all.queue_s, c->result.queue_s);
-        all.prefill_s = MAX(all.prefill_s, c->result.prefill_s);
-        all.decode_s = MAX(all.decode_s, c->result.decode_s);
-    }
     moe_bytes_printf(&a->out,
                      "],\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":%zu,\"total_tokens\":%zu,"
-                     "\"prompt_tokens_details\":{\"cached_tokens\":%d}},\"timings\":{\"queue_s\":%.6f,"
+                     "\"prompt_tokens_details\":{\"cached_tokens\":%zu}},\"timings\":{\"queue_s\":%.6f,"
                      "\"prefill_s\":%.6f,\"decode_s\":%.6f,\"drafted_tokens\":%d,\"accepted_tokens\":%d}}",
-                     prompt, reply, prompt + reply, all.cached_tokens, all.queue_s, all.prefill_s, all.decode_s,
-                     all.drafted, all.accepted);
+                     u->prompt_tokens, u->reply_tokens, u->prompt_tokens + u->reply_tokens, u->cached_tokens,
+                     u->queue_s, u->prefill_s, u->decode_s, u->drafted, u->accepted);
 }
 
-void moe_write_closing(moe_answer *a)
+void moe_write_closing(moe_answer *a, const moe_gen_usage *usage)
 {
     if (a->request.include_usage) {
         write_head(a);
-        write_usage(a);
+        write_usage(a, usage);
         moe_bytes_puts(&a->out, "\n\n");
     }
     moe_bytes_puts(&a->out, "data: [DONE]\n\n");
@@ -157,7 +132,7 @@ void moe_write_closing(moe_answer *a)
 static void write_message(const moe_choice *c)
 {
     moe_answer *a = c->answer;
-    json_t *message = moe_reply_message(c->reply), *call;
+    json_t *message = c->message, *call;
     a->out.failed |= json_object_set_new(message, "refusal", json_null()) != 0;
     size_t i;
     json_array_foreach (json_object_get(message, "tool_calls"), i, call) {
@@ -169,17 +144,16 @@ static void write_message(const moe_choice *c)
         moe_wire_dump(&a->out, json_incref(message));
     else
         write_text(c, json_object_get(message, "content"));
-    json_decref(message);
 }
 
-void moe_write_body(moe_answer *a)
+void moe_write_body(moe_answer *a, const moe_gen_usage *usage)
 {
     write_head(a);
     for (moe_choice *c = a->choices; c < a->choices + a->n_choices; c++) {
         moe_bytes_puts(&a->out, c->index ? "," : "");
         open_choice(c);
         write_message(c);
-        close_choice(c, true);
+        close_choice(c);
     }
-    write_usage(a);
+    write_usage(a, usage);
 }

@@ -15,15 +15,10 @@ typedef struct {
 /* Writes one token: `score[0]` is its own, and the top ones follow. */
 typedef void column(const writer *w, const moe_logprob *score);
 
-void moe_record_score(moe_choice *c, int32_t id, const float *logits)
+void moe_record_scores(moe_choice *c, const moe_logprob *scores)
 {
-    const moe_request *r = &c->answer->request;
-    if (r->top_logprobs == MOE_NO_LOGPROBS)
-        return;
-    moe_logprob score[1 + MOE_MAX_TOP_LOGPROBS] = {{id, NAN}};
-    if (logits)
-        score[0].logprob = moe_logprobs(logits, moe_vocab_size(r->reply.vocab), id, score + 1, r->top_logprobs);
-    moe_bytes_add(&c->scores, score, (1 + r->top_logprobs) * sizeof *score);
+    if (scores)
+        moe_bytes_add(&c->scores, scores, (1 + c->answer->request.neutral.top_logprobs) * sizeof *scores);
 }
 
 static long count_characters(const char *text, size_t length)
@@ -43,21 +38,20 @@ static long printed_characters(const moe_vocab *vocab, int32_t id)
 
 void moe_add_echo(const moe_choice *c, moe_bytes *out)
 {
-    const moe_request_prompt *p = c->prompt;
-    moe_bytes_add(out, json_string_value(p->text), json_string_length(p->text));
-    for (size_t i = 0, length; c->answer->request.echo && !p->text && i < p->tokens.count; i++) {
-        const char *piece = moe_vocab_piece(c->answer->service->vocab, p->tokens.ids[i], &length);
+    moe_bytes_add(out, json_string_value(c->prompt_text), json_string_length(c->prompt_text));
+    for (size_t i = 0, length; c->answer->request.echo && !c->prompt_text && i < c->prompt->count; i++) {
+        const char *piece = moe_vocab_piece(c->answer->service->vocab, c->prompt->ids[i], &length);
         moe_bytes_add(out, piece, length);
     }
 }
 
-long moe_first_offset(const moe_choice *c)
+/* The first token begins before the echoed text if the tokenizer put a space in front. */
+void moe_begin_scores(moe_choice *c)
 {
-    const moe_request_prompt *p = c->prompt;
-    long offset = count_characters(json_string_value(p->text), json_string_length(p->text));
-    for (size_t i = 0; p->text && i < p->tokens.count; i++)
-        offset -= printed_characters(c->answer->service->vocab, p->tokens.ids[i]);
-    return offset;
+    c->offset = count_characters(json_string_value(c->prompt_text), json_string_length(c->prompt_text));
+    for (size_t i = 0; c->prompt_text && i < c->prompt->count; i++)
+        c->offset -= printed_characters(c->answer->service->vocab, c->prompt->ids[i]);
+    moe_record_scores(c, (moe_logprob[1 + MOE_MAX_TOP_LOGPROBS]){{c->prompt->ids[0], NAN}});
 }
 
 static bool is_utf8(const char *bytes, size_t length)
@@ -165,10 +159,10 @@ static void write_column(const writer *w, const char *lead, column *write)
 
 void moe_write_scores(moe_choice *c)
 {
-    const moe_request *r = &c->answer->request;
-    writer w = {c, r->reply.vocab, &c->answer->out, r->top_logprobs};
+    const moe_openai_request *r = &c->answer->request;
+    writer w = {c, c->answer->service->vocab, &c->answer->out, r->neutral.top_logprobs};
     w.out->failed |= c->scores.failed;
-    if (r->top_logprobs == MOE_NO_LOGPROBS || (r->stream && !c->scores.length)) {
+    if (w.n_top == MOE_NO_LOGPROBS || (r->stream && !c->scores.length)) {
         moe_bytes_puts(w.out, ",\"logprobs\":null");
         return;
     }

@@ -10,23 +10,15 @@
 
 enum { MAX_STOP_BYTES = 1024, TEXT_MAX_TOKENS = 16, MAX_BIAS = 100 };
 
-/* Copies a field that is needed after the body, which is mostly the conversation, has gone. */
-static const json_t *keep(moe_request *r, const json_t *body, const char *key, bool *failed)
-{
-    json_t *value = (json_t *)moe_wire_field(body, key);
-    if (value && json_object_set_new(r->kept, key, json_deep_copy(value)) != 0)
-        *failed = true;
-    return json_object_get(r->kept, key);
-}
-
-static moe_status read_biases(const json_t *biases, int32_t n_vocab, moe_request *r, moe_error *err)
+static moe_status read_biases(const json_t *biases, int32_t n_vocab, moe_sampling *s, moe_error *err)
 {
     if (!biases)
         return MOE_OK;
     if (!json_is_object(biases))
         return moe_fail(err, MOE_EINPUT, "logit_bias: expected an object that maps token ids to numbers");
-    r->sampling.biases = r->biases = calloc(json_object_size(biases) + 1, sizeof *r->biases);
-    if (!r->biases)
+    moe_logit_bias *list = calloc(json_object_size(biases) + 1, sizeof *list);
+    s->biases = list;
+    if (!list)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     const char *key;
     const json_t *value;
@@ -38,7 +30,7 @@ static moe_status read_biases(const json_t *biases, int32_t n_vocab, moe_request
             return moe_fail(err, MOE_EINPUT, "logit_bias: '%.32s' is not a token id from 0 to %d", key, n_vocab - 1);
         if (!json_is_number(value) || bias < -MAX_BIAS || bias > MAX_BIAS)
             return moe_fail(err, MOE_EINPUT, "logit_bias: expected numbers from %d to %d", -MAX_BIAS, MAX_BIAS);
-        r->biases[r->sampling.n_biases++] = (moe_logit_bias){(int32_t)id, (float)bias};
+        list[s->n_biases++] = (moe_logit_bias){(int32_t)id, (float)bias};
     }
     return MOE_OK;
 }
@@ -72,17 +64,14 @@ static moe_status read_stops(const json_t *stop, moe_request *r, moe_error *err)
         if (count > MOE_MAX_STOPS || !text || strnlen(text, MAX_STOP_BYTES) != json_string_length(item))
             return moe_fail(err, MOE_EINPUT, "stop: expected up to %d strings, each of up to %d bytes and without NUL",
                             MOE_MAX_STOPS, MAX_STOP_BYTES);
-        r->stops[i] = text;
+        MOE_TRY(moe_request_add_stop(r, text, err));
     }
-    r->reply.stops = r->stops;
-    r->reply.n_stops = count;
     return MOE_OK;
 }
 
-static moe_status read_logprobs(const json_t *body, moe_request *r, moe_error *err)
+static moe_status read_logprobs(moe_endpoint endpoint, const json_t *body, moe_request *r, moe_error *err)
 {
-    r->top_logprobs = MOE_NO_LOGPROBS;
-    if (r->endpoint == MOE_API_TEXT && !json_is_boolean(json_object_get(body, "logprobs")))
+    if (endpoint == MOE_API_TEXT && !json_is_boolean(json_object_get(body, "logprobs")))
         return moe_wire_int(body, "logprobs", 0, MOE_MAX_TOP_LOGPROBS, &r->top_logprobs, err);
     bool wanted = false;
     int top = 0;
@@ -94,25 +83,24 @@ static moe_status read_logprobs(const json_t *body, moe_request *r, moe_error *e
     return MOE_OK;
 }
 
-static moe_status read_output(const json_t *body, moe_request *r, moe_error *err)
+static moe_status read_output(const json_t *body, moe_openai_request *r, moe_error *err)
 {
-    r->n = 1;
-    r->max_tokens = r->endpoint == MOE_API_TEXT ? TEXT_MAX_TOKENS : -1;
-    MOE_TRY(moe_wire_int(body, "n", 1, MOE_MAX_CHOICES, &r->n, err));
-    MOE_TRY(moe_wire_int(body, "max_tokens", -1, INT_MAX, &r->max_tokens, err));
-    MOE_TRY(moe_wire_int(body, "max_completion_tokens", -1, INT_MAX, &r->max_tokens, err));
+    r->neutral.max_tokens = r->endpoint == MOE_API_TEXT ? TEXT_MAX_TOKENS : -1;
+    MOE_TRY(moe_wire_int(body, "n", 1, MOE_MAX_CHOICES, &r->neutral.n, err));
+    MOE_TRY(moe_wire_int(body, "max_tokens", -1, INT_MAX, &r->neutral.max_tokens, err));
+    MOE_TRY(moe_wire_int(body, "max_completion_tokens", -1, INT_MAX, &r->neutral.max_tokens, err));
     MOE_TRY(moe_wire_bool(body, "echo", &r->echo, err));
     MOE_TRY(moe_wire_bool(body, "stream", &r->stream, err));
     const json_t *options = moe_wire_field(body, "stream_options");
     if (options && !json_is_object(options))
         return moe_fail(err, MOE_EINPUT, "stream_options: expected an object");
     MOE_TRY(moe_wire_bool(options, "include_usage", &r->include_usage, err));
-    return read_logprobs(body, r, err);
+    return read_logprobs(r->endpoint, body, &r->neutral, err);
 }
 
-static moe_status read_text_prompts(const moe_vocab *vocab, const json_t *body, const json_t *prompt, moe_request *r,
-                                    moe_error *err)
+static moe_status read_text_prompts(const moe_vocab *vocab, const json_t *body, moe_request *r, moe_error *err)
 {
+    const json_t *prompt = moe_wire_field(body, "prompt");
     bool special = false;
     MOE_TRY(moe_wire_bool(body, "parse_special", &special, err));
     bool is_list = json_array_size(prompt) && !json_is_number(json_array_get(prompt, 0));
@@ -122,36 +110,24 @@ static moe_status read_text_prompts(const moe_vocab *vocab, const json_t *body, 
                         MOE_MAX_CHOICES);
     for (size_t i = 0; i < count; i++) {
         const json_t *item = is_list ? json_array_get(prompt, i) : prompt;
-        moe_request_prompt *p = &r->prompts[r->n_prompts++];
+        moe_tokens *tokens = moe_request_add_prompt(r);
         if (json_is_array(item)) {
-            MOE_TRY(moe_read_ids(vocab, "prompt", item, &p->tokens, err));
+            MOE_TRY(moe_read_ids(vocab, "prompt", item, tokens, err));
             continue;
         }
         if (!json_is_string(item))
             return moe_fail(err, MOE_EINPUT, "prompt: expected a string, an array of token ids, or an array of either");
-        p->text = r->echo ? item : NULL;
         MOE_TRY(moe_tokenize(vocab, json_string_value(item), json_string_length(item),
-                             MOE_TOKENIZE_BOS | (special ? MOE_TOKENIZE_SPECIAL : 0), &p->tokens, err));
+                             MOE_TOKENIZE_BOS | (special ? MOE_TOKENIZE_SPECIAL : 0), tokens, err));
     }
     return MOE_OK;
 }
 
-static moe_status read_chat_prompt(const moe_chat *chat, const json_t *body, moe_request *r, moe_error *err)
-{
-    moe_prompt prompt = {0};
-    moe_status st = moe_chat_render(chat, body, &prompt, err);
-    r->prompts[r->n_prompts++].tokens = prompt.tokens;
-    prompt.tokens = (moe_tokens){0};
-    moe_prompt_free(&prompt);
-    r->reply.family = moe_reply_family_of(moe_chat_source(chat, true));
-    return st;
-}
-
-static moe_status check_lengths(const moe_service *service, moe_request *r, moe_error *err)
+static moe_status check_lengths(const moe_service *service, moe_openai_request *r, moe_error *err)
 {
     const char *field = r->endpoint == MOE_API_CHAT ? "messages" : "prompt";
-    for (int i = 0; i < r->n_prompts; i++) {
-        size_t count = r->prompts[i].tokens.count;
+    for (int i = 0; i < r->neutral.n_prompts; i++) {
+        size_t count = r->neutral.prompts[i].count;
         if (!count)
             return moe_fail(err, MOE_EINPUT, "%s: the prompt is empty", field);
         if (count > (size_t)service->context) {
@@ -163,80 +139,38 @@ static moe_status check_lengths(const moe_service *service, moe_request *r, moe_
     return MOE_OK;
 }
 
-static const json_t *name_of(const json_t *tool)
-{
-    return json_object_get(json_object_get(tool, "function"), "name");
-}
-
-static bool has_tool(const json_t *tools, const json_t *tool)
-{
-    for (size_t i = 0; i < json_array_size(tools); i++)
-        if (json_equal(name_of(json_array_get(tools, i)), name_of(tool)))
-            return true;
-    return false;
-}
-
-/* A choice of "allowed_tools" leaves all tools in the prompt, and only the listed ones to the reply. */
-static moe_status narrow_tools(json_t *tools, moe_constraint_request *wanted, moe_error *err)
-{
-    const json_t *choice = json_object_get(wanted->tool_choice, "allowed_tools");
-    const json_t *listed = json_object_get(choice, "tools");
-    if (!choice || json_array_size(tools) > MOE_MAX_TOOLS)
-        return MOE_OK;
-    wanted->tool_choice = json_object_get(choice, "mode");
-    wanted->known_tools_only = true;
-    if (!json_is_string(wanted->tool_choice) || !json_is_array(listed) || json_array_size(listed) > MOE_MAX_TOOLS)
-        return moe_fail(err, MOE_EINPUT, "tool_choice: allowed_tools needs a mode and an array of tools");
-    for (size_t i = 0; i < json_array_size(listed); i++)
-        if (!has_tool(tools, json_array_get(listed, i)))
-            return moe_fail(err, MOE_EINPUT, "tool_choice: item %zu of allowed_tools is not among the tools", i);
-    for (size_t i = json_array_size(tools); i-- > 0;)
-        if (!has_tool(listed, json_array_get(tools, i)))
-            json_array_remove(tools, i);
-    return MOE_OK;
-}
-
 static moe_status read_constraint(const json_t *body, moe_request *r, moe_error *err)
 {
     bool parallel = true;
     MOE_TRY(moe_wire_bool(body, "parallel_tool_calls", &parallel, err));
-    r->reply.prompt = r->prompts[0].tokens.ids;
-    r->reply.n_prompt = r->prompts[0].tokens.count;
     moe_constraint_request wanted = {moe_wire_field(body, "response_format"), moe_wire_field(body, "tool_choice"),
                                      .single_call = !parallel};
-    MOE_TRY(narrow_tools(json_object_get(r->kept, "tools"), &wanted, err));
-    return moe_constraint_open(&r->reply, &wanted, &r->constraint, err);
+    return moe_request_constrain(r, moe_wire_field(body, "tools"), &wanted, err);
 }
 
-moe_status moe_request_read(const moe_service *service, moe_endpoint endpoint, const json_t *body, moe_request *r,
-                            moe_error *err)
+moe_status moe_openai_request_read(const moe_service *service, moe_endpoint endpoint, const json_t *body,
+                                   moe_openai_request *r, moe_error *err)
 {
-    r->endpoint = endpoint;
+    *r = (moe_openai_request){.endpoint = endpoint};
+    moe_request *neutral = &r->neutral;
+    moe_request_init(neutral, service);
     MOE_TRY(moe_check_fields(endpoint, body, err));
     MOE_TRY(read_output(body, r, err));
-    MOE_TRY(read_sampling(body, &r->sampling, err));
-    MOE_TRY(read_biases(moe_wire_field(body, "logit_bias"), moe_vocab_size(service->vocab), r, err));
-    r->top_logprobs = MIN(r->top_logprobs, moe_vocab_size(service->vocab));
-
-    bool failed = false;
-    r->kept = json_object();
-    r->reply = (moe_reply_setup){.vocab = service->vocab, .tools = keep(r, body, "tools", &failed)};
-    const json_t *stop = keep(r, body, "stop", &failed);
-    const json_t *prompt = r->echo ? keep(r, body, "prompt", &failed) : moe_wire_field(body, "prompt");
-    if (failed)
-        return moe_fail(err, MOE_ENOMEM, "out of memory");
-    MOE_TRY(read_stops(stop, r, err));
-    MOE_TRY(endpoint == MOE_API_CHAT ? read_chat_prompt(service->chat, body, r, err)
-                                     : read_text_prompts(service->vocab, body, prompt, r, err));
+    MOE_TRY(read_sampling(body, &neutral->sampling, err));
+    MOE_TRY(read_biases(moe_wire_field(body, "logit_bias"), moe_vocab_size(service->vocab), &neutral->sampling, err));
+    neutral->top_logprobs = MIN(neutral->top_logprobs, moe_vocab_size(service->vocab));
+    neutral->score_prompt = r->echo && neutral->top_logprobs != MOE_NO_LOGPROBS;
+    MOE_TRY(read_stops(moe_wire_field(body, "stop"), neutral, err));
+    MOE_TRY(endpoint == MOE_API_CHAT ? moe_request_set_chat(neutral, service, body, 0, err)
+                                     : read_text_prompts(service->vocab, body, neutral, err));
     MOE_TRY(check_lengths(service, r, err));
-    return read_constraint(body, r, err);
+    if (r->echo && !(r->echoed = json_deep_copy(moe_wire_field(body, "prompt"))))
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    return read_constraint(body, neutral, err);
 }
 
-void moe_request_free(moe_request *r)
+void moe_openai_request_free(moe_openai_request *r)
 {
-    for (int i = 0; i < r->n_prompts; i++)
-        moe_tokens_free(&r->prompts[i].tokens);
-    moe_constraint_close(r->constraint);
-    free(r->biases);
-    json_decref(r->kept);
+    moe_request_free(&r->neutral);
+    json_decref(r->echoed);
 }

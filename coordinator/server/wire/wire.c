@@ -1,6 +1,8 @@
 #include "coordinator/server/wire/wire.h"
 
+#include "base/json.h"
 #include "base/utf8.h"
+#include "coordinator/server/http/message.h"
 
 #include <string.h>
 
@@ -30,8 +32,8 @@ static moe_status check_size(const char *text, size_t length, moe_error *err)
 moe_status moe_wire_parse(const char *text, size_t length, json_t **out, moe_error *err)
 {
     *out = NULL;
-    if (length > MOE_MAX_JSON_BYTES)
-        return moe_fail(err, MOE_EINPUT, "the request is larger than %d MiB", MOE_MAX_JSON_BYTES >> 20);
+    if (length > MOE_MAX_BODY_BYTES)
+        return moe_fail(err, MOE_EINPUT, "the request is larger than %d MiB", MOE_MAX_BODY_BYTES >> 20);
     if (memchr(text, '\0', length < 4 ? length : 4))
         return moe_fail(err, MOE_EINPUT, "the JSON seems to be in UTF-16 or UTF-32; send it as UTF-8");
     size_t mark = moe_utf8_mark_bytes(text, length);
@@ -52,7 +54,7 @@ moe_status moe_wire_parse(const char *text, size_t length, json_t **out, moe_err
 const json_t *moe_wire_field(const json_t *object, const char *key)
 {
     const json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
+    return moe_json_is_absent(value) ? NULL : value;
 }
 
 moe_status moe_wire_bool(const json_t *object, const char *key, bool *out, moe_error *err)
@@ -104,28 +106,4 @@ void moe_wire_dump(moe_bytes *out, json_t *value)
 int moe_wire_status(moe_status st)
 {
     return st == MOE_EINPUT ? 400 : st == MOE_ENOMEM ? 503 : 500;
-}
-
-static void add_or_null(moe_bytes *out, const char *key, const char *text, size_t length)
-{
-    moe_bytes_printf(out, ",\"%s\":", key);
-    if (length)
-        moe_bytes_quote(out, text, length);
-    else
-        moe_bytes_puts(out, "null");
-}
-
-void moe_wire_error(moe_bytes *out, int http_status, const char *code, const char *message)
-{
-    const char *type = http_status >= 500   ? "server_error"
-                       : http_status == 429 ? "rate_limit_error"
-                       : http_status == 401 ? "authentication_error"
-                                            : "invalid_request_error";
-    size_t name = strspn(message, "abcdefghijklmnopqrstuvwxyz0123456789_.[]");
-    moe_bytes_puts(out, "{\"error\":{\"message\":");
-    moe_bytes_quote(out, message, strlen(message));
-    moe_bytes_printf(out, ",\"type\":\"%s\"", type);
-    add_or_null(out, "param", message, message[name] == ':' ? name : 0);
-    add_or_null(out, "code", code, code ? strlen(code) : 0);
-    moe_bytes_puts(out, "}}");
 }

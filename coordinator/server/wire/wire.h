@@ -1,4 +1,4 @@
-/* JSON as it comes from clients, and errors as OpenAI shapes them. */
+/* What all API dialects share: JSON as it comes from clients, and the way back to them. */
 #ifndef MOE_SERVER_WIRE_WIRE_H
 #define MOE_SERVER_WIRE_WIRE_H
 
@@ -6,11 +6,25 @@
 #include "base/error.h"
 
 #include <jansson.h>
+#include <stdatomic.h>
 #include <stdint.h>
 
-enum { MOE_MAX_JSON_BYTES = 8 << 20, MOE_MAX_NESTING = 64, MOE_MAX_CONTAINERS = 1 << 17 };
+enum { MOE_MAX_NESTING = 64, MOE_MAX_CONTAINERS = 1 << 17 };
 
-/* Parses an object, which the caller releases. Its strings may hold NULs. */
+/* Where an answer goes: to an HTTP client or a batch's output. The calls come from the thread that started the request
+ * or the runtime's, one at a time. */
+typedef struct {
+    void *context;
+    const atomic_bool *cancel; /* may be NULL */
+
+    /* Takes whole server-sent events. If it is NULL, a request to stream is refused. */
+    void (*send_events)(void *context, const moe_bytes *events);
+
+    /* The last call, made exactly once. `body` is JSON, unless it has `failed`; NULL if events were sent instead. */
+    void (*finish)(void *context, int http_status, const moe_bytes *body);
+} moe_sink;
+
+/* Parses an object of up to MOE_MAX_BODY_BYTES, which the caller releases. Its strings may hold NULs. */
 moe_status moe_wire_parse(const char *text, size_t length, json_t **out, moe_error *err);
 
 /* The value of a field, with NULL for JSON's null too. */
@@ -25,10 +39,7 @@ moe_status moe_wire_real(const json_t *object, const char *key, double lowest, d
 /* Adds `value` without white space, and releases it. NULL marks `out` as failed. */
 void moe_wire_dump(moe_bytes *out, json_t *value);
 
-/* The HTTP status for a failure while a request is read. */
+/* The HTTP status for a request that failed with `st`. */
 int moe_wire_status(moe_status st);
-
-/* Adds {"error": ...}. A message that starts with "NAME:" has that as its "param". `code` may be NULL. */
-void moe_wire_error(moe_bytes *out, int http_status, const char *code, const char *message);
 
 #endif

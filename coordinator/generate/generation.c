@@ -1,0 +1,204 @@
+/* Runs each choice of a request as a job. Once they are submitted, only the runtime's thread touches them. */
+#include "coordinator/generate/generation.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+typedef struct generation generation;
+
+typedef struct {
+    generation *owner;
+    int index;
+    const moe_tokens *prompt;
+    moe_sampler *sampler; /* these three exist from the first token on, so that waiting costs no memory */
+    moe_constraint *constraint;
+    moe_reply *reply;
+    size_t n_tokens; /* the end token included */
+} choice;
+
+struct generation {
+    const moe_service *service;
+    const moe_request *request;
+    moe_gen_listener listener;
+    moe_status status; /* of the first failure, after which all choices stop */
+    moe_error error;
+    moe_gen_usage usage;
+    int n_running;
+    choice choices[];
+};
+
+static moe_status emit(const choice *c, moe_gen_event event)
+{
+    generation *g = c->owner;
+    assert(g->status == MOE_OK);
+    event.choice = c->index;
+    return g->listener.on_event(g->listener.context, &event, &g->error);
+}
+
+static moe_status emit_token(const choice *c, moe_gen_event_kind kind, int32_t id, const float *logits)
+{
+    int n_top = c->owner->request->top_logprobs;
+    moe_logprob scores[1 + MOE_MAX_TOP_LOGPROBS] = {{id, 0}};
+    if (n_top != MOE_NO_LOGPROBS)
+        scores[0].logprob = moe_logprobs(logits, moe_vocab_size(c->owner->service->vocab), id, scores + 1, n_top);
+    return emit(c, (moe_gen_event){kind, .token = {id, n_top == MOE_NO_LOGPROBS ? NULL : scores}});
+}
+
+static moe_status emit_deltas(const choice *c, moe_deltas deltas)
+{
+    for (size_t i = 0; i < deltas.count; i++)
+        MOE_TRY(emit(c, (moe_gen_event){MOE_GEN_DELTA, .delta = deltas.items[i]}));
+    return MOE_OK;
+}
+
+static moe_status open_reply(choice *c, moe_error *err)
+{
+    moe_reply_setup setup = c->owner->request->reply;
+    setup.prompt = c->prompt->ids;
+    setup.n_prompt = c->prompt->count;
+    return moe_reply_open(&setup, &c->reply, err);
+}
+
+static moe_status begin(choice *c, moe_error *err)
+{
+    const moe_request *r = c->owner->request;
+    const moe_vocab *vocab = c->owner->service->vocab;
+    moe_sampling sampling = r->sampling;
+    if (sampling.seed >= 0)
+        sampling.seed = (int64_t)(((uint64_t)sampling.seed + c->index % r->n) & INT64_MAX);
+    MOE_TRY(moe_sampler_open(&sampling, moe_vocab_size(vocab), moe_vocab_end_tokens(vocab), &c->sampler, err));
+    moe_sampler_accept_prompt(c->sampler, c->prompt->ids, c->prompt->count);
+    MOE_TRY(moe_constraint_share(r->constraint, &c->constraint, err));
+    return open_reply(c, err);
+}
+
+/* Sets `*next` only if the reply goes on. */
+static moe_status take_token(choice *c, const float *logits, int32_t *next, moe_error *err)
+{
+    if (!c->reply)
+        MOE_TRY(begin(c, err));
+    int32_t id =
+        moe_sampler_pick_allowed(c->sampler, logits, c->constraint ? moe_constraint_allows : NULL, c->constraint);
+    if (id < 0)
+        return moe_fail(err, MOE_EINPUT, "no token can continue the required format; the schema may be too ambiguous");
+    c->n_tokens++;
+    if (moe_vocab_is_end(c->owner->service->vocab, id))
+        return MOE_OK;
+    moe_sampler_accept(c->sampler, id);
+    moe_constraint_accept(c->constraint, id);
+    MOE_TRY(emit_token(c, MOE_GEN_TOKEN, id, logits));
+    moe_deltas deltas;
+    MOE_TRY(moe_reply_push(c->reply, id, &deltas, err));
+    MOE_TRY(emit_deltas(c, deltas));
+    if (!moe_reply_stopped(c->reply))
+        *next = id;
+    return MOE_OK;
+}
+
+static int32_t on_choose(void *context, const float *logits)
+{
+    choice *c = context;
+    int32_t next = MOE_JOB_STOP;
+    if (c->owner->status == MOE_OK)
+        c->owner->status = take_token(c, logits, &next, &c->owner->error);
+    return next;
+}
+
+static void on_progress(void *context, int n_done)
+{
+    const choice *c = context;
+    assert(!c->n_tokens && (size_t)n_done <= c->prompt->count);
+    if (c->owner->status == MOE_OK)
+        c->owner->status = emit(c, (moe_gen_event){MOE_GEN_PROGRESS, .n_done = n_done});
+}
+
+static void on_score(void *context, size_t index, const float *logits)
+{
+    const choice *c = context;
+    assert(!c->n_tokens && index < c->prompt->count);
+    if (c->owner->status == MOE_OK)
+        c->owner->status = emit_token(c, MOE_GEN_PROMPT_SCORE, c->prompt->ids[index], logits);
+}
+
+static moe_finish_reason finish_reason(const choice *c, moe_job_end end)
+{
+    if (end == MOE_JOB_CANCELLED)
+        return MOE_FINISH_CANCELLED;
+    if (moe_reply_stopped(c->reply))
+        return MOE_FINISH_STOP_STRING;
+    if (end == MOE_JOB_STOPPED)
+        return MOE_FINISH_END_TOKEN;
+    bool is_full = c->prompt->count + c->n_tokens == (size_t)c->owner->service->context;
+    return is_full ? MOE_FINISH_CONTEXT : MOE_FINISH_MAX_TOKENS;
+}
+
+static moe_status end(choice *c, const moe_job_result *result, moe_error *err)
+{
+    /* A job fails with MOE_EINPUT if the model's weights are bad, which is not the request's fault. */
+    if (result->end == MOE_JOB_FAILED)
+        return moe_fail(err, result->status == MOE_ENOMEM ? MOE_ENOMEM : MOE_ESYSTEM, "%s", result->message);
+    if (!c->reply)
+        MOE_TRY(open_reply(c, err));
+    moe_deltas deltas;
+    MOE_TRY(moe_reply_finish(c->reply, &deltas, err));
+    MOE_TRY(emit_deltas(c, deltas));
+    return emit(c, (moe_gen_event){MOE_GEN_END, .end = {finish_reason(c, result->end), c->reply}});
+}
+
+static void add_usage(moe_gen_usage *all, const choice *c, const moe_job_result *result)
+{
+    if (c->index % c->owner->request->n == 0) {
+        all->prompt_tokens += c->prompt->count;
+        all->cached_tokens += result->cached_tokens;
+    }
+    all->reply_tokens += c->n_tokens;
+    all->drafted += result->drafted;
+    all->accepted += result->accepted;
+    all->queue_s = MAX(all->queue_s, result->queue_s);
+    all->prefill_s = MAX(all->prefill_s, result->prefill_s);
+    all->decode_s = MAX(all->decode_s, result->decode_s);
+}
+
+static void on_finish(void *context, const moe_job_result *result)
+{
+    choice *c = context;
+    generation *g = c->owner;
+    assert(g->n_running > 0);
+    if (g->status == MOE_OK)
+        g->status = end(c, result, &g->error);
+    add_usage(&g->usage, c, result);
+    moe_sampler_close(c->sampler);
+    moe_constraint_close(c->constraint);
+    moe_reply_close(c->reply);
+    if (--g->n_running)
+        return;
+    moe_gen_event done = {MOE_GEN_DONE, .done = {g->status, g->error.message, g->usage}};
+    g->listener.on_event(g->listener.context, &done, &(moe_error){""});
+    free(g);
+}
+
+moe_status moe_generate(const moe_service *service, const moe_request *request, const moe_gen_listener *listener,
+                        moe_error *err)
+{
+    int count = request->n_prompts * request->n;
+    assert(count > 0 && count <= MOE_MAX_CHOICES);
+    assert(request->top_logprobs <= MIN(MOE_MAX_TOP_LOGPROBS, moe_vocab_size(service->vocab)));
+    generation *g = calloc(1, sizeof *g + count * sizeof(choice));
+    if (!g)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    *g = (generation){service, request, *listener, .n_running = count};
+    moe_job jobs[MOE_MAX_CHOICES];
+    for (int i = 0; i < count; i++) {
+        const moe_tokens *prompt = &request->prompts[i / request->n];
+        g->choices[i] = (choice){.owner = g, .index = i, .prompt = prompt};
+        jobs[i] =
+            (moe_job){prompt->ids,    prompt->count,      request->max_tokens, listener->cancel,
+                      &g->choices[i], request->n_history, on_progress,         request->score_prompt ? on_score : NULL,
+                      on_choose,      on_finish};
+    }
+    moe_status st = moe_scheduler_submit(service->scheduler, jobs, count, err);
+    if (st != MOE_OK)
+        free(g);
+    return st;
+}

@@ -1,0 +1,92 @@
+#include "coordinator/generate/request.h"
+
+#include "coordinator/cache/prefixes.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+void moe_request_init(moe_request *r, const moe_service *service)
+{
+    *r = (moe_request){.n = 1, .max_tokens = -1, .top_logprobs = MOE_NO_LOGPROBS, .sampling = moe_sampling_defaults};
+    r->reply = (moe_reply_setup){.vocab = service->vocab, .stops = (const char *const *)r->stops};
+}
+
+void moe_request_free(moe_request *r)
+{
+    for (int i = 0; i < r->n_prompts; i++)
+        moe_tokens_free(&r->prompts[i]);
+    for (size_t i = 0; i < r->reply.n_stops; i++)
+        free(r->stops[i]);
+    free((void *)r->sampling.biases);
+    moe_constraint_close(r->constraint);
+    json_decref(r->tools);
+}
+
+moe_tokens *moe_request_add_prompt(moe_request *r)
+{
+    assert(r->n_prompts < MOE_MAX_CHOICES);
+    return &r->prompts[r->n_prompts++];
+}
+
+static moe_status render(const moe_service *service, const json_t *chat, unsigned flags, moe_tokens *out,
+                         moe_error *err)
+{
+    moe_prompt prompt = {0};
+    moe_status st = moe_chat_render(service->chat, chat, &prompt, err);
+    *out = prompt.tokens;
+    prompt.tokens = (moe_tokens){0};
+    if (st == MOE_OK && flags & MOE_CHAT_SPECIAL) {
+        out->count = 0;
+        st =
+            moe_tokenize(service->vocab, prompt.text, prompt.length, MOE_TOKENIZE_BOS | MOE_TOKENIZE_SPECIAL, out, err);
+    }
+    moe_prompt_free(&prompt);
+    return st;
+}
+
+/* Templates write a past answer differently from one to come, most of all its reasoning. So the next turn shares with
+ * this prompt only what comes before the answer's opening. The last token is left out, as it is always computed. */
+static int history_length(const moe_service *service, const json_t *chat, unsigned flags, const moe_tokens *prompt)
+{
+    json_t *unanswered = json_copy((json_t *)chat);
+    moe_tokens history = {0};
+    int length = 0;
+    if (json_object_set_new(unanswered, "add_generation_prompt", json_false()) == 0 &&
+        render(service, unanswered, flags, &history, &(moe_error){""}) == MOE_OK)
+        length = moe_common_length(prompt->ids, history.ids, MIN((int)prompt->count - 1, (int)history.count));
+    moe_tokens_free(&history);
+    json_decref(unanswered);
+    return length;
+}
+
+moe_status moe_request_set_chat(moe_request *r, const moe_service *service, const json_t *chat, unsigned flags,
+                                moe_error *err)
+{
+    assert(!r->n_prompts);
+    r->reply.family = moe_reply_family_of(moe_chat_source(service->chat, true));
+    MOE_TRY(render(service, chat, flags, moe_request_add_prompt(r), err));
+    if (flags & MOE_CHAT_FIND_HISTORY)
+        r->n_history = history_length(service, chat, flags, r->prompts);
+    return MOE_OK;
+}
+
+moe_status moe_request_add_stop(moe_request *r, const char *text, moe_error *err)
+{
+    assert(r->reply.n_stops < MOE_MAX_STOPS);
+    char *copy = r->stops[r->reply.n_stops++] = strdup(text);
+    return copy ? MOE_OK : moe_fail(err, MOE_ENOMEM, "out of memory");
+}
+
+moe_status moe_request_constrain(moe_request *r, const json_t *tools, const moe_constraint_request *wanted,
+                                 moe_error *err)
+{
+    assert(r->n_prompts && !r->tools && !r->constraint);
+    r->reply.tools = r->tools = json_deep_copy(tools);
+    if (tools && !r->tools)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    r->reply.prompt = r->prompts[0].ids;
+    r->reply.n_prompt = r->prompts[0].count;
+    return moe_constraint_open(&r->reply, wanted, &r->constraint, err);
+}
