@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-/* What a core adds, where a performance core is 1. These are estimates; within a node, claims even out any error. */
+/* Estimated speeds, where a performance core is 1. An error costs little: a node's threads claim work dynamically. */
 static const double SLOW_SPEED = 0.5, SIBLING_SPEED = 0.25;
 static const double USABLE_MEMORY = 0.9;
 
@@ -27,7 +27,7 @@ static int by_place(const void *left, const void *right)
     return a->node != b->node ? a->node - b->node : a->cpu - b->cpu;
 }
 
-/* Returns how many. */
+/* Puts the CPUs to use first in `list`, sorted by node, and returns how many. */
 static int choose(const moe_machine *m, int threads, candidate *list)
 {
     for (int i = 0; i < m->n_cpus; i++) {
@@ -53,38 +53,38 @@ static void fill(const double *speeds, const double *caps, int n, double *shares
     bool full[MOE_MAX_NODES] = {0};
     for (bool again = true; again;) {
         double left = 1, speed = 0;
-        for (int d = 0; d < n; d++) {
-            left -= full[d] ? caps[d] : 0;
-            speed += full[d] ? 0 : speeds[d];
+        for (int node = 0; node < n; node++) {
+            left -= full[node] ? caps[node] : 0;
+            speed += full[node] ? 0 : speeds[node];
         }
         again = false;
-        for (int d = 0; d < n; d++) {
-            shares[d] = full[d] ? caps[d] : left * speeds[d] / speed;
-            if (shares[d] > caps[d])
-                again = full[d] = true;
+        for (int node = 0; node < n; node++) {
+            shares[node] = full[node] ? caps[node] : left * speeds[node] / speed;
+            if (shares[node] > caps[node])
+                again = full[node] = true;
         }
     }
 }
 
-/* Weights that do not fit at all are shared out by memory alone. */
-static void share_out(const candidate *list, uint64_t weight_bytes, moe_affinity *s)
+/* If the weights exceed the memory of all nodes together, each node's share follows its memory and not its speed. */
+static void share_out(const candidate *list, uint64_t weight_bytes, moe_affinity *a)
 {
     double speeds[MOE_MAX_NODES] = {0}, caps[MOE_MAX_NODES], shares[MOE_MAX_NODES], room = 0, from = 0;
-    for (int i = 0; i < s->n_cores; i++)
-        speeds[s->cores[i].node] += list[i].speed;
-    for (int d = 0; d < s->n_nodes; d++) {
-        uint64_t bytes = list[s->nodes[d].first_core].cpu.node_bytes;
-        room += caps[d] = bytes ? USABLE_MEMORY * bytes / (weight_bytes + 1.0) : 1;
+    for (int i = 0; i < a->n_cores; i++)
+        speeds[a->cores[i].node] += list[i].speed;
+    for (int node = 0; node < a->n_nodes; node++) {
+        uint64_t bytes = list[a->nodes[node].first_core].cpu.node_bytes;
+        room += caps[node] = bytes ? USABLE_MEMORY * bytes / (weight_bytes + 1.0) : 1;
     }
-    for (int d = 0; room < 1 && d < s->n_nodes; d++)
-        caps[d] /= room;
-    fill(speeds, caps, s->n_nodes, shares);
-    for (int d = 0; d < s->n_nodes; d++) {
-        s->nodes[d].from = from;
-        s->nodes[d].to = from += shares[d];
+    for (int node = 0; room < 1 && node < a->n_nodes; node++)
+        caps[node] /= room;
+    fill(speeds, caps, a->n_nodes, shares);
+    for (int node = 0; node < a->n_nodes; node++) {
+        a->nodes[node].from = from;
+        a->nodes[node].to = from += shares[node];
     }
-    for (int i = 0; i < s->n_cores; i++)
-        s->cores[i].share = shares[s->cores[i].node] * list[i].speed / speeds[s->cores[i].node];
+    for (int i = 0; i < a->n_cores; i++)
+        a->cores[i].share = shares[a->cores[i].node] * list[i].speed / speeds[a->cores[i].node];
 }
 
 void moe_plan_affinity(const moe_machine *machine, int threads, uint64_t weight_bytes, moe_affinity *out)

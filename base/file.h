@@ -16,7 +16,7 @@ typedef struct {
 /* All of `bytes`, or an error that names `path`. */
 moe_status moe_read_at(int fd, const char *path, uint64_t offset, size_t bytes, void *out, moe_error *err);
 
-/* The answer to a read that brought nothing, with errno `cause` or 0 at the end of the file. MOE_OK means try again.
+/* Judges a read that returned no bytes: `cause` is its errno, or 0 at the end of the file. MOE_OK means try again.
  * `failures` starts at 0 for each read. */
 moe_status moe_read_failed(const char *path, int cause, int *failures, moe_error *err);
 

@@ -69,10 +69,10 @@ static int set_policy(const moe_mapping *m, int policy, const moe_node *nodes, i
 {
     enum { WORD_BITS = sizeof(unsigned long) * CHAR_BIT };
     unsigned long mask[MAX_NODES / WORD_BITS] = {0};
-    for (const moe_node *d = nodes; d < nodes + n_nodes; d++) {
-        if (d->bind_to < 0 || d->bind_to >= MAX_NODES)
+    for (const moe_node *node = nodes; node < nodes + n_nodes; node++) {
+        if (node->bind_to < 0 || node->bind_to >= MAX_NODES)
             return 0;
-        mask[d->bind_to / WORD_BITS] |= 1UL << d->bind_to % WORD_BITS;
+        mask[node->bind_to / WORD_BITS] |= 1UL << node->bind_to % WORD_BITS;
     }
     return mbind(m->data, m->bytes, policy, mask, MAX_NODES + 1, 0) ? errno : 0;
 }

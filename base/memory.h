@@ -21,7 +21,7 @@ moe_status moe_map(int fd, uint64_t offset, size_t bytes, moe_mapping *out, moe_
 /* Accepts a mapping of zeros, and leaves one. */
 void moe_unmap(moe_mapping *m);
 
-/* Binds pages not yet touched to a NUMA node. Returns 0 or an errno; after a failure the first touch decides. */
+/* Binds pages not yet touched to a NUMA node. Returns 0, or an errno: pages then go where first touched. */
 int moe_bind(const moe_mapping *m, int node);
 
 /* Spreads pages not yet touched over the nodes in use: for memory that all of them read and write. */

@@ -37,9 +37,9 @@ static uint64_t hash(const unsigned char *key, size_t length)
 static cell *probe(const moe_table *t, const void *key, size_t length)
 {
     for (uint64_t i = hash(key, length);; i++) {
-        cell *s = &t->cells[i & t->mask];
-        if (!s->key || (s->length == length && memcmp(s->key, key, length) == 0))
-            return s;
+        cell *c = &t->cells[i & t->mask];
+        if (!c->key || (c->length == length && memcmp(c->key, key, length) == 0))
+            return c;
     }
 }
 
@@ -50,6 +50,6 @@ void moe_table_put(moe_table *t, const void *key, size_t length, int32_t value)
 
 int32_t moe_table_get(const moe_table *t, const void *key, size_t length)
 {
-    const cell *s = probe(t, key, length);
-    return s->key ? s->value : -1;
+    const cell *c = probe(t, key, length);
+    return c->key ? c->value : -1;
 }

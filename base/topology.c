@@ -71,27 +71,27 @@ static hwloc_obj_t nearest_memory(const moe_topology *t, struct hwloc_distances_
     return best;
 }
 
-/* The top frequency of a kind of core, or 0, and its rank by performance, or -1. */
-static uint64_t kind_mhz(const moe_topology *t, int kind, int *rank)
+/* The top frequency of a kind of core, or 0, and its place by performance, or -1. */
+static uint64_t kind_mhz(const moe_topology *t, int kind, int *order)
 {
     unsigned n = 0;
     struct hwloc_info_s *infos;
-    *rank = -1;
-    hwloc_cpukinds_get_info(t->hwloc, kind, NULL, rank, &n, &infos, 0);
+    *order = -1;
+    hwloc_cpukinds_get_info(t->hwloc, kind, NULL, order, &n, &infos, 0);
     for (unsigned i = 0; i < n; i++)
         if (strcmp(infos[i].name, "FrequencyMaxMHz") == 0)
             return strtoull(infos[i].value, NULL, 10);
     return 0;
 }
 
-/* Kinds that hwloc cannot rank are in no order. Cores that only boost a little less are a kind too, but not slow. */
+/* Kinds that hwloc cannot compare are in no order. Cores that only boost a little less are a kind too, but not slow. */
 static bool is_slow(const moe_topology *t, hwloc_obj_t pu)
 {
-    int kind = hwloc_cpukinds_get_by_cpuset(t->hwloc, pu->cpuset, 0), rank, best_rank;
+    int kind = hwloc_cpukinds_get_by_cpuset(t->hwloc, pu->cpuset, 0), order, top_order;
     if (kind < 0)
         return false;
-    uint64_t mhz = kind_mhz(t, kind, &rank), best_mhz = kind_mhz(t, hwloc_cpukinds_get_nr(t->hwloc, 0) - 1, &best_rank);
-    return rank < best_rank && 100 * mhz <= 85 * best_mhz;
+    uint64_t mhz = kind_mhz(t, kind, &order), top_mhz = kind_mhz(t, hwloc_cpukinds_get_nr(t->hwloc, 0) - 1, &top_order);
+    return order < top_order && 100 * mhz <= 85 * top_mhz;
 }
 
 /* Starts at the CPU that the kernel chose for this process, so that several small runs do not all take the first. */

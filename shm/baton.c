@@ -2,9 +2,12 @@
 
 #include "base/clock.h"
 
+#include <assert.h>
+
 void moe_baton_lend(moe_exchange *x, int core, uint32_t step)
 {
     moe_thread *me = &x->threads[core];
+    assert(core < x->n_cores && me->after != MOE_NO_THREAD); /* every core has a worker's thread */
     moe_event_post(&x->threads[me->after].baton);
     moe_event_await(&me->baton, step, false, &x->aborted);
 }
@@ -12,13 +15,13 @@ void moe_baton_lend(moe_exchange *x, int core, uint32_t step)
 void moe_baton_abort(moe_exchange *x)
 {
     atomic_store(&x->aborted, 1);
-    for (int h = 0; h < x->n_threads; h++)
-        moe_event_post(&x->threads[h].baton);
+    for (int i = 0; i < x->n_threads; i++)
+        moe_event_post(&x->threads[i].baton);
     for (int w = 0; w < x->n_workers; w++)
         moe_event_post(&x->workers[w].released);
 }
 
-/* Clearing `sleepers` forgets those who died asleep. */
+/* Clearing `sleepers` forgets the threads of a worker that died while they slept. */
 static void rewind_event(moe_event *e)
 {
     atomic_store(&e->count, 0);
@@ -27,8 +30,9 @@ static void rewind_event(moe_event *e)
 
 void moe_baton_resume(moe_exchange *x)
 {
-    for (int h = 0; h < x->n_threads; h++)
-        rewind_event(&x->threads[h].baton);
+    assert(x->aborted); /* otherwise threads could be waiting on the events that are reset here */
+    for (int i = 0; i < x->n_threads; i++)
+        rewind_event(&x->threads[i].baton);
     for (int w = 0; w < x->n_workers; w++) {
         rewind_event(&x->workers[w].released);
         atomic_store(&x->workers[w].arrived.arrived, 0);
@@ -39,7 +43,7 @@ void moe_baton_resume(moe_exchange *x)
 }
 
 /* The count is read before the arrival, and the resume needs every arrival, so no thread can miss its resume. */
-void moe_baton_park(moe_baton_place *t, void (*report)(void *context), void *context)
+void moe_baton_park(moe_baton_state *t, void (*report)(void *context), void *context)
 {
     uint32_t resumes = atomic_load(&t->exchange->resumed.count);
     if (moe_tally_arrive(&t->plan->parked, t->plan->n_threads))
@@ -48,19 +52,20 @@ void moe_baton_park(moe_baton_place *t, void (*report)(void *context), void *con
     t->steps = t->batons = 0;
 }
 
-static bool take_baton(moe_baton_place *t)
+static bool take_baton(moe_baton_state *t)
 {
     return moe_event_await(&t->thread->baton, ++t->batons, false, &t->exchange->aborted);
 }
 
-bool moe_baton_begin(moe_baton_place *t)
+bool moe_baton_begin(moe_baton_state *t)
 {
+    assert(t->batons == t->steps * (t->thread->after == MOE_NO_THREAD ? 1 : 2)); /* out and back, unless it is last */
     t->steps++;
     return take_baton(t);
 }
 
-/* Threads count and poll on lines of their own worker. One thread of each worker touches a line that all share. */
-bool moe_baton_meet(moe_baton_place *t)
+/* A barrier of two levels, so that only one thread of each worker touches a cache line that all nodes share. */
+bool moe_baton_meet(moe_baton_state *t)
 {
     moe_exchange *x = t->exchange;
     if (moe_tally_arrive(&t->plan->arrived, t->plan->n_threads) && moe_tally_arrive(&x->arrived, x->n_workers))
@@ -76,7 +81,7 @@ bool moe_baton_meet(moe_baton_place *t)
     return released;
 }
 
-void moe_baton_end(moe_baton_place *t)
+void moe_baton_end(moe_baton_state *t)
 {
     moe_event_post(&t->exchange->threads[t->thread->before].baton);
 }

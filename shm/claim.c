@@ -1,9 +1,12 @@
 #include "shm/claim.h"
 
+#include <assert.h>
+
 void moe_work_prepare(moe_work_item *items, int n_items)
 {
     int64_t cost = 0;
     for (int i = n_items - 1; i >= 0; i--) {
+        assert(items[i].units >= 0 && items[i].unit_cost >= 1); /* a claim divides by the cost */
         items[i].cost_after = cost;
         cost += items[i].units * items[i].unit_cost;
     }

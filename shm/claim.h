@@ -1,5 +1,4 @@
-/* Shares out a list of work among threads: in long runs at first, and in ever shorter ones, so that all end together.
- */
+/* Guided scheduling: threads claim runs of work from a list, long at first and then shorter, to finish together. */
 #ifndef MOE_SHM_CLAIM_H
 #define MOE_SHM_CLAIM_H
 
@@ -34,8 +33,8 @@ typedef struct {
 } moe_row_share;
 
 /*
- * The rows between two fractions of a matrix, from the start of a packed group. Groups that do not divide evenly go to
- * other shares as `salt` counts up, so that over many layers or matrices each share gets its due.
+ * The rows from fraction `from` to fraction `to` of a matrix, cut at multiples of the 16 rows that are packed together.
+ * The rounding varies with `salt`, such as the layer, so that over many matrices each share averages out right.
  */
 moe_row_share moe_share_rows(int rows, double from, double to, int salt);
 

@@ -1,6 +1,7 @@
 #include "shm/event.h"
 
 #include "base/clock.h"
+#include "base/numbers.h"
 
 #include <limits.h>
 #include <linux/futex.h>
@@ -15,8 +16,8 @@ enum {
     POLLS_PER_CLOCK = 64,
     /* A yield that lasts this long gave the core to another program. */
     TIME_SLICE_NS = 500000,
-    MIN_TRUCE_NS = 8000000,
-    MAX_TRUCE_NS = 512000000,
+    MIN_BACKOFF_NS = 8000000,
+    MAX_BACKOFF_NS = 512000000,
 };
 
 /*
@@ -50,21 +51,21 @@ static void relax(void)
 }
 
 /*
- * Offers the core to other programs, and returns whether to poll on. A taker keeps it for a whole time slice, and a
- * post cannot cut that short as it can end a sleep. So once there is a taker, this thread sleeps instead, for a truce
- * that doubles while the taker stays.
+ * Yields the CPU, and returns whether to keep polling. Another program that takes it keeps it for a whole time slice,
+ * which a post cannot cut short as it can a sleep. So after a slow yield this thread sleeps instead of polling, for a
+ * period that doubles while the other program stays.
  */
 static bool offer_core(uint64_t now)
 {
-    static _Thread_local uint64_t truce_ns, truce_end;
-    if (now < truce_end)
+    static _Thread_local uint64_t backoff_ns, backoff_end;
+    if (now < backoff_end)
         return false;
     sched_yield();
     uint64_t after = moe_now_ns();
     if (after - now < TIME_SLICE_NS)
         return true;
-    truce_ns = now - truce_end > truce_ns ? MIN_TRUCE_NS : truce_ns < MAX_TRUCE_NS ? 2 * truce_ns : truce_ns;
-    truce_end = after + truce_ns;
+    backoff_ns = now - backoff_end > backoff_ns ? MIN_BACKOFF_NS : moe_min(2 * (int64_t)backoff_ns, MAX_BACKOFF_NS);
+    backoff_end = after + backoff_ns;
     return false;
 }
 

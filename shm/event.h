@@ -20,7 +20,7 @@ void moe_event_post(moe_event *e);
  */
 bool moe_event_await(moe_event *e, uint32_t epoch, bool spin, const _Atomic uint32_t *aborted);
 
-/* Finds the last of a group to arrive, so that it alone need touch a line on another node. Starts as zeros. */
+/* Finds the last of a group to arrive, so that it alone need touch another node's cache line. Starts as zeros. */
 typedef struct {
     _Alignas(64) _Atomic uint32_t arrived;
 } moe_tally;

@@ -1,7 +1,7 @@
 /*
- * The exchange: the segment through which the coordinator and its workers talk. Both are the same program, so the
+ * The exchange: the shared memory through which the coordinator and its workers talk. Both are the same program, so the
  * layout needs no version. Each field says who writes it. Nobody unlinks anything: all segments are memfds.
- * baton.h has the order in which they take turns.
+ * A step is the workers' part of one layer: its routed experts. baton.h says who runs when.
  */
 #ifndef MOE_SHM_PROTOCOL_H
 #define MOE_SHM_PROTOCOL_H
@@ -33,7 +33,7 @@ enum {
 typedef enum {
     MOE_DISK_MISSED,     /* bytes that a step needed, and that were read for it */
     MOE_DISK_READ,       /* bytes */
-    MOE_DISK_PREFETCHED, /* bytes read because of a hint */
+    MOE_DISK_PREFETCHED, /* bytes read ahead, on a prediction */
     MOE_DISK_USEFUL,     /* those of them that the next step needed */
     MOE_DISK_BUSY_NS,    /* with a read under way */
     MOE_DISK_COUNTERS
@@ -41,7 +41,7 @@ typedef enum {
 
 typedef struct {
     moe_event baton;
-    int32_t core, cpu, before, after;               /* coordinator */
+    int32_t core, cpu, before, after; /* coordinator; the last two are its neighbours in the core's chain */
     _Alignas(64) uint64_t step_ns[MOE_STEP_PHASES]; /* the thread, in each step */
     uint64_t barrier_ns, step_bytes;                /* likewise: its wait, and the weights that it read */
 } moe_thread;
@@ -71,7 +71,7 @@ typedef struct {
     const int32_t *prefetches; /* different experts that the next step may need, the likeliest first */
 } moe_step;
 
-/* The slots `first` to `first + count` are the tokens that were routed to `expert`. */
+/* The tokens routed to `expert`: `count` rows from `first` in the bucket tokens, hidden values and outputs. */
 typedef struct {
     int32_t expert, first, count;
 } moe_bucket;
@@ -81,7 +81,7 @@ typedef struct {
     uint64_t bytes;
     char model_path[256], pack_path[256];
     int32_t isa, oversubscribed, use_uring;
-    _Atomic int32_t map_pack; /* use the pack where it lies, for as long as all experts may be resident */
+    _Atomic int32_t map_pack; /* mmap the pack instead of reading it, for as long as all experts fit */
     _Atomic int32_t preload;  /* a worker prepares its shard before it parks; cleared at the first resume */
     int32_t n_files, n_layers, n_experts, max_tokens, max_choices;
     int32_t n_workers, n_cores, n_threads;
@@ -96,8 +96,8 @@ typedef struct {
     uint64_t bucket_tokens_at; /* int32_t[max_choices]; coordinator, in each step */
     uint64_t inputs_at[MOE_EXCHANGE_INPUT_KINDS], input_stride_bytes[MOE_EXCHANGE_INPUT_KINDS]; /* by token; likewise */
     uint64_t copies_at, copy_bytes;     /* with several nodes, the inputs again for each; coordinator, if `copied` */
-    uint64_t hidden_at, hidden_stride;  /* floats by slot; each worker its rows, before the barrier */
-    uint64_t outputs_at, output_stride; /* floats by slot; each worker its rows, after the barrier */
+    uint64_t hidden_at, hidden_stride;  /* floats by bucket row; each worker its part, before the barrier */
+    uint64_t outputs_at, output_stride; /* floats by bucket row; each worker its part, after the barrier */
 
     _Alignas(64) _Atomic uint32_t aborted; /* coordinator; also set until the first resume */
     moe_event resumed;                     /* coordinator */
@@ -106,7 +106,7 @@ typedef struct {
     /* Coordinator, in each step. */
     uint32_t serial; /* counts attempts at steps */
     int32_t layer, n_buckets, copied;
-    int32_t sweep;                        /* the step is part of a pass over most experts, which should displace few */
+    int32_t sweep;                        /* a prefill that uses most experts once, and so should not flush the cache */
     int32_t prefetch_layer, n_prefetches; /* what the next step is likely to need */
     _Atomic double resident_share;        /* of the experts; a step without buckets only applies it */
     moe_bucket buckets[MOE_MAX_EXPERTS];

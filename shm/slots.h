@@ -1,8 +1,8 @@
 /*
- * How a worker's memory is cut into slots. The worker fills them, and the coordinator budgets for them.
+ * How a worker's expert cache is cut into slots. The worker fills them, and the coordinator budgets for them.
  *
- * A slot holds the worker's rows of half an expert: gate and up, or down. The halves are needed on either side of the
- * barrier, so neither waits in memory for the other. Slots of one half and size form a class, with a range of its own.
+ * A slot holds the worker's rows of half an expert: gate and up, or down. They are used on opposite sides of the
+ * barrier, so each is read and evicted alone. Slots of one half and size form a class, which is contiguous in memory.
  */
 #ifndef MOE_SHM_SLOTS_H
 #define MOE_SHM_SLOTS_H
@@ -17,7 +17,7 @@ enum { MOE_FIRST_HALF, MOE_SECOND_HALF, MOE_HALVES };
 /* Direct reads start and end on multiples of this. */
 enum { MOE_READ_ALIGNMENT = 4096 };
 
-/* The output rows of every expert between two fractions. */
+/* A worker's part of every expert matrix: the output rows from fraction `from` to fraction `to`. */
 typedef struct {
     double from, to;
 } moe_portion;
@@ -35,7 +35,7 @@ typedef struct {
     moe_slot_class classes[MOE_MAX_LAYERS * MOE_HALVES];
 } moe_slot_layout;
 
-/* Gate and up are cut alike. */
+/* Gate and up get the same rows, since the activation combines them row by row. */
 moe_row_share moe_portion_rows(moe_portion p, const moe_layer_source *layers, int layer, int matrix);
 
 /* What `rows` of a matrix take in a slot: enough for a direct read from any offset, and for them packed. */

@@ -7,7 +7,7 @@
 enum { MOE_MAX_LAYERS = 1024 };
 enum { MOE_GATE, MOE_UP, MOE_DOWN, MOE_EXPERT_MATRICES };
 
-/* Where something starts, row after row. Workers inherit the descriptors. */
+/* Where a matrix or a bias starts in a file. Workers inherit the descriptors. */
 typedef struct {
     int32_t fd;
     uint64_t offset;
@@ -25,7 +25,7 @@ typedef struct {
     moe_expert_source matrices[MOE_EXPERT_MATRICES]; /* rows are 0 in a layer without experts */
     int32_t activation;                              /* a moe_activation */
     int32_t has_biases;
-    moe_place biases[MOE_DOWN]; /* of gate and up: float[expert][row]. The reduce adds that of down. */
+    moe_place biases[MOE_DOWN]; /* of gate and up: float[expert][row]. The coordinator adds that of down. */
 } moe_layer_source;
 
 /* All routed experts of a model. */

@@ -94,11 +94,11 @@ def checks(console: str, nodes: int, digest: str) -> Iterator[tuple[bool, str]]:
     places: dict[tuple[str, str], set[int]] = {}
     for process, thread, allowed, last in re.findall(r"^thread /proc/(\d+)/task/(\d+) (\d+) (\d+)", console, re.M):
         places.setdefault((process, thread), set()).update({int(allowed), int(last)})
-    seats: dict[str, list[int]] = {}
+    cpus_of: dict[str, list[int]] = {}
     for (process, _), cpus in places.items():
-        seats.setdefault(process, []).extend(cpus)
+        cpus_of.setdefault(process, []).extend(cpus)
     planned = [worker["cpus"] for worker in workers] + [list(range(nodes * CPUS_PER_NODE))]
-    yield sorted(map(sorted, seats.values())) == sorted(planned), f"{len(places)} threads each stayed on its planned CPU"
+    yield sorted(map(sorted, cpus_of.values())) == sorted(planned), f"{len(places)} threads each stayed on its planned CPU"
     yield f"digest {digest}" in console, "the logits are the host's, byte for byte"
 
 

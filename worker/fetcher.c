@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum {
@@ -13,15 +14,15 @@ enum {
 moe_status moe_fetcher_open(moe_store *store, void (*give_up)(const moe_error *err), moe_fetcher *f, moe_error *err)
 {
     size_t experts = store->shard->exchange->n_experts;
-    moe_entry **room = calloc(2 * MOE_HALVES * experts, sizeof(moe_entry *));
-    if (!room)
+    moe_entry **queues = calloc(2 * MOE_HALVES * experts, sizeof(moe_entry *));
+    if (!queues)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     *f = (moe_fetcher){.store = store,
                        .give_up = give_up,
                        .lock = PTHREAD_MUTEX_INITIALIZER,
                        .changed = PTHREAD_COND_INITIALIZER,
-                       .needed = {{.entries = room}, {.entries = room + experts}},
-                       .expected = {.entries = room + MOE_HALVES * experts}};
+                       .needed = {{.entries = queues}, {.entries = queues + experts}},
+                       .predicted = {.entries = queues + MOE_HALVES * experts}};
     return MOE_OK;
 }
 
@@ -44,20 +45,20 @@ static void count_time(moe_fetcher *f)
     f->counted_ns = now;
 }
 
-static bool is_expected(const moe_fetcher *f, const moe_entry *e)
+static bool is_predicted(const moe_fetcher *f, const moe_entry *e)
 {
-    return e->expected == f->step;
+    return e->predicted_step == f->step;
 }
 
-static void offer_if_idle(moe_fetcher *f, moe_entry *e)
+static void unpin_if_idle(moe_fetcher *f, moe_entry *e)
 {
-    if (e->slot >= 0 && !e->reads && !e->pending)
-        moe_store_offer(f->store, e, is_expected(f, e) || !(e->transient || e->prefetched));
+    if (e->slot >= 0 && !e->reads && !e->pending_rows)
+        moe_store_lru_insert(f->store, e, is_predicted(f, e) || !(e->transient || e->prefetched));
 }
 
-static void pump(moe_fetcher *f);
+static void start_reads(moe_fetcher *f);
 
-static void land(void *fetcher, moe_read *read, const moe_error *err)
+static void on_read_done(void *fetcher, moe_read *read, const moe_error *err)
 {
     moe_fetcher *f = fetcher;
     moe_fetch *fetch = (moe_fetch *)read;
@@ -74,8 +75,8 @@ static void land(void *fetcher, moe_read *read, const moe_error *err)
     if (--e->reads == 0)
         moe_store_label(f->store, e, MOE_LABEL_EMPTY);
     e->state[fetch->matrix] = MOE_RAW;
-    offer_if_idle(f, e);
-    pump(f);
+    unpin_if_idle(f, e);
+    start_reads(f);
     pthread_mutex_unlock(&f->lock);
     pthread_cond_broadcast(&f->changed);
 }
@@ -83,7 +84,7 @@ static void land(void *fetcher, moe_read *read, const moe_error *err)
 static void read_entry(moe_fetcher *f, moe_entry *e)
 {
     moe_error err;
-    if (!f->reader && moe_reader_open(f->store->shard, land, f, &f->reader, &err) != MOE_OK)
+    if (!f->reader && moe_reader_open(f->store->shard, on_read_done, f, &f->reader, &err) != MOE_OK)
         f->give_up(&err);
     moe_store_label(f->store, e, MOE_LABEL_READING);
     e->transient = f->sweep;
@@ -112,7 +113,7 @@ static bool find_slot(moe_fetcher *f, moe_entry *e, bool prefetch)
         return true;
     }
     moe_entry *victim = moe_store_coldest(f->store, e);
-    if (!victim || (prefetch && is_expected(f, victim)))
+    if (!victim || (prefetch && is_predicted(f, victim)))
         return false;
     moe_store_replace(f->store, victim, e);
     return true;
@@ -121,7 +122,7 @@ static bool find_slot(moe_fetcher *f, moe_entry *e, bool prefetch)
 /* Starts a queue's reads in order, until one lacks a slot or the window is full. */
 static void advance(moe_fetcher *f, moe_entry_queue *q, size_t window)
 {
-    for (bool prefetch = q == &f->expected; q->started < q->count; q->started++) {
+    for (bool prefetch = q == &f->predicted; q->started < q->count; q->started++) {
         moe_entry *e = q->entries[q->started];
         if (e->slot >= 0)
             continue;
@@ -134,7 +135,7 @@ static void advance(moe_fetcher *f, moe_entry_queue *q, size_t window)
     }
 }
 
-static void pump(moe_fetcher *f)
+static void start_reads(moe_fetcher *f)
 {
     bool all_started = true;
     for (moe_entry_queue *q = f->needed; q < f->needed + MOE_HALVES; q++) {
@@ -142,23 +143,23 @@ static void pump(moe_fetcher *f)
         all_started &= q->started == q->count;
     }
     if (all_started)
-        advance(f, &f->expected, f->sweep ? NEEDED_WINDOW : PREFETCH_WINDOW);
+        advance(f, &f->predicted, f->sweep ? NEEDED_WINDOW : PREFETCH_WINDOW);
 }
 
-/* An abandoned step may still hold entries. The prefetches stay listed, for moe_fetcher_start to judge. */
+/* An abandoned step may still hold entries. Predictions stay queued, so moe_fetcher_start sees the wrong ones. */
 void moe_fetcher_forget(moe_fetcher *f)
 {
     f->step++;
     for (moe_entry_queue *q = f->needed; q < f->needed + MOE_HALVES; q++) {
         for (moe_entry **e = q->entries; e < q->entries + q->count; e++) {
-            if ((*e)->pending) {
-                (*e)->pending = 0;
-                offer_if_idle(f, *e);
+            if ((*e)->pending_rows) {
+                (*e)->pending_rows = 0;
+                unpin_if_idle(f, *e);
             }
         }
         q->count = q->started = 0;
     }
-    f->expected.started = f->expected.count;
+    f->predicted.started = f->predicted.count;
 }
 
 void moe_fetcher_need(moe_fetcher *f, moe_entry *e, bool held)
@@ -172,8 +173,8 @@ void moe_fetcher_need(moe_fetcher *f, moe_entry *e, bool held)
     e->transient &= e->prefetched; /* a second use shows that it is worth keeping */
     e->prefetched = false;
     if (held) {
-        e->pending = moe_store_extent(f->store, e, 0).matrix->rows;
-        moe_store_withdraw(e);
+        e->pending_rows = moe_store_extent(f->store, e, 0).matrix->rows;
+        moe_store_lru_remove(e);
     }
     moe_entry_queue *q = &f->needed[e->half];
     q->entries[q->count++] = e;
@@ -181,12 +182,12 @@ void moe_fetcher_need(moe_fetcher *f, moe_entry *e, bool held)
 
 void moe_fetcher_start(moe_fetcher *f, bool sweep, int prefetch_layer, const int32_t *prefetches, int n_prefetches)
 {
-    moe_entry_queue *q = &f->expected;
+    moe_entry_queue *q = &f->predicted;
     for (moe_entry **e = q->entries; e < q->entries + q->count; e++) {
         if ((*e)->prefetched) {
             (*e)->prefetched = false;
             (*e)->transient = true;
-            offer_if_idle(f, *e);
+            unpin_if_idle(f, *e);
         }
     }
     q->count = q->started = 0;
@@ -194,21 +195,22 @@ void moe_fetcher_start(moe_fetcher *f, bool sweep, int prefetch_layer, const int
         moe_entry *e = moe_store_entry(f->store, prefetch_layer, prefetches[i / MOE_HALVES], i % MOE_HALVES);
         if (!moe_store_has_rows(f->store, e))
             continue;
-        e->expected = f->step;
-        offer_if_idle(f, e);
+        e->predicted_step = f->step;
+        unpin_if_idle(f, e);
         q->entries[q->count++] = e;
     }
     f->sweep = sweep;
-    pump(f);
+    start_reads(f);
 }
 
 void moe_fetcher_release(moe_fetcher *f, moe_entry *e, int rows)
 {
     pthread_mutex_lock(&f->lock);
-    e->pending -= rows;
-    if (!e->pending) {
-        offer_if_idle(f, e);
-        pump(f);
+    assert(e->slot >= 0 && rows <= e->pending_rows); /* it is still pinned, and no row is used twice */
+    e->pending_rows -= rows;
+    if (!e->pending_rows) {
+        unpin_if_idle(f, e);
+        start_reads(f);
     }
     pthread_mutex_unlock(&f->lock);
 }

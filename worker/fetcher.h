@@ -1,8 +1,8 @@
 /*
- * Decides what is read next, and into whose slot.
+ * The expert cache's policy: what is read next, and what is evicted for it.
  *
- * The least recently used entry loses its slot first. What a sweep has read, and what was read on a wrong hint, goes
- * before all others, so neither flushes the entries that decoding has gathered.
+ * Eviction is LRU, except that what a sweep (a prefill over most experts) or a wrong prefetch has read goes first. So
+ * neither flushes the entries that decoding has gathered.
  */
 #ifndef MOE_WORKER_FETCHER_H
 #define MOE_WORKER_FETCHER_H
@@ -30,8 +30,8 @@ typedef struct {
     moe_reader *reader; /* opened for the first read */
 
     pthread_mutex_t lock;   /* over what follows, and the store. Calls need it held, unless they say otherwise. */
-    pthread_cond_t changed; /* the state of some matrix has */
-    moe_entry_queue needed[MOE_HALVES], expected;
+    pthread_cond_t changed; /* signalled when a matrix's state changes */
+    moe_entry_queue needed[MOE_HALVES], predicted;
     uint32_t step;
     bool sweep;
     moe_fetch fetches[MOE_MAX_READS];
@@ -43,7 +43,7 @@ typedef struct {
 /* Needs no lock. */
 moe_status moe_fetcher_open(moe_store *store, void (*give_up)(const moe_error *err), moe_fetcher *f, moe_error *err);
 
-/* A step is: forget, need for each entry in the order of use, start. Entries that are `held` must be released. */
+/* A step is: forget, need for each entry in the order of use, start. A `held` entry stays until released. */
 void moe_fetcher_forget(moe_fetcher *f);
 void moe_fetcher_need(moe_fetcher *f, moe_entry *e, bool held);
 void moe_fetcher_start(moe_fetcher *f, bool sweep, int prefetch_layer, const int32_t *prefetches, int n_prefetches);

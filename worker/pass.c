@@ -17,17 +17,17 @@ enum {
     FETCH_COST = 8,
 };
 
-moe_status moe_pass_open(moe_pass_team *team, moe_thread *thread, moe_pass *p, moe_error *err)
+moe_status moe_pass_open(moe_pass_shared *shared, moe_thread *thread, moe_pass *p, moe_error *err)
 {
-    moe_exchange *x = team->shard.exchange;
-    *p = (moe_pass){.team = team, .thread = thread, .ring = moe_thread_ring(x, thread)};
+    moe_exchange *x = shared->shard.exchange;
+    *p = (moe_pass){.shared = shared, .thread = thread, .ring = moe_thread_ring(x, thread)};
     p->items = calloc(x->n_experts, sizeof *p->items);
     p->inputs = calloc(x->max_tokens, sizeof *p->inputs);
     p->up = aligned_alloc(64, sizeof *p->up * MOE_PASS_INPUTS * UP_STRIDE);
     p->quantised = aligned_alloc(64, x->max_tokens * moe_input_bytes(MOE_INPUT_F32, (int)x->hidden_stride));
-    p->room = aligned_alloc(64, moe_round_up(team->shard.group_bytes, 64));
-    return p->items && p->inputs && p->up && p->quantised && p->room ? MOE_OK
-                                                                     : moe_fail(err, MOE_ENOMEM, "out of memory");
+    p->scratch = aligned_alloc(64, moe_round_up(shared->shard.group_bytes, 64));
+    bool allocated = p->items && p->inputs && p->up && p->quantised && p->scratch;
+    return allocated ? MOE_OK : moe_fail(err, MOE_ENOMEM, "out of memory");
 }
 
 static void lap(moe_pass *p, int phase)
@@ -39,7 +39,7 @@ static void lap(moe_pass *p, int phase)
 
 static void trace(const moe_pass *p, moe_span_kind kind, int expert, uint64_t start_ns)
 {
-    moe_trace(p->ring, (moe_trace_span){kind, p->team->shard.exchange->layer, expert, .start_ns = start_ns});
+    moe_trace(p->ring, (moe_trace_span){kind, p->shared->shard.exchange->layer, expert, .start_ns = start_ns});
 }
 
 static bool is_valid_step(moe_exchange *x)
@@ -66,7 +66,7 @@ static bool is_valid_step(moe_exchange *x)
 
 static const moe_shard_matrix *matrix_of(const moe_pass *p, int matrix)
 {
-    const moe_shard *s = &p->team->shard;
+    const moe_shard *s = &p->shared->shard;
     return &s->layers[s->exchange->layer].matrices[matrix];
 }
 
@@ -78,10 +78,10 @@ static int half_of(int matrix)
 /* An item is a bucket, and a unit is a strip of its expert's rows. */
 static void list_work(moe_pass *p, int matrix)
 {
-    const moe_exchange *x = p->team->shard.exchange;
+    const moe_exchange *x = p->shared->shard.exchange;
     int strips = (matrix_of(p, matrix)->rows + MOE_STRIP_ROWS - 1) / MOE_STRIP_ROWS;
     for (int nth = 0; nth < x->n_buckets; nth++) {
-        int tokens = moe_residence_bucket(p->team->residence, half_of(matrix), nth)->count;
+        int tokens = moe_expert_cache_bucket(p->shared->cache, half_of(matrix), nth)->count;
         p->items[nth] = (moe_work_item){.units = strips, .unit_cost = tokens + FETCH_COST};
     }
     moe_work_prepare(p->items, x->n_buckets);
@@ -97,9 +97,9 @@ typedef struct {
 static tile await_tile(moe_pass *p, int matrix, moe_claim c)
 {
     int row = c.first * MOE_STRIP_ROWS, rows = c.count * MOE_STRIP_ROWS, left = matrix_of(p, matrix)->rows - row;
-    tile t = {*moe_residence_bucket(p->team->residence, half_of(matrix), c.item), row, rows < left ? rows : left, {0}};
+    tile t = {*moe_expert_cache_bucket(p->shared->cache, half_of(matrix), c.item), row, rows < left ? rows : left, {0}};
     uint64_t repack_ns = 0;
-    if (moe_residence_await(p->team->residence, half_of(matrix), t.bucket.expert, t.weights, p->room, &repack_ns)) {
+    if (moe_expert_cache_await(p->shared->cache, half_of(matrix), t.bucket.expert, t.weights, p->scratch, &repack_ns)) {
         trace(p, MOE_SPAN_AWAIT, t.bucket.expert, p->lap_ns);
         p->thread->step_ns[MOE_STEP_REPACK] += repack_ns;
         p->lap_ns += repack_ns;
@@ -123,18 +123,18 @@ static moe_matmul job_for(const moe_pass *p, int matrix, const tile *t, int n_in
 
 static void multiply(moe_pass *p, moe_type type, const moe_matmul *job)
 {
-    p->team->kernels.matmul[type](job);
+    p->shared->kernels.matmul[type](job);
     p->thread->step_bytes += moe_packed_bytes(type, job->rows, job->cols);
 }
 
 static void multiply_tokens(moe_pass *p, int matrix, int first_choice, const moe_matmul *job)
 {
-    moe_exchange *x = p->team->shard.exchange;
+    moe_exchange *x = p->shared->shard.exchange;
     const int32_t *tokens = (const int32_t *)moe_exchange_at(x, x->bucket_tokens_at) + first_choice;
     moe_type type = matrix_of(p, matrix)->type;
     moe_input_kind kind = moe_input_kind_of(type);
     for (int i = 0; i < job->n_inputs; i++)
-        p->inputs[i] = moe_exchange_input(x, p->team->shard.plan, kind, tokens[i]);
+        p->inputs[i] = moe_exchange_input(x, p->shared->shard.plan, kind, tokens[i]);
     multiply(p, type, job);
 }
 
@@ -143,12 +143,12 @@ static void add_bias(const moe_pass *p, int matrix, const tile *t, const moe_mat
     const moe_shard_matrix *m = matrix_of(p, matrix);
     size_t at = (size_t)t->bucket.expert * m->rows + t->row;
     for (int i = 0; m->bias && i < job->n_inputs; i++)
-        p->team->kernels.vector.add_scaled(job->out + i * job->out_stride, 1, m->bias + at, job->rows);
+        p->shared->kernels.vector.add_scaled(job->out + i * job->out_stride, 1, m->bias + at, job->rows);
 }
 
 static void gate_up(moe_pass *p, const tile *t, int first_choice, int n)
 {
-    moe_exchange *x = p->team->shard.exchange;
+    moe_exchange *x = p->shared->shard.exchange;
     moe_matmul gate = job_for(p, MOE_GATE, t, n), up = job_for(p, MOE_UP, t, n);
     gate.out = (float *)moe_exchange_at(x, x->hidden_at) + first_choice * x->hidden_stride +
                matrix_of(p, MOE_GATE)->first_row + t->row;
@@ -163,8 +163,8 @@ static void gate_up(moe_pass *p, const tile *t, int first_choice, int n)
     add_bias(p, MOE_UP, t, &up);
     for (int i = 0; i < n; i++) {
         float *hidden = gate.out + i * gate.out_stride;
-        p->team->kernels.vector.activate(p->team->shard.layers[x->layer].activation, hidden, up.out + i * up.out_stride,
-                                         gate.rows, hidden);
+        p->shared->kernels.vector.activate(p->shared->shard.layers[x->layer].activation, hidden,
+                                           up.out + i * up.out_stride, gate.rows, hidden);
     }
     lap(p, MOE_STEP_ACTIVATION);
 }
@@ -172,22 +172,22 @@ static void gate_up(moe_pass *p, const tile *t, int first_choice, int n)
 /* Each half of the step rewinds the other's cursor, which no thread touches until the barrier or the next step. */
 moe_status moe_pass_gate_up(moe_pass *p, moe_error *err)
 {
-    moe_exchange *x = p->team->shard.exchange;
+    moe_exchange *x = p->shared->shard.exchange;
     uint64_t start = p->lap_ns = moe_now_ns();
     memset(p->thread->step_ns, 0, sizeof p->thread->step_ns);
     p->thread->step_bytes = 0;
     if (!is_valid_step(x))
         return moe_fail(err, MOE_ESYSTEM, "received a malformed step");
-    atomic_store(&p->team->down_cursor.next, 0);
-    moe_residence_begin(p->team->residence);
+    atomic_store(&p->shared->down_cursor.next, 0);
+    moe_expert_cache_begin(p->shared->cache);
     list_work(p, MOE_GATE);
     moe_claim c;
-    while (moe_work_claim(p->items, x->n_buckets, &p->team->gate_up_cursor, p->team->threads, MAX_STRIPS, &c)) {
+    while (moe_work_claim(p->items, x->n_buckets, &p->shared->gate_up_cursor, p->shared->threads, MAX_STRIPS, &c)) {
         tile t = await_tile(p, MOE_GATE, c);
         moe_bucket b = t.bucket;
         for (int done = 0; done < b.count; done += MOE_PASS_INPUTS)
             gate_up(p, &t, b.first + done, b.count - done < MOE_PASS_INPUTS ? b.count - done : MOE_PASS_INPUTS);
-        moe_residence_release(p->team->residence, MOE_FIRST_HALF, b.expert, t.rows);
+        moe_expert_cache_release(p->shared->cache, MOE_FIRST_HALF, b.expert, t.rows);
     }
     trace(p, MOE_SPAN_GATE_UP, -1, start);
     p->lap_ns = p->ring ? moe_now_ns() : 0;
@@ -197,28 +197,28 @@ moe_status moe_pass_gate_up(moe_pass *p, moe_error *err)
 /* Each thread quantises what it reads for itself. That keeps the copy on its node and saves a second barrier. */
 static void requantise(moe_pass *p, moe_bucket b)
 {
-    moe_exchange *x = p->team->shard.exchange;
+    moe_exchange *x = p->shared->shard.exchange;
     const moe_shard_matrix *m = matrix_of(p, MOE_DOWN);
     moe_input_kind kind = moe_input_kind_of(m->type);
     const float *hidden = (const float *)moe_exchange_at(x, x->hidden_at) + b.first * x->hidden_stride;
     for (int i = 0; i < b.count; i++) {
         uint8_t *row = p->quantised + i * moe_input_bytes(kind, m->cols);
-        p->team->kernels.vector.quantise(kind, hidden + i * x->hidden_stride, m->cols, row);
+        p->shared->kernels.vector.quantise(kind, hidden + i * x->hidden_stride, m->cols, row);
         p->inputs[i] = row;
     }
 }
 
 void moe_pass_down(moe_pass *p)
 {
-    moe_exchange *x = p->team->shard.exchange;
+    moe_exchange *x = p->shared->shard.exchange;
     const moe_shard_matrix *m = matrix_of(p, MOE_DOWN);
     trace(p, MOE_SPAN_BARRIER, -1, p->lap_ns);
     uint64_t start = p->lap_ns = moe_now_ns();
-    atomic_store(&p->team->gate_up_cursor.next, 0);
+    atomic_store(&p->shared->gate_up_cursor.next, 0);
     list_work(p, MOE_DOWN);
     moe_claim c;
     for (int ready = -1;
-         moe_work_claim(p->items, x->n_buckets, &p->team->down_cursor, p->team->threads, INT_MAX, &c);) {
+         moe_work_claim(p->items, x->n_buckets, &p->shared->down_cursor, p->shared->threads, INT_MAX, &c);) {
         tile t = await_tile(p, MOE_DOWN, c);
         moe_bucket b = t.bucket;
         if (ready != c.item) {
@@ -230,14 +230,14 @@ void moe_pass_down(moe_pass *p)
         job.out = (float *)moe_exchange_at(x, x->outputs_at) + b.first * x->output_stride + m->first_row + t.row;
         job.out_stride = x->output_stride;
         multiply(p, m->type, &job);
-        moe_residence_release(p->team->residence, MOE_SECOND_HALF, b.expert, t.rows);
+        moe_expert_cache_release(p->shared->cache, MOE_SECOND_HALF, b.expert, t.rows);
         lap(p, MOE_STEP_DOWN);
     }
     trace(p, MOE_SPAN_DOWN, -1, start);
 }
 
-void moe_pass_rewind(moe_pass_team *team)
+void moe_pass_rewind(moe_pass_shared *shared)
 {
-    atomic_store(&team->gate_up_cursor.next, 0);
-    atomic_store(&team->down_cursor.next, 0);
+    atomic_store(&shared->gate_up_cursor.next, 0);
+    atomic_store(&shared->down_cursor.next, 0);
 }

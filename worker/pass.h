@@ -3,19 +3,19 @@
 #define MOE_WORKER_PASS_H
 
 #include "kernels/kernels.h"
-#include "worker/residence.h"
+#include "worker/expert_cache.h"
 
 /* What the threads of a worker share. */
 typedef struct {
     moe_shard shard;
-    moe_residence *residence;
+    moe_expert_cache *cache;
     moe_work_cursor gate_up_cursor, down_cursor;
     moe_kernels kernels;
     int threads;
-} moe_pass_team;
+} moe_pass_shared;
 
 typedef struct {
-    moe_pass_team *team;
+    moe_pass_shared *shared;
     moe_thread *thread;
     moe_span_ring *ring;
     uint64_t lap_ns;
@@ -23,11 +23,11 @@ typedef struct {
     const void **inputs;  /* [token of a bucket] */
     float *up;            /* the up projection of one claim */
     uint8_t *quantised;   /* one bucket's hidden values */
-    void *room;           /* for repacking */
+    void *scratch;        /* for repacking */
 } moe_pass;
 
 /* Call it on the pinned thread, so that the scratch memory is local. That lives as long as the process. */
-moe_status moe_pass_open(moe_pass_team *team, moe_thread *thread, moe_pass *p, moe_error *err);
+moe_status moe_pass_open(moe_pass_shared *shared, moe_thread *thread, moe_pass *p, moe_error *err);
 
 /* Checks the step in the exchange, and writes this worker's rows of the hidden values. */
 moe_status moe_pass_gate_up(moe_pass *p, moe_error *err);
@@ -36,6 +36,6 @@ moe_status moe_pass_gate_up(moe_pass *p, moe_error *err);
 void moe_pass_down(moe_pass *p);
 
 /* Forgets an abandoned step. No thread of the worker is in one. */
-void moe_pass_rewind(moe_pass_team *team);
+void moe_pass_rewind(moe_pass_shared *shared);
 
 #endif

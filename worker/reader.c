@@ -46,7 +46,7 @@ static int file_of(const moe_reader *r, const moe_read *read)
 
 static size_t end_of(const moe_read *read)
 {
-    return moe_landing(&read->extent, read->region) - read->region + read->extent.bytes;
+    return moe_read_target(&read->extent, read->region) - read->region + read->extent.bytes;
 }
 
 /* For all that is still missing. A GGUF aligns its tensors to 32 bytes only, so the call is widened. */
@@ -61,7 +61,7 @@ static call next_call(const moe_reader *r, moe_read *read)
 }
 
 /* Takes the bytes that a call has read, or its negated errno. */
-static void conclude(moe_reader *r, moe_read *read, ssize_t result)
+static void finish_call(moe_reader *r, moe_read *read, ssize_t result)
 {
     const moe_extent *e = &read->extent;
     moe_error err;
@@ -113,7 +113,7 @@ static void *reap(void *reader)
         moe_read *read = io_uring_cqe_get_data(completion);
         int result = completion->res;
         io_uring_cqe_seen(&r->ring, completion);
-        conclude(r, read, result);
+        finish_call(r, read, result);
     }
     return NULL;
 }
@@ -131,7 +131,7 @@ static void *read_queued(void *reader)
         pthread_mutex_unlock(&r->lock);
         call c = next_call(r, read);
         ssize_t got = pread(c.fd, c.into, c.bytes, (off_t)c.offset);
-        conclude(r, read, got < 0 ? -errno : got);
+        finish_call(r, read, got < 0 ? -errno : got);
     }
     return NULL;
 }

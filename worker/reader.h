@@ -16,7 +16,7 @@ typedef struct moe_read {
     struct moe_read *next;
 } moe_read;
 
-/* Called on a thread of the reader. `err` is NULL if the whole extent has landed; otherwise `read` may be. */
+/* Called on a thread of the reader. `err` is NULL if the whole extent was read. With an error, `read` may be NULL. */
 typedef void moe_read_handler(void *context, moe_read *read, const moe_error *err);
 
 typedef struct moe_reader moe_reader;

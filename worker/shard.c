@@ -81,14 +81,14 @@ moe_extent moe_shard_extent(const moe_shard *s, int layer, int expert, int matri
 }
 
 /* A packed group is as large as its rows, and starts no later, so it never overwrites the next group's. */
-void moe_shard_repack(const moe_extent *e, uint8_t *region, void *room)
+void moe_shard_repack(const moe_extent *e, uint8_t *region, void *scratch)
 {
     const moe_shard_matrix *m = e->matrix;
     size_t row_bytes = moe_type_row_bytes(m->type, m->cols);
     for (int row = 0; row < m->rows; row += MOE_GROUP_ROWS) {
         int rows = m->rows - row < MOE_GROUP_ROWS ? m->rows - row : MOE_GROUP_ROWS;
-        moe_pack(m->type, moe_landing(e, region) + row * row_bytes, rows, m->cols, room);
-        memcpy(region + row * row_bytes, room, MOE_GROUP_ROWS * row_bytes);
+        moe_pack(m->type, moe_read_target(e, region) + row * row_bytes, rows, m->cols, scratch);
+        memcpy(region + row * row_bytes, scratch, MOE_GROUP_ROWS * row_bytes);
     }
 }
 

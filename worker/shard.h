@@ -1,4 +1,4 @@
-/* A worker's rows of every expert: where they lie in the files, and how they become weights that a kernel can read. */
+/* A shard is a worker's rows of every expert. This finds them in the files, and repacks them for the kernels. */
 #ifndef MOE_WORKER_SHARD_H
 #define MOE_WORKER_SHARD_H
 
@@ -26,7 +26,7 @@ typedef struct {
     size_t group_bytes; /* of the largest group of rows */
     moe_slot_layout layout;
     moe_mapping memory;
-    _Atomic int32_t *labels; /* [slot], in the segment, where they outlive the process; the cache gives them meaning */
+    _Atomic int32_t *labels; /* [slot], in the segment, so they outlive the process; see moe_store_label */
 } moe_shard;
 
 /* The shard's rows of one matrix of one expert. */
@@ -41,14 +41,14 @@ moe_status moe_shard_open(moe_exchange *x, moe_worker_plan *plan, moe_shard *s, 
 
 moe_extent moe_shard_extent(const moe_shard *s, int layer, int expert, int matrix);
 
-/* An extent is read to where a direct read would put it in its region. */
-static inline uint8_t *moe_landing(const moe_extent *e, uint8_t *region)
+/* Where an extent's bytes start in its region of a slot, after an O_DIRECT read from the aligned offset before it. */
+static inline uint8_t *moe_read_target(const moe_extent *e, uint8_t *region)
 {
     return region + e->place.offset % MOE_READ_ALIGNMENT;
 }
 
-/* Repacks rows of a GGUF that have landed, to the start of their region. `room` holds group_bytes. */
-void moe_shard_repack(const moe_extent *e, uint8_t *region, void *room);
+/* Repacks rows of a GGUF that have been read, to the start of their region. `scratch` holds group_bytes. */
+void moe_shard_repack(const moe_extent *e, uint8_t *region, void *scratch);
 
 /* Compares rows of a pack with their checksums. */
 moe_status moe_shard_verify(const moe_shard *s, const moe_extent *e, const uint8_t *weights, moe_error *err);

@@ -1,5 +1,6 @@
 #include "worker/store.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* Any other label is an entry's index, plus 1. */
@@ -22,7 +23,7 @@ uint8_t *moe_store_region(const moe_store *s, const moe_entry *e, int i)
            s->shard->layers[e->layer].matrices[i].offset;
 }
 
-void moe_store_withdraw(moe_entry *e)
+void moe_store_lru_remove(moe_entry *e)
 {
     if (!e->colder)
         return;
@@ -31,11 +32,11 @@ void moe_store_withdraw(moe_entry *e)
     e->colder = e->hotter = NULL;
 }
 
-void moe_store_offer(moe_store *s, moe_entry *e, bool hot)
+void moe_store_lru_insert(moe_store *s, moe_entry *e, bool hot)
 {
-    moe_entry *ends = &s->classes[class_of(s, e)].ends;
-    moe_store_withdraw(e);
-    e->colder = hot ? ends->colder : ends;
+    moe_entry *sentinel = &s->classes[class_of(s, e)].sentinel;
+    moe_store_lru_remove(e);
+    e->colder = hot ? sentinel->colder : sentinel;
     e->hotter = e->colder->hotter;
     e->colder->hotter = e->hotter->colder = e;
 }
@@ -49,28 +50,30 @@ void moe_store_label(const moe_store *s, const moe_entry *e, moe_label label)
 
 static void evict(moe_store *s, moe_entry *e)
 {
-    moe_store_withdraw(e);
+    assert(s->owners[e->slot] == e && !e->reads && !e->pending_rows); /* a pinned entry stays */
+    moe_store_lru_remove(e);
     moe_store_label(s, e, MOE_LABEL_EMPTY);
-    s->tenants[e->slot] = NULL;
+    s->owners[e->slot] = NULL;
     e->slot = -1;
     e->state[0] = e->state[1] = MOE_ABSENT;
     e->prefetched = e->transient = false;
 }
 
-static void settle(moe_store *s, moe_entry *e, int slot)
+static void assign_slot(moe_store *s, moe_entry *e, int slot)
 {
+    assert(!s->owners[slot]);
     e->slot = slot;
-    s->tenants[slot] = e;
+    s->owners[slot] = e;
 }
 
 bool moe_store_take_free(moe_store *s, moe_entry *e)
 {
     moe_store_class *c = &s->classes[class_of(s, e)];
     int first = s->shard->layout.classes[class_of(s, e)].first_slot;
-    while (c->first_free < c->usable && s->tenants[first + c->first_free])
+    while (c->first_free < c->usable && s->owners[first + c->first_free])
         c->first_free++;
     if (c->first_free < c->usable)
-        settle(s, e, first + c->first_free);
+        assign_slot(s, e, first + c->first_free);
     return e->slot >= 0;
 }
 
@@ -97,15 +100,15 @@ void moe_store_commit_part(const moe_store *s, int part, int parts)
 
 moe_entry *moe_store_coldest(const moe_store *s, const moe_entry *e)
 {
-    moe_entry *ends = &s->classes[class_of(s, e)].ends;
-    return ends->hotter == ends ? NULL : ends->hotter;
+    moe_entry *sentinel = &s->classes[class_of(s, e)].sentinel;
+    return sentinel->hotter == sentinel ? NULL : sentinel->hotter;
 }
 
 void moe_store_replace(moe_store *s, moe_entry *victim, moe_entry *e)
 {
     int slot = victim->slot;
     evict(s, victim);
-    settle(s, e, slot);
+    assign_slot(s, e, slot);
 }
 
 void moe_store_resize(moe_store *s, double share)
@@ -114,8 +117,8 @@ void moe_store_resize(moe_store *s, double share)
         const moe_slot_class *c = &s->shard->layout.classes[i];
         int usable = moe_usable_slots(c, share), before = s->classes[i].usable;
         for (int slot = c->first_slot + usable; slot < c->first_slot + before; slot++)
-            if (s->tenants[slot])
-                evict(s, s->tenants[slot]);
+            if (s->owners[slot])
+                evict(s, s->owners[slot]);
         size_t kept = usable * c->slot_bytes;
         if (usable < before)
             moe_discard(&s->shard->memory, c->offset + kept,
@@ -126,8 +129,8 @@ void moe_store_resize(moe_store *s, double share)
 }
 
 /*
- * A read can outlive the process that started it, and land in a slot that is in use again. Discarded pages leave the
- * segment, so it lands in nothing; but only whole huge pages are sure to, and those reach into the neighbours.
+ * An io_uring read can outlive the worker that started it, and overwrite a slot that is in use again. Discarding its
+ * pages takes them out of the segment. That is certain only for whole huge pages, so neighbouring slots are lost too.
  */
 static void discard_targets(moe_shard *shard, const moe_slot_class *c)
 {
@@ -150,9 +153,9 @@ moe_status moe_store_open(moe_shard *shard, moe_store *s, moe_error *err)
     const moe_slot_layout *layout = &shard->layout;
     *s = (moe_store){.shard = shard, .n_entries = x->n_layers * x->n_experts * MOE_HALVES};
     s->entries = calloc(s->n_entries, sizeof *s->entries);
-    s->tenants = calloc(layout->n_slots + 1, sizeof(moe_entry *));
+    s->owners = calloc(layout->n_slots + 1, sizeof(moe_entry *));
     s->classes = calloc(layout->n_classes + 1, sizeof *s->classes);
-    if (!s->entries || !s->tenants || !s->classes)
+    if (!s->entries || !s->owners || !s->classes)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     for (int i = 0; i < s->n_entries; i++)
         s->entries[i] = (moe_entry){.slot = -1,
@@ -161,7 +164,7 @@ moe_status moe_store_open(moe_shard *shard, moe_store *s, moe_error *err)
                                     .half = i % MOE_HALVES};
     for (int i = 0; i < layout->n_classes; i++) {
         moe_store_class *c = &s->classes[i];
-        c->ends.colder = c->ends.hotter = &c->ends;
+        c->sentinel.colder = c->sentinel.hotter = &c->sentinel;
         c->usable = layout->classes[i].n_slots;
         discard_targets(shard, &layout->classes[i]);
     }
@@ -170,8 +173,8 @@ moe_status moe_store_open(moe_shard *shard, moe_store *s, moe_error *err)
             continue;
         moe_entry *e = &s->entries[shard->labels[slot] - 1];
         e->state[0] = e->state[1] = MOE_READY;
-        settle(s, e, slot);
-        moe_store_offer(s, e, true);
+        assign_slot(s, e, slot);
+        moe_store_lru_insert(s, e, true);
     }
     return MOE_OK;
 }

@@ -1,29 +1,29 @@
-/* Which half of which expert has which slot, and which is the next to lose it. Not thread-safe. */
+/* The expert cache's table: which half of which expert is in which slot, and the LRU order. Not thread-safe. */
 #ifndef MOE_WORKER_STORE_H
 #define MOE_WORKER_STORE_H
 
 #include "worker/shard.h"
 
-/* Of a matrix. Rows that have landed are RAW until one thread has repacked or verified them. */
+/* Of a matrix. Once read it is RAW, and then BUSY while one thread repacks or verifies it. */
 typedef enum { MOE_ABSENT, MOE_READING, MOE_RAW, MOE_BUSY, MOE_READY } moe_readiness;
 
 /* Half an expert: gate and up, or down alone. */
 typedef struct moe_entry {
-    struct moe_entry *colder, *hotter; /* NULL while it may not lose its slot, or has none */
+    struct moe_entry *colder, *hotter; /* in the LRU list; NULL while it is pinned, or has no slot */
     int32_t slot;                      /* -1 for none */
     int32_t layer, expert, half;
     _Atomic uint8_t state[2];
     bool verified[2];
 
-    /* The rest is the cache's. */
-    bool prefetched, transient;
-    uint8_t reads;
-    int32_t pending;
-    uint32_t expected;
+    /* For the policy in fetcher.c. Reads and pending rows pin the entry to its slot. */
+    bool prefetched, transient; /* read ahead and not yet needed; to be evicted first */
+    uint8_t reads;              /* under way */
+    int32_t pending_rows;       /* that the current step has yet to multiply */
+    uint32_t predicted_step;    /* the last step that named it for prefetch */
 } moe_entry;
 
 typedef struct {
-    moe_entry ends; /* closes the ring of entries that may lose their slot */
+    moe_entry sentinel; /* of the circular LRU list */
     int usable, first_free;
 } moe_store_class;
 
@@ -31,7 +31,7 @@ typedef struct {
     moe_shard *shard;
     moe_entry *entries; /* [layer][expert][half] */
     int n_entries;
-    moe_entry **tenants; /* [slot] */
+    moe_entry **owners; /* [slot] */
     moe_store_class *classes;
 } moe_store;
 
@@ -66,15 +66,15 @@ void moe_store_commit(const moe_store *s, const moe_entry *e);
 /* Commits one of `parts` of the usable slots. Thread-safe. */
 void moe_store_commit_part(const moe_store *s, int part, int parts);
 
-/* The entry whose slot `e` would get, or NULL; and the handover. */
+/* The entry that would be evicted for `e`, or NULL; and the eviction that gives `e` its slot. */
 moe_entry *moe_store_coldest(const moe_store *s, const moe_entry *e);
 void moe_store_replace(moe_store *s, moe_entry *victim, moe_entry *e);
 
-/* Puts an entry with a slot at one end of the ring, or takes it out if it is in. */
-void moe_store_offer(moe_store *s, moe_entry *e, bool hot);
-void moe_store_withdraw(moe_entry *e);
+/* Puts an entry with a slot at one end of the LRU list, or takes it out if it is in. */
+void moe_store_lru_insert(moe_store *s, moe_entry *e, bool hot);
+void moe_store_lru_remove(moe_entry *e);
 
-/* Tells a later process what the slot holds: all of its entry, nothing of use, or the target of a read. Thread-safe. */
+/* Tells a restarted worker what the slot holds: its whole entry, nothing of use, or a read's target. Thread-safe. */
 typedef enum { MOE_LABEL_READY, MOE_LABEL_EMPTY, MOE_LABEL_READING } moe_label;
 void moe_store_label(const moe_store *s, const moe_entry *e, moe_label label);
 

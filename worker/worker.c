@@ -1,4 +1,4 @@
-/* A worker process: one thread for each of its cores, and a main thread that shows that it lives. */
+/* A worker process: one thread for each of its cores, and a main thread that sends the heartbeat. */
 #include "worker/worker.h"
 
 #include "shm/baton.h"
@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 static struct {
-    moe_pass_team team;
+    moe_pass_shared shared;
     moe_exchange *exchange;
     moe_worker_plan *plan;
     moe_topology *topology;
@@ -44,39 +44,39 @@ static void on_bus_error(int number)
     give_up(&self.unreadable);
 }
 
-static void report_parked(void *team)
+static void report_parked(void *shared)
 {
-    moe_pass_rewind(team);
+    moe_pass_rewind(shared);
     if (write(self.plan->link_fd, "", 1) != 1)
         _exit(0);
 }
 
-static bool take_step(moe_baton_place *place, moe_pass *pass)
+static bool take_step(moe_baton_state *baton, moe_pass *pass)
 {
     moe_error err;
-    if (!moe_baton_begin(place))
+    if (!moe_baton_begin(baton))
         return false;
     exit_unless_ok(moe_pass_gate_up(pass, &err), &err);
-    if (!moe_baton_meet(place))
+    if (!moe_baton_meet(baton))
         return false;
     moe_pass_down(pass);
-    moe_baton_end(place);
+    moe_baton_end(baton);
     return true;
 }
 
 static void *serve(void *thread)
 {
-    moe_baton_place place = {.exchange = self.exchange, .plan = self.plan, .thread = thread};
+    moe_baton_state baton = {.exchange = self.exchange, .plan = self.plan, .thread = thread};
     moe_error err;
     moe_pass pass;
-    moe_topology_pin(self.topology, place.thread->cpu);
-    exit_unless_ok(moe_pass_open(&self.team, place.thread, &pass, &err), &err);
+    moe_topology_pin(self.topology, baton.thread->cpu);
+    exit_unless_ok(moe_pass_open(&self.shared, baton.thread, &pass, &err), &err);
     moe_trace_span load = {MOE_SPAN_LOAD, -1, -1, .start_ns = moe_now_ns()};
-    moe_residence_load(self.team.residence, self.team.threads, pass.room);
+    moe_expert_cache_load(self.shared.cache, self.shared.threads, pass.scratch);
     moe_trace(pass.ring, load);
     for (;;) {
-        moe_baton_park(&place, report_parked, &self.team);
-        while (take_step(&place, &pass))
+        moe_baton_park(&baton, report_parked, &self.shared);
+        while (take_step(&baton, &pass))
             continue;
     }
     return NULL;
@@ -85,14 +85,14 @@ static void *serve(void *thread)
 static moe_status start(moe_error *err)
 {
     MOE_TRY(moe_topology_open(&self.topology, err));
-    MOE_TRY(moe_shard_open(self.exchange, self.plan, &self.team.shard, err));
-    MOE_TRY(moe_residence_open(&self.team.shard, give_up, &self.team.residence, err));
+    MOE_TRY(moe_shard_open(self.exchange, self.plan, &self.shared.shard, err));
+    MOE_TRY(moe_expert_cache_open(&self.shared.shard, give_up, &self.shared.cache, err));
     moe_error_set(&self.unreadable, "%s: the file was cut short or became unreadable while in use",
-                  self.team.shard.path);
+                  self.shared.shard.path);
     if (self.plan->from_pack)
         sigaction(SIGBUS, &(struct sigaction){.sa_handler = on_bus_error}, NULL);
-    moe_kernels_init(&self.team.kernels, self.exchange->isa);
-    self.team.threads = self.plan->n_threads;
+    moe_kernels_init(&self.shared.kernels, self.exchange->isa);
+    self.shared.threads = self.plan->n_threads;
     for (int i = 0; i < self.plan->n_threads; i++) {
         pthread_t handle;
         int cause = pthread_create(&handle, NULL, serve, &self.exchange->threads[self.plan->first_thread + i]);

@@ -18,7 +18,7 @@ struct moe_hosts {
 
     moe_mapping messages; /* a step's order for each guest, and then all answers */
     size_t order_bytes;
-    int32_t *tokens, *rows; /* for one guest: [its token]: in the step; [its choice]: in its answer */
+    int32_t *tokens, *rows; /* for one guest: its tokens' indices in the step; its choices' rows in its answer */
     int32_t *own_choices, own_prefetches[MOE_MAX_EXPERTS];
     const float **outputs; /* [choice] */
 };
@@ -39,7 +39,7 @@ static moe_status greet(moe_hosts *h, moe_error *err)
     return MOE_OK;
 }
 
-/* By cores, as far as each host's memory reaches. Experts go one at a time to the host that the next one suits best. */
+/* In proportion to cores while memory lasts, and then to memory: each expert goes to the least loaded host. */
 static void share_out(moe_hosts *h)
 {
     double expert_bytes = 1;
@@ -159,7 +159,7 @@ static int list_prefetches(const moe_host *host, const moe_step *step, int32_t *
     return n;
 }
 
-/* Of the tokens that chose any of a host's experts. Returns how many there are. */
+/* Lists the choices of the tokens that chose any of a host's experts, and returns the number of those tokens. */
 static int list_choices(moe_hosts *h, const moe_host *host, const moe_step *step, int32_t *out)
 {
     int n = 0;

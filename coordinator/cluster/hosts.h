@@ -1,4 +1,4 @@
-/* Rank 0's side of a job on several hosts. Each holds a range of every layer's experts. */
+/* Rank 0's side of an MPI job. Every rank holds a range of each layer's experts; the others are called guests. */
 #ifndef MOE_CLUSTER_HOSTS_H
 #define MOE_CLUSTER_HOSTS_H
 
@@ -29,15 +29,15 @@ moe_status moe_hosts_open(const moe_link *link, const moe_experts *experts, int 
 /* Accepts NULL. */
 void moe_hosts_close(moe_hosts *h);
 
-/* Rank 0 comes first. NULL has none. */
+/* Rank 0 counts too. The count is 0 if `h` is NULL. */
 int moe_hosts_count(const moe_hosts *h);
 const moe_host *moe_hosts_at(const moe_hosts *h, int rank);
 
-/* Of the messages, for batches of `tokens`; and giving that memory back. */
+/* The size of the message buffers for batches of `tokens`; and giving their memory back to the system. */
 uint64_t moe_hosts_buffer_bytes(const moe_hosts *h, int tokens);
 void moe_hosts_clear_buffers(moe_hosts *h);
 
-/* Has the guests plan or load their shares. They have when moe_hosts_await returns. */
+/* Tells the guests to plan or load their experts. moe_hosts_await waits until they have. */
 moe_status moe_hosts_assign(moe_hosts *h, moe_order_kind kind, int batch, moe_error *err);
 
 /* Sends each guest its part of a step, with inputs from the exchange. Returns the part that is left for this host. */

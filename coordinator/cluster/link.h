@@ -27,7 +27,7 @@ typedef struct {
     /* Waits for all that is posted with a peer. False means that it has been silent for MOE_LINK_PATIENCE_S. */
     bool (*await)(int peer);
 
-    /* Lets go of the memory of all that is still posted, if there is any. Only a job that has failed has. */
+    /* After a failure: gives up on all that is still posted, so that its memory may be freed. */
     void (*abandon)(void);
 
     /* Every rank of a job that went well calls it last. A rank that exits without makes the launcher end the rest. */

@@ -7,8 +7,8 @@
  *   STEP     the outputs of the chosen experts, in pieces; a moe_host_report ends the last
  *   STOP     nothing
  *
- * A step's order is followed by its prefetches, its choices, and its tokens' inputs. Experts count from the guest's
- * first. All supported CPUs are little-endian and lay these structures out alike.
+ * A step's order is followed by the experts to prefetch, the router's choices, and the tokens' inputs. Experts count
+ * from the guest's first. All supported CPUs are little-endian and lay these structures out alike.
  */
 #ifndef MOE_CLUSTER_WIRE_H
 #define MOE_CLUSTER_WIRE_H

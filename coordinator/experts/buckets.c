@@ -1,5 +1,6 @@
 #include "coordinator/experts/buckets.h"
 
+#include <assert.h>
 #include <string.h>
 
 /* Fewer choices than this are sorted in less time than a dispatch takes. */
@@ -75,6 +76,7 @@ static void for_parts(sorting *s, moe_team *team, void (*task)(void *context, in
 void moe_sort_choices(const moe_sorter *s, const int32_t *experts, int n_tokens, moe_team *team)
 {
     sorting job = {s, experts, n_tokens * s->top_k, 1};
+    assert(n_tokens <= s->x->max_tokens && job.choices <= s->x->max_choices); /* the exchange has a row for each */
     while (job.parts < s->x->n_cores && job.parts < MOE_MAX_SORT_PARTS &&
            (job.parts + 1) * MIN_PART_CHOICES <= job.choices)
         job.parts++;

@@ -1,4 +1,4 @@
-/* Sorts the router's choices into the exchange's buckets: a counting sort, in parts that threads share. */
+/* Groups the router's choices into one bucket of tokens for each expert: a parallel counting sort. */
 #ifndef MOE_EXPERTS_BUCKETS_H
 #define MOE_EXPERTS_BUCKETS_H
 
@@ -10,7 +10,7 @@ enum { MOE_MAX_SORT_PARTS = 32 };
 typedef struct {
     moe_exchange *x;
     int top_k;
-    int32_t *rows;   /* [token * top_k + k], the result */
+    int32_t *rows;   /* the result, [token * top_k + k]: each choice's row among all buckets */
     int32_t *counts; /* [part][expert], for MOE_MAX_SORT_PARTS parts */
 } moe_sorter;
 

@@ -1,4 +1,4 @@
-/* The pack: a model's experts, repacked, in a file. docs/memory.md has the format. */
+/* The pack: a model's experts, repacked, in a file. docs/stored-formats.md has the format. */
 #ifndef MOE_EXPERTS_PACK_FILE_H
 #define MOE_EXPERTS_PACK_FILE_H
 
@@ -24,7 +24,8 @@ moe_status moe_pack_path(const char *folder, const char *model_path, char path[P
 /* The header and the places (as many as the model has) of a pack of these experts, in the file `fd`. */
 moe_status moe_pack_lay_out(const moe_experts *e, int fd, moe_pack_header *header, moe_place *places, moe_error *err);
 
-/* Leaves -1 in `*fd` if there is no pack, which is no error, or if it is unfit. Its data is checked as it is used. */
+/* Leaves -1 in `*fd` if there is no pack, which is no error, or if it does not match. Its data is checked as it is
+ * used. */
 moe_status moe_pack_open(const moe_experts *e, const char *path, int *fd, moe_place *places, moe_error *err);
 
 /* Makes the folders, and replaces any older pack at once or not at all. `on_progress` may be NULL. */

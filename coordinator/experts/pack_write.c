@@ -22,7 +22,7 @@ typedef struct {
     const char *path;
     char temporary[PATH_MAX + 32];
     int fd;
-    bool named; /* by `temporary` */
+    bool named; /* the file exists under the path `temporary` */
     moe_pack_header header;
     moe_place *places;
     uint32_t *sums;

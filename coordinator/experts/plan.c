@@ -6,15 +6,15 @@ typedef struct {
     int first, count;
 } core_range;
 
-/* As long as there are workers enough, none straddles two nodes. With fewer cores than workers, they share. */
+/* With at least one worker for each node, none spans two. With more workers than cores, several share a core. */
 static core_range cores_of(const moe_affinity *affinity, int workers, int w)
 {
     core_range all = {0, affinity->n_cores};
     if (workers >= affinity->n_nodes) {
-        int nodes = affinity->n_nodes, d = w * nodes / workers;
-        int first_worker = (d * workers + nodes - 1) / nodes;
-        all = (core_range){affinity->nodes[d].first_core, affinity->nodes[d].n_cores};
-        workers = ((d + 1) * workers + nodes - 1) / nodes - first_worker;
+        int nodes = affinity->n_nodes, node = w * nodes / workers;
+        int first_worker = (node * workers + nodes - 1) / nodes;
+        all = (core_range){affinity->nodes[node].first_core, affinity->nodes[node].n_cores};
+        workers = ((node + 1) * workers + nodes - 1) / nodes - first_worker;
         w -= first_worker;
     }
     int first = w * all.count / workers;

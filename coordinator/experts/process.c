@@ -26,8 +26,7 @@ static int pass_descriptors(posix_spawn_file_actions_t *actions, moe_exchange *x
     return cause;
 }
 
-/* Ctrl-C and a service manager's stop reach all processes. They are the coordinator's to handle, so workers block them.
- */
+/* Ctrl-C and a service manager's stop reach all processes. Workers block them, and the coordinator acts. */
 static int spawn_masked(pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions, char **argv)
 {
     posix_spawnattr_t attributes;

@@ -16,17 +16,17 @@
 #include <unistd.h>
 
 enum {
-    /* Silence is counted in rounds of this thread, not by the clock, so a job that is suspended whole loses one. */
+    /* Missed heartbeats are counted in this thread's polls, not by the clock, so Ctrl-Z of the job costs only one. */
     MAX_SILENT_ROUNDS = 3000 / MOE_PULSE_MS,
     /* Deaths of one worker with no step finished and nothing more loaded in between. */
-    MAX_STRIKES = 10,
+    MAX_DEATHS = 10,
 };
 
 typedef struct {
     moe_process process;
     bool parked;
     uint32_t pulse;
-    int silent_rounds, strikes;
+    int silent_rounds, deaths;
     uint64_t steps, loaded_bytes; /* the furthest that it had come at any death */
 } watched;
 
@@ -55,17 +55,17 @@ static void describe_end(const watched *w, int status, char *out, size_t size)
         snprintf(out, size, "ended early, with exit code %d", WEXITSTATUS(status));
 }
 
-static bool strikes_out(moe_supervisor *s, int index)
+static bool keeps_dying(moe_supervisor *s, int index)
 {
     watched *w = &s->workers[index];
     uint64_t steps = s->steps, loaded_bytes = s->x->workers[index].loaded_bytes;
-    w->strikes = steps > w->steps || loaded_bytes > w->loaded_bytes ? 1 : w->strikes + 1;
+    w->deaths = steps > w->steps || loaded_bytes > w->loaded_bytes ? 1 : w->deaths + 1;
     w->steps = steps;
     w->loaded_bytes = loaded_bytes > w->loaded_bytes ? loaded_bytes : w->loaded_bytes;
-    return w->strikes == MAX_STRIKES;
+    return w->deaths == MAX_DEATHS;
 }
 
-/* Whatever went wrong with a pack, the model is still there. Its experts lie otherwise in a slot, so the shard goes. */
+/* Falls back from a bad pack to the GGUF file. Its rows start elsewhere in a slot, so the shard is emptied. */
 static moe_status abandon_pack(moe_supervisor *s, moe_worker_plan *plan, moe_error *err)
 {
     moe_error note;
@@ -89,10 +89,10 @@ static moe_status judge_death(moe_supervisor *s, int index, int status, moe_erro
                                : moe_fail(err, MOE_ESYSTEM, "worker %d: %s", index, plan->error.message);
     char how[128], message[192];
     describe_end(w, status, how, sizeof how);
-    if (strikes_out(s, index))
-        return moe_fail(err, MOE_ESYSTEM, "worker %d %s, and has failed %d times in a row%s", index, how, MAX_STRIKES,
+    if (keeps_dying(s, index))
+        return moe_fail(err, MOE_ESYSTEM, "worker %d %s, and has failed %d times in a row%s", index, how, MAX_DEATHS,
                         WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL ? "; is memory short?" : "");
-    if (s->on_warning && w->strikes == 1 && (w->loaded_bytes || w->steps)) {
+    if (s->on_warning && w->deaths == 1 && (w->loaded_bytes || w->steps)) {
         snprintf(message, sizeof message, "worker %d %s; starting it again", index, how);
         s->on_warning(message);
     }
@@ -121,7 +121,7 @@ static bool is_frozen(watched *w, uint32_t pulse)
     return w->silent_rounds >= MAX_SILENT_ROUNDS;
 }
 
-static moe_status attend(moe_supervisor *s, const struct pollfd *links, bool new_round, moe_error *err)
+static moe_status check_workers(moe_supervisor *s, const struct pollfd *links, bool new_round, moe_error *err)
 {
     for (int i = 0; i < s->x->n_workers; i++) {
         watched *w = &s->workers[i];
@@ -148,7 +148,7 @@ static void *supervise(void *argument)
         bool new_round = moe_seconds_since(round_start) * 1000 >= MOE_PULSE_MS;
         round_start = new_round ? moe_now_ns() : round_start;
         pthread_mutex_lock(&s->lock);
-        s->status = attend(s, links, new_round, &s->error);
+        s->status = check_workers(s, links, new_round, &s->error);
         pthread_cond_broadcast(&s->changed);
         pthread_mutex_unlock(&s->lock);
     }

@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-/* Follows what is wrong with a pack. */
+/* Ends every message about a bad pack. */
 #define MOE_PACK_REMEDY "; using the model instead. Run moerun pack again"
 
 typedef struct moe_supervisor moe_supervisor;
@@ -19,12 +19,12 @@ moe_status moe_supervisor_open(moe_exchange *x, int exchange_fd, void (*on_warni
 void moe_supervisor_close(moe_supervisor *s);
 
 /*
- * For an aborted exchange, while no core is lent: waits at most `timeout_ms` for all workers to park, and resumes them.
- * Fails, now and ever after, if a worker cannot be kept alive.
+ * For an aborted exchange, outside moe_baton_lend: waits at most `timeout_ms` for all workers to park, and resumes
+ * them. Fails, now and ever after, if a worker cannot be kept alive.
  */
 moe_status moe_supervisor_resume(moe_supervisor *s, int timeout_ms, bool *resumed, moe_error *err);
 
-/* A finished step shows that the workers can work, which forgives their deaths so far. */
+/* Records a finished step. Only deaths with no progress between them count towards giving up on a worker. */
 void moe_supervisor_count_step(moe_supervisor *s);
 
 uint64_t moe_supervisor_restarts(const moe_supervisor *s);

@@ -306,7 +306,7 @@ int32_t moe_sampler_pick_allowed(moe_sampler *s, const float *logits, moe_token_
     if (!allows)
         return moe_sampler_pick(s, logits);
 
-    /* Where no step cuts a tail, keeping a free draw that is allowed leaves the distribution as it should be. */
+    /* Where no step cuts a tail, an unconstrained draw that is allowed has the right distribution. */
     if (p->temp <= 0 || (p->top_k <= 0 && p->top_p >= 1 && p->min_p <= 0)) {
         int32_t id = moe_sampler_pick(s, logits);
         if (allows(context, id))

@@ -2,13 +2,14 @@
 
 #include "shm/event.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { MIN_COPIED_ROWS = 16 };
 
-/* What the threads of one node contend for. Only one of them touches another node's line in a dispatch. */
+/* What the threads of one node contend for. Only one of them touches another node's cache line in a dispatch. */
 typedef struct {
     moe_event started;
     moe_tally finished;
@@ -17,8 +18,8 @@ typedef struct {
 } node_group;
 
 struct moe_team {
-    node_group node_groups[MOE_MAX_NODES];
-    moe_event finished;                     /* each node_group posts once in a dispatch */
+    node_group groups[MOE_MAX_NODES];
+    moe_event finished;                     /* each node posts once in a dispatch */
     _Alignas(64) void (*task)(void *, int); /* NULL ends the threads */
     void *context;
     uint32_t epoch;
@@ -31,9 +32,9 @@ struct moe_team {
 
 static void take_part(moe_team *t, int core)
 {
-    int d = t->affinity->cores[core].node;
+    int node = t->affinity->cores[core].node;
     t->task(t->context, core);
-    if (moe_tally_arrive(&t->node_groups[d].finished, t->affinity->nodes[d].n_cores))
+    if (moe_tally_arrive(&t->groups[node].finished, t->affinity->nodes[node].n_cores))
         moe_event_post(&t->finished);
 }
 
@@ -43,8 +44,7 @@ static void *help(void *argument)
     int core = atomic_fetch_add(&t->cores_taken, 1) + 1;
     moe_topology_pin(t->topology, t->affinity->cores[core].cpu);
     for (uint32_t epoch = 1;; epoch++) {
-        moe_event_await(&t->node_groups[t->affinity->cores[core].node].started, epoch, !t->affinity->oversubscribed,
-                        NULL);
+        moe_event_await(&t->groups[t->affinity->cores[core].node].started, epoch, !t->affinity->oversubscribed, NULL);
         if (!t->task)
             return NULL;
         take_part(t, core);
@@ -73,10 +73,11 @@ moe_status moe_team_open(const moe_topology *topology, const moe_affinity *affin
 /* The posts publish the task and all that it reads; the tallies and `finished` bring its results back. */
 static void dispatch(moe_team *t, void (*task)(void *context, int core), void *context)
 {
+    assert(t->finished.count == t->epoch); /* every node has finished the last task */
     t->task = task;
     t->context = context;
-    for (int d = t->affinity->n_nodes - 1; d >= 0; d--)
-        moe_event_post(&t->node_groups[d].started);
+    for (int node = t->affinity->n_nodes - 1; node >= 0; node--)
+        moe_event_post(&t->groups[node].started);
 }
 
 void moe_team_close(moe_team *t)
@@ -97,19 +98,19 @@ void moe_team_run(moe_team *t, void (*task)(void *context, int core), void *cont
     moe_event_await(&t->finished, t->epoch, !t->affinity->oversubscribed, NULL);
 }
 
-static void assign(node_group *s, int first, int end)
+static void assign(node_group *g, int first, int end)
 {
-    atomic_store_explicit(&s->next, first, memory_order_relaxed);
-    s->end = end;
+    atomic_store_explicit(&g->next, first, memory_order_relaxed);
+    g->end = end;
 }
 
-/* The next index, or -1. The load keeps threads that find nothing left from taking the line away from each other. */
-static int claim(node_group *s)
+/* The next index, or -1. The load keeps threads that find nothing left from taking the cache line from each other. */
+static int claim(node_group *g)
 {
-    if (atomic_load_explicit(&s->next, memory_order_relaxed) >= s->end)
+    if (atomic_load_explicit(&g->next, memory_order_relaxed) >= g->end)
         return -1;
-    int index = atomic_fetch_add_explicit(&s->next, 1, memory_order_relaxed);
-    return index < s->end ? index : -1;
+    int index = atomic_fetch_add_explicit(&g->next, 1, memory_order_relaxed);
+    return index < g->end ? index : -1;
 }
 
 typedef struct {
@@ -123,25 +124,26 @@ typedef struct {
 static void run_loop(void *context, int core)
 {
     const loop *l = context;
-    const moe_affinity *s = l->team->affinity;
-    for (int d = 0; d < s->n_nodes; d++)
-        for (int g; (g = claim(&l->team->node_groups[(s->cores[core].node + d) % s->n_nodes])) >= 0;)
+    const moe_affinity *a = l->team->affinity;
+    for (int hop = 0; hop < a->n_nodes; hop++)
+        for (int g; (g = claim(&l->team->groups[(a->cores[core].node + hop) % a->n_nodes])) >= 0;)
             for (int i = g * l->grain; i < l->n && i - g * l->grain < l->grain; i++)
                 l->task(l->context, i, core);
 }
 
 void moe_team_for(moe_team *t, int n, int grain, void (*task)(void *context, int index, int core), void *context)
 {
+    assert(grain >= 1);
     if (n <= grain) {
         for (int i = 0; i < n; i++)
             task(context, i, 0);
         return;
     }
-    const moe_affinity *s = t->affinity;
+    const moe_affinity *a = t->affinity;
     int64_t grains = (n - 1) / grain + 1;
-    for (int d = 0; d < s->n_nodes; d++) {
-        int first = s->nodes[d].first_core, end = first + s->nodes[d].n_cores;
-        assign(&t->node_groups[d], (int)(grains * first / s->n_cores), (int)(grains * end / s->n_cores));
+    for (int node = 0; node < a->n_nodes; node++) {
+        int first = a->nodes[node].first_core, end = first + a->nodes[node].n_cores;
+        assign(&t->groups[node], (int)(grains * first / a->n_cores), (int)(grains * end / a->n_cores));
     }
     moe_team_run(t, run_loop, &(loop){t, n, grain, task, context});
 }
@@ -155,16 +157,16 @@ typedef struct {
 static void run_node_loop(void *context, int core)
 {
     const node_loop *l = context;
-    int d = l->team->affinity->cores[core].node;
-    for (int index; (index = claim(&l->team->node_groups[d])) >= 0;)
-        l->task(l->context, d, index, core);
+    int node = l->team->affinity->cores[core].node;
+    for (int index; (index = claim(&l->team->groups[node])) >= 0;)
+        l->task(l->context, node, index, core);
 }
 
 void moe_team_for_nodes(moe_team *t, const int *counts, void (*task)(void *context, int node, int index, int core),
                         void *context)
 {
-    for (int d = 0; d < t->affinity->n_nodes; d++)
-        assign(&t->node_groups[d], 0, counts[d]);
+    for (int node = 0; node < t->affinity->n_nodes; node++)
+        assign(&t->groups[node], 0, counts[node]);
     moe_team_run(t, run_node_loop, &(node_loop){t, task, context});
 }
 
@@ -178,10 +180,10 @@ typedef struct {
 static void copy_slice(void *context, int core)
 {
     const copying *c = context;
-    int d = c->affinity->cores[core].node;
-    const moe_node *node = &c->affinity->nodes[d];
-    for (int row = core - node->first_core; row < c->rows; row += node->n_cores)
-        c->copy(c->context, d, row);
+    int node = c->affinity->cores[core].node;
+    const moe_node *own = &c->affinity->nodes[node];
+    for (int row = core - own->first_core; row < c->rows; row += own->n_cores)
+        c->copy(c->context, node, row);
 }
 
 bool moe_team_copy_rows(moe_team *t, int rows, void (*copy)(void *context, int node, int row), void *context)

@@ -1,4 +1,4 @@
-/* The coordinator's threads, one pinned to each core. The thread that opens a team is core 0, and alone calls it. */
+/* The coordinator's thread pool, one pinned to each core. The thread that opens it runs core 0, and alone calls it. */
 #ifndef MOE_THREADS_TEAM_H
 #define MOE_THREADS_TEAM_H
 

@@ -62,14 +62,14 @@ static bool parse_merge(const moe_vocab *v, moe_gguf_text text, char *scratch, m
 
 static moe_status index_merges(moe_vocab *v, const moe_gguf_value *list, char *scratch, moe_error *err)
 {
-    /* Backwards, so that a pair listed twice keeps its first rank. */
-    for (size_t rank = list->count; rank-- > 0;) {
-        merge *m = &v->bpe.merges[rank];
-        if (!parse_merge(v, list->strings[rank], scratch, m))
+    /* Backwards, so that a pair listed twice keeps its first priority. */
+    for (size_t priority = list->count; priority-- > 0;) {
+        merge *m = &v->bpe.merges[priority];
+        if (!parse_merge(v, list->strings[priority], scratch, m))
             return moe_fail(err, MOE_EINPUT, "%s: %s: item %zu is not two tokens with a space between them",
-                            v->gguf->path, list->key, rank);
+                            v->gguf->path, list->key, priority);
         if (m->pair[0] >= 0 && m->pair[1] >= 0 && m->result >= 0)
-            moe_table_put(&v->bpe.ranks, m->pair, sizeof m->pair, (int32_t)rank);
+            moe_table_put(&v->bpe.priorities, m->pair, sizeof m->pair, (int32_t)priority);
     }
     return MOE_OK;
 }
@@ -87,7 +87,7 @@ moe_status moe_bpe_load_merges(moe_vocab *v, moe_error *err)
             longest = list->strings[i].length;
     char *scratch = malloc(longest);
     v->bpe.merges = malloc(list->count * sizeof *v->bpe.merges);
-    bool have_memory = scratch && v->bpe.merges && moe_table_init(&v->bpe.ranks, list->count);
+    bool have_memory = scratch && v->bpe.merges && moe_table_init(&v->bpe.priorities, list->count);
     moe_status st = have_memory ? index_merges(v, list, scratch, err) : moe_vocab_out_of_memory(v, err);
     free(scratch);
     return st;
@@ -119,9 +119,9 @@ int32_t moe_bpe_join(const void *context, const moe_symbol *left, const moe_symb
 {
     const moe_vocab *v = context;
     int32_t pair[2] = {left->id, right->id};
-    int32_t rank = moe_table_get(&v->bpe.ranks, pair, sizeof pair);
-    *cost = (float)rank;
-    return rank >= 0 ? moe_unless_control(v, v->bpe.merges[rank].result) : MOE_NO_TOKEN;
+    int32_t priority = moe_table_get(&v->bpe.priorities, pair, sizeof pair);
+    *cost = (float)priority;
+    return priority >= 0 ? moe_unless_control(v, v->bpe.merges[priority].result) : MOE_NO_TOKEN;
 }
 
 static moe_status encode_word(void *context, const char *word, size_t length)

@@ -136,7 +136,7 @@ static moe_status load_end_tokens(moe_vocab *v, moe_error *err)
     return MOE_OK;
 }
 
-/* Files make some markers of turns and channels user-defined, so that they print. Those have a bar by a bracket. */
+/* Files make some markers of turns and channels user-defined, so that they print. Those look like <|x or x|>. */
 static bool has_marker_shape(moe_gguf_text spelling)
 {
     return strncmp(spelling.bytes, "<|", 2) == 0 || strncmp(spelling.bytes, "<｜", strlen("<｜")) == 0 ||
@@ -222,7 +222,7 @@ void moe_vocab_close(moe_vocab *v)
     if (!v)
         return;
     moe_pretokenizer_close(v->bpe.pretokenizer);
-    moe_table_free(&v->bpe.ranks);
+    moe_table_free(&v->bpe.priorities);
     free(v->bpe.merges);
     free(v->piece_starts);
     free(v->pieces);

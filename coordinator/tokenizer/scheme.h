@@ -66,8 +66,8 @@ struct moe_vocab {
     struct {
         moe_pretokenizer *pretokenizer;
         bool whole_words;
-        struct moe_bpe_merge *merges; /* by rank */
-        moe_table ranks;              /* pair of ids to rank */
+        struct moe_bpe_merge *merges; /* by priority */
+        moe_table priorities;         /* pair of ids to priority */
     } bpe;
 };
 

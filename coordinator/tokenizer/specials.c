@@ -34,7 +34,7 @@ void moe_specials_index(moe_specials *s)
         s->starts[byte] = first_from(s, 0, s->count, 0, byte);
 }
 
-/* The longest that stands at `at` within `room` bytes, of which there is at least one. Its length is 0 if none does. */
+/* The longest special token at `at` within `room` >= 1 bytes. Its length is 0 if there is none. */
 static moe_special_match longest_at(const moe_specials *s, const moe_special_search *search, uint32_t at, size_t room)
 {
     const uint8_t *text = (const uint8_t *)search->text + at;
@@ -66,7 +66,7 @@ static int compare_claims(const void *a, const void *b)
     return x->id != y->id ? x->id - y->id : compare_places(a, b);
 }
 
-/* Moves the longest to the end, in the order in which they may take their places. Returns where they start. */
+/* Moves the longest matches to the end, in the order in which they are to be tried. Returns where they start. */
 static size_t line_up(moe_special_match *claims, size_t count)
 {
     uint32_t longest = 0;
@@ -84,7 +84,7 @@ static size_t line_up(moe_special_match *claims, size_t count)
     return first;
 }
 
-/* Each place claims the longest that stands there. One whose end has been taken claims a shorter one instead. */
+/* Each position asks for its longest match. If another match has taken that one's end, it asks for a shorter one. */
 static void grant(const moe_specials *s, const moe_special_search *search, moe_special_match *claims, size_t count,
                   bool *taken, moe_bytes *out)
 {

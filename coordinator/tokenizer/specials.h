@@ -1,7 +1,6 @@
 /*
- * The tokens that are cut out of a text before the scheme sees it. The longest takes its places first, from the left,
- * and among equals the lower id. The time depends on the text and its matches, hardly on how many such tokens there
- * are.
+ * The tokens that are cut out of a text before the scheme sees it. Longer tokens are matched first, from the left,
+ * and among equals the lower id. The time depends on the text and its matches, hardly on the number of such tokens.
  */
 #ifndef MOE_TOKENIZER_SPECIALS_H
 #define MOE_TOKENIZER_SPECIALS_H

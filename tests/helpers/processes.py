@@ -36,3 +36,8 @@ def segment_bytes(pid: int, name: str = "moerun-") -> int:
         with contextlib.suppress(OSError):
             found += link.stat().st_blocks * 512 if f"memfd:{name}" in str(link.readlink()) else 0
     return found
+
+
+def is_stopped(pid: int) -> bool:
+    """Whether a stop signal has reached every thread."""
+    return all(stat.read_text().rpartition(")")[2].split()[0] == "T" for stat in Path(f"/proc/{pid}/task").glob("*/stat"))

@@ -79,7 +79,7 @@ def test_table_shows_medians_and_spread(bench, capsys):
     assert "| 1.10 |" in out
 
 
-def test_programs_take_turns_in_rotating_order(bench):
+def test_programs_alternate_in_rotating_order(bench):
     bench.run({}, rounds=2)
     assert " ".join(line.split()[0] for line in bench.calls()) == "moerun llama ik ik-rtr llama ik ik-rtr moerun"
 

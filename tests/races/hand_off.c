@@ -76,21 +76,21 @@ static void meet_without_ordering(void)
 
 static void *work(void *argument)
 {
-    moe_baton_place *place = argument;
-    int thread = (int)(place->thread - w.x.threads);
-    for (moe_baton_park(place, report, NULL); !w.closing; moe_baton_park(place, report, NULL)) {
-        while (moe_baton_begin(place)) {
+    moe_baton_state *baton = argument;
+    int thread = (int)(baton->thread - w.x.threads);
+    for (moe_baton_park(baton, report, NULL); !w.closing; moe_baton_park(baton, report, NULL)) {
+        while (moe_baton_begin(baton)) {
             compute(0);
             w.marks[thread] = w.value;
             if (skip_barrier) {
                 meet_without_ordering();
                 check_neighbour(thread);
             }
-            if (!moe_baton_meet(place))
+            if (!moe_baton_meet(baton))
                 break;
             check_neighbour(thread);
             compute(1);
-            moe_baton_end(place);
+            moe_baton_end(baton);
         }
     }
     return NULL;
@@ -151,7 +151,7 @@ static int run(int nodes, int cores, int workers, bool spin)
 {
     static moe_machine machine;
     static moe_affinity affinity;
-    static moe_baton_place places[MOE_MAX_THREADS];
+    static moe_baton_state batons[MOE_MAX_THREADS];
     static pthread_t handles[MOE_MAX_THREADS];
     machine.n_cpus = cores;
     machine.quota = spin ? cores : 0;
@@ -161,12 +161,13 @@ static int run(int nodes, int cores, int workers, bool spin)
     memset(&w, 0, sizeof w);
     sem_init(&w.parked, 0, 0);
     w.x.n_workers = workers;
+    w.x.aborted = 1; /* until the first resume */
     w.x.oversubscribed = affinity.oversubscribed;
     moe_plan_workers(&affinity, &w.x);
     for (moe_worker_plan *plan = w.x.workers; plan < w.x.workers + workers; plan++) {
-        for (int h = plan->first_thread; h < plan->first_thread + plan->n_threads; h++) {
-            places[h] = (moe_baton_place){.exchange = &w.x, .plan = plan, .thread = &w.x.threads[h]};
-            pthread_create(&handles[h], NULL, work, &places[h]);
+        for (int t = plan->first_thread; t < plan->first_thread + plan->n_threads; t++) {
+            batons[t] = (moe_baton_state){.exchange = &w.x, .plan = plan, .thread = &w.x.threads[t]};
+            pthread_create(&handles[t], NULL, work, &batons[t]);
         }
     }
     moe_team *team;
@@ -178,8 +179,8 @@ static int run(int nodes, int cores, int workers, bool spin)
     moe_team_close(team);
     moe_baton_abort(&w.x);
     resume(true);
-    for (int h = cores; h < w.x.n_threads; h++)
-        pthread_join(handles[h], NULL);
+    for (int t = cores; t < w.x.n_threads; t++)
+        pthread_join(handles[t], NULL);
     printf("%d nodes, %d cores, %d workers: %d wrong values\n", nodes, cores, workers, w.wrong);
     return w.wrong;
 }

@@ -1,4 +1,4 @@
-/* What constraints let through. tests/server/test_server_api.py checks sampled replies with an independent validator. */
+/* What constraints let through. tests/server/test_server_api.py checks sampled replies with an outside validator. */
 #include "coordinator/chat/schema/constraint.h"
 #include "tests/unit/replies.h"
 

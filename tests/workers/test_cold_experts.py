@@ -128,7 +128,7 @@ def test_prefetch_predicts_learned_routing():
     assert off["profile"]["decode"]["cache"]["prefetched_bytes"] == 0
 
 
-def test_prefetch_backs_off_when_it_guesses_wrong(tmp_path):
+def test_prefetch_backs_off_when_it_predicts_wrongly(tmp_path):
     """With faint embeddings each layer rewrites the residual stream, so the next router cannot be foretold."""
     model = Model(shape("qwen3moe", experts=64, top_k=2), "Q4_K_M")
     model.tensors = [t._replace(std=t.std * 8 ** int(t.name[4])) if "attn_output" in t.name else t for t in model.tensors]

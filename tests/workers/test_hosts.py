@@ -102,7 +102,7 @@ def test_cold_experts_on_every_host(model, same_bits, tmp_path, pack):
         assert len(list(tmp_path.glob("*/*.pack"))) == 2
     budget = least_budget(path, *GREEDY, "-b", 70) + 44
     profile = same_bits(LOCAL, path, ["-b", 70, "-t", 1, "--mem-budget", f"{budget}M"], *folders)
-    assert all(0 < host["resident_share"] < 1 for host in profile["hosts"])
+    assert [0 < host["resident_share"] < 1 for host in profile["hosts"]] == [True, True]
 
 
 def test_shares_follow_memory(model):
@@ -134,13 +134,16 @@ def test_killed_rank_ends_the_batch_and_the_same_command_resumes(model, write, s
     path, out = write(model().read_bytes()), tmp_path / "out.jsonl"
     body = {"prompt": "a b c", "max_tokens": 12, "temperature": 0}
     lines = [{"custom_id": str(i), "method": "POST", "url": "/v1/completions", "body": body} for i in range(40)]
-    write("".join(json.dumps(line) + "\n" for line in lines).encode(), "in.jsonl")
+    requests = "".join(json.dumps(line) + "\n" for line in lines)
+    endless = lines[0] | {"custom_id": "endless", "body": body | {"max_tokens": 30000, "ignore_eos": True}}
+    write((requests + json.dumps(endless)).encode(), "in.jsonl")  # so that the job cannot end before the kill
     command = ["-np", 2, MOERUN, "batch", path, "-i", tmp_path / "in.jsonl", "-o", out, "-t", 1, "-np", 1]
     process = spawn(*command, program=LOCAL, stdin=subprocess.DEVNULL)
     wait_until(lambda: out.exists() and out.stat().st_size)
     os.kill(pid_of_rank(path, 1), signal.SIGKILL)
     assert b"rank 1" in process.communicate(timeout=60)[1] and process.returncode
     wait_until(lambda: not running(path))
+    write(requests.encode(), "in.jsonl")
     run_ok(*command, program=LOCAL)
     records = [json.loads(line) for line in out.read_text().splitlines()]
     assert sorted(int(record["custom_id"]) for record in records) == list(range(40))

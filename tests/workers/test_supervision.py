@@ -9,7 +9,7 @@ import time
 import pytest
 
 from models import logits, random_ids
-from processes import wait_until, workers_of
+from processes import is_stopped, members, wait_until, workers_of
 from support import least_budget, run_ok
 
 GREEDY = ["--raw", "-p", "a", "--temp", 0, "--ignore-eos", "--workers", 2, "-n", 80]
@@ -62,7 +62,7 @@ def test_new_worker_keeps_the_shard(model, write, paused):
     path = write(model().read_bytes())
     stamp, job = path.stat(), paused(path, *GREEDY)
     os.killpg(job.pid, signal.SIGSTOP)
-    time.sleep(0.1)
+    wait_until(lambda: all(map(is_stopped, members(job.pid))))
     with path.open("r+b") as file:
         file.seek(-1_500_000, os.SEEK_END)
         file.write(bytes(1_500_000))

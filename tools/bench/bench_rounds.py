@@ -1,4 +1,4 @@
-"""Has programs take turns at a measurement, and prints the medians as rows of a Markdown table."""
+"""Runs the programs of a measurement alternately, and prints the medians as rows of a Markdown table."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -9,7 +9,7 @@ from served import ServerError
 Part = tuple[list[Entry], Callable[[Entry], Sample]]
 
 
-def take_turns(name: str, part: Part, rounds: int) -> None:
+def alternate(name: str, part: Part, rounds: int) -> None:
     """The order rotates, so that no program always runs first. One that fails is left out from then on."""
     entries, measure = part
     for number in range(rounds):
@@ -41,7 +41,7 @@ def run_parts(names: Iterable[str], plan: Callable[[str], Part], rounds: int) ->
     failed = False
     for name in names:
         part = plan(name)
-        take_turns(name, part, rounds)
+        alternate(name, part, rounds)
         print_rows(name, part[0])
         failed |= any(entry.error and entry.program == "moerun" for entry in part[0])
     return int(failed)

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time `moerun serve` and `moerun batch`, beside peers' servers where they compare.
 
-The programs take turns in every round, each in a fresh process. The table has medians, with half the range as spread.
+The programs alternate in every round, each in a fresh process. The table has medians, with half the range as spread.
 
     bench_server.py bench.gguf --parts batch clients turn --peer 'llama.cpp=llama-server -fa on'
     bench_server.py granite.gguf --parts copy story
@@ -55,14 +55,14 @@ class Setup:
 
 
 @contextmanager
-def start(setup: Setup, entry: Entry, slots: int, context: int) -> Iterator[Server]:
-    """A peer divides its context among the slots."""
+def start(setup: Setup, entry: Entry, parallel: int, context: int) -> Iterator[Server]:
+    """A peer divides its context among the parallel requests."""
     port = 0
     if entry.program == "peer":
-        context *= slots
+        context *= parallel
         with socket.create_server((HOST, 0)) as probe:
             port = probe.getsockname()[1]
-    with Server([*entry.command, *setup.flags(), "-np", slots, "-c", context], port, timeout=1800) as server:
+    with Server([*entry.command, *setup.flags(), "-np", parallel, "-c", context], port, timeout=1800) as server:
         server.post(TEXT, prompt=[999] * 64, max_tokens=4, **GREEDY)
         yield server
 
@@ -131,7 +131,7 @@ def time_reply(text: str, setup: Setup, entry: Entry) -> Sample:
         answer = server.post(CHAT, messages=[{"role": "user", "content": text}], max_tokens=256, temperature=0)
     timings = answer["timings"]
     speed = (answer["usage"]["completion_tokens"] - 1) / timings["decode_s"]
-    return {"decode tok/s": speed, "guessed": timings["drafted_tokens"], "right": timings["accepted_tokens"]}
+    return {"decode tok/s": speed, "drafted": timings["drafted_tokens"], "accepted": timings["accepted_tokens"]}
 
 
 def plan(part: str, setup: Setup) -> tuple[list[Entry], Callable[[Setup, Entry], Sample]]:

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compare moerun's speed, memory and load time with llama.cpp and ik_llama.cpp.
 
-The programs take turns, on the same number of threads, and each figure is a median over the rounds. A ratio is
+The programs alternate, on the same number of threads, and each figure is a median over the rounds. A ratio is
 moerun's speed over that of the best peer setting in that cell. Tables go to standard output as Markdown, and every
 finished case is added to the JSON file at once.
 
@@ -39,8 +39,8 @@ def run_round(
 ) -> None:
     """The order rotates with `number`, so that no program always runs first."""
     entries = [entry for entry in entries if not entry.error]
-    for turn in range(len(entries)):
-        entry = entries[(number + turn) % len(entries)]
+    for i in range(len(entries)):
+        entry = entries[(number + i) % len(entries)]
         try:
             sample = measure(entry, model, case.workload)
         except BenchmarkError as error:

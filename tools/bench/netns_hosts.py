@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Run an MPI job on "hosts" that are network namespaces of this machine, joined by a bridge. Needs root and iproute2.
 
-The arguments go to mpirun, which gets one slot on each host and only TCP between them.
+The arguments go to mpirun, which starts one rank on each host and allows only TCP between them.
 
     netns_hosts.py 3 -np 3 build/moerun bench model.gguf
     netns_hosts.py 2 -np 1 taskset -c 0 build/moerun bench m.gguf : -np 1 taskset -c 1 build/moerun bench m.gguf

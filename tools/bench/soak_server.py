@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Load a `moerun serve` of its own with good and bad clients, and check that it comes out whole.
 
-It fails on a crash, an answer that differs from the idle server's, an unexpected status, a slot, connection or
+It fails on a crash, an answer that differs from the idle server's, an unexpected status, a job, connection or
 descriptor that stays taken, memory that grows, or a queue that never overflows.
 
     make_model.py qwen3moe tiny.gguf && soak_server.py tiny.gguf --seconds 600
@@ -23,7 +23,7 @@ from typing import Any
 
 from served import CHAT, TEXT, Response, Server, ServerError, encode_post, read_response, wait_until
 
-SLOTS, QUEUE, TIMEOUT_S, CONTEXT = 4, 4, 3, 2048
+PARALLEL, QUEUE, TIMEOUT_S, CONTEXT = 4, 4, 3, 2048
 BUSY = (429, 503)
 ALLOWED_GROWTH = 0.05
 SCHEMA = {"type": "object", "properties": {"a": {"type": "array", "items": {"type": "number"}}}, "required": ["a"]}
@@ -96,7 +96,7 @@ class Clients:
 
     def floods(self, rng: random.Random) -> str:
         with ExitStack() as stack:
-            requests = [encode_post(TEXT, random_request(rng, 50, max_tokens=64)) for _ in range(2 * (SLOTS + QUEUE))]
+            requests = [encode_post(TEXT, random_request(rng, 50, max_tokens=64)) for _ in range(2 * (PARALLEL + QUEUE))]
             connections = [stack.enter_context(self.server.connect(request)) for request in requests]
             return max(expect(read_response(connection), 200) for connection in connections)
 
@@ -156,7 +156,7 @@ def main() -> int:
     parser.add_argument("-t", "--threads", type=int, default=1)
     args = parser.parse_args()
 
-    limits = ["-np", SLOTS, "--max-queue", QUEUE, "--timeout", TIMEOUT_S, "-c", CONTEXT, "--prefix-cache", "16M"]
+    limits = ["-np", PARALLEL, "--max-queue", QUEUE, "--timeout", TIMEOUT_S, "-c", CONTEXT, "--prefix-cache", "16M"]
     with Server([args.moerun, "serve", args.model, "-t", args.threads, *limits], timeout=300) as server:
         try:
             soak(server, args.seconds, args.clients)

@@ -49,12 +49,12 @@ static void bind(jj_context *c, const jj_builtin *row, jj_call *call)
 
     for (size_t i = 0; i < args->named.keys.count; i++) {
         jj_text name = jj_need_string(c, args->named.keys.items[i]);
-        size_t slot = args->positional.count;
-        while (slot < count && !jj_is(name, row->parameters[slot]))
-            slot++;
-        if (slot == count)
+        size_t position = args->positional.count;
+        while (position < count && !jj_is(name, row->parameters[position]))
+            position++;
+        if (position == count)
             jj_fail(c, "unexpected argument '%s' for '%s'", jj_excerpt(c, name), row->name);
-        call->arg[slot] = args->named.values.items[i];
+        call->arg[position] = args->named.values.items[i];
     }
 }
 

@@ -5,7 +5,7 @@
 #include "coordinator/chat/jinja/builtin.h"
 #include "coordinator/chat/jinja/syntax.h"
 
-/* The template, each turn of a loop, each call of a macro and each block has one. An `if` has none. */
+/* The template, each iteration of a loop, each call of a macro and each block has one. An `if` has none. */
 typedef struct jj_scope {
     struct jj_scope *outer;
     jj_dict variables;

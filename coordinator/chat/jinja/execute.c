@@ -35,22 +35,22 @@ static void assign(jj_context *c, jj_scope *scope, const jj_node *target, jj_val
     }
 }
 
-/* Nothing that one turn sets is seen by the next. */
-static void start_turn(jj_context *c, jj_scope *turn, const jj_node *loop, jj_value item)
+/* Nothing that one iteration sets is seen by the next. */
+static void start_iteration(jj_context *c, jj_scope *inner, const jj_node *loop, jj_value item)
 {
     jj_charge(c, JJ_STEP);
-    turn->variables.keys.count = turn->variables.values.count = 0;
-    assign(c, turn, loop->left, item);
+    inner->variables.keys.count = inner->variables.values.count = 0;
+    assign(c, inner, loop->left, item);
 }
 
-static jj_list loop_items(jj_context *c, jj_scope *turn, const jj_node *n, jj_value source)
+static jj_list loop_items(jj_context *c, jj_scope *inner, const jj_node *n, jj_value source)
 {
     jj_list all = jj_iterate(c, source), kept = {0};
     if (!n->condition)
         return all;
     for (size_t i = 0; i < all.count; i++) {
-        start_turn(c, turn, n, all.items[i]);
-        if (jj_truth(jj_evaluate(c, turn, n->condition)))
+        start_iteration(c, inner, n, all.items[i]);
+        if (jj_truth(jj_evaluate(c, inner, n->condition)))
             jj_append(c, &kept, all.items[i]);
     }
     return kept;
@@ -60,21 +60,21 @@ static jj_flow run_loop(jj_builder *out, jj_scope *scope, const jj_node *n, jj_v
 {
     static const jj_char loop_name[] = {'l', 'o', 'o', 'p'};
     jj_context *c = out->c;
-    jj_scope *turn = new_scope(c, scope);
+    jj_scope *inner = new_scope(c, scope);
     jj_loop *loop = jj_alloc(c, 1, sizeof *loop);
-    *loop = (jj_loop){.items = loop_items(c, turn, n, source), .depth = depth, .node = n, .scope = scope};
+    *loop = (jj_loop){.items = loop_items(c, inner, n, source), .depth = depth, .node = n, .scope = scope};
 
-    bool finished_a_turn = false; /* As in jinja2, `else` runs unless some turn reached the end of the body. */
+    bool finished_once = false; /* As in jinja2, `else` runs unless some iteration reached the end of the body. */
     for (size_t i = 0; i < loop->items.count; i++) {
         loop->index = i;
-        start_turn(c, turn, n, loop->items.items[i]);
-        define(c, turn, (jj_text){loop_name, sizeof loop_name / sizeof *loop_name}, (jj_value){JJ_LOOP, .loop = loop});
-        jj_flow flow = jj_execute(out, turn, n->body);
-        finished_a_turn |= flow == JJ_FLOW_ON;
+        start_iteration(c, inner, n, loop->items.items[i]);
+        define(c, inner, (jj_text){loop_name, sizeof loop_name / sizeof *loop_name}, (jj_value){JJ_LOOP, .loop = loop});
+        jj_flow flow = jj_execute(out, inner, n->body);
+        finished_once |= flow == JJ_FLOW_ON;
         if (flow == JJ_FLOW_BREAK)
             break;
     }
-    return finished_a_turn ? JJ_FLOW_ON : jj_execute(out, new_scope(c, scope), n->otherwise);
+    return finished_once ? JJ_FLOW_ON : jj_execute(out, new_scope(c, scope), n->otherwise);
 }
 
 jj_value jj_run_inner_loop(jj_context *c, const jj_loop *outer, const jj_arguments *args)

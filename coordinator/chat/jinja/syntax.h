@@ -8,7 +8,7 @@
 typedef enum {
     JJ_NODE_LITERAL,    /* value */
     JJ_NODE_NAME,       /* name */
-    JJ_NODE_SEQUENCE,   /* items, and value.kind: a list, a tuple, or a dict of keys and values in turn */
+    JJ_NODE_SEQUENCE,   /* items, and value.kind: a list, a tuple, or a dict of alternating keys and values */
     JJ_NODE_ATTRIBUTE,  /* left.name */
     JJ_NODE_ITEM,       /* left[right] */
     JJ_NODE_SLICE,      /* left[the three items] */

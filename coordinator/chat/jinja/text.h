@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-/* A code point, and above it the mark of the request. Copying a character copies the mark; comparing ignores it. */
+/* A code point, with a high bit that marks text from the request. Copying keeps the mark; comparing ignores it. */
 typedef uint32_t jj_char;
 
 enum { JJ_FROM_REQUEST = 1 << 30 };

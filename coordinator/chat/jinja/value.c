@@ -42,9 +42,9 @@ jj_value *jj_dict_find(jj_context *c, const jj_dict *dict, jj_value key)
 
 void jj_dict_set(jj_context *c, jj_dict *dict, jj_value key, jj_value value)
 {
-    jj_value *slot = jj_dict_find(c, dict, key);
-    if (slot) {
-        *slot = value;
+    jj_value *known = jj_dict_find(c, dict, key);
+    if (known) {
+        *known = value;
         return;
     }
     jj_append(c, &dict->keys, key);

@@ -48,7 +48,7 @@ static const json_t *find_parameters(const json_t *tools, moe_span name)
 static moe_span bare_name(const moe_reply_family *f, moe_span name)
 {
     name = moe_span_trim(name.text, name.length);
-    moe_span prefix = moe_marker_core(f->name.open);
+    moe_span prefix = moe_marker_trim(f->name.open);
     if (name.length >= prefix.length && memcmp(name.text, prefix.text, prefix.length) == 0)
         name = moe_span_trim(name.text + prefix.length, name.length - prefix.length);
     const char *colon = f->numbered ? memrchr(name.text, ':', name.length) : NULL;
@@ -74,7 +74,7 @@ bool moe_reply_name_call(moe_reply *r, moe_span name)
 bool moe_reply_section(moe_reply *r)
 {
     const moe_reply_family *f = r->setup.family;
-    const moe_span markers[] = {moe_marker_core(f->call.open), moe_marker_core(f->section.close)};
+    const moe_span markers[] = {moe_marker_trim(f->call.open), moe_marker_trim(f->section.close)};
     if (!moe_reply_skip_blanks(r))
         return false;
     int found = moe_reply_accept(r, markers, 2);
@@ -89,8 +89,8 @@ bool moe_reply_section(moe_reply *r)
 static bool read_name(moe_reply *r)
 {
     const moe_reply_family *f = r->setup.family;
-    const moe_span ends[] = {moe_marker_core(f->name.close), moe_marker_core(f->key.open),
-                             moe_marker_core(f->call.close)};
+    const moe_span ends[] = {moe_marker_trim(f->name.close), moe_marker_trim(f->key.open),
+                             moe_marker_trim(f->call.close)};
     int found = moe_reply_read_name(r, ends, 3);
     if (found == MOE_UNDECIDED)
         return false;
@@ -122,14 +122,14 @@ static bool leave_call(moe_reply *r)
 
 bool moe_reply_after_call(moe_reply *r)
 {
-    moe_span close = moe_marker_core(r->setup.family->call.close);
+    moe_span close = moe_marker_trim(r->setup.family->call.close);
     return moe_reply_skip_blanks(r) && moe_reply_accept(r, &close, 1) != MOE_UNDECIDED && leave_call(r);
 }
 
 bool moe_reply_arguments(moe_reply *r)
 {
     moe_json_scan *scan = &r->call.scan;
-    moe_span close = moe_marker_core(r->setup.family->call.close);
+    moe_span close = moe_marker_trim(r->setup.family->call.close);
     if (!r->call.has_arguments)
         moe_reply_skip_blanks(r);
     while (r->input.length) {

@@ -151,7 +151,7 @@ moe_span moe_span_trim(const char *text, size_t length)
     return (moe_span){text, length};
 }
 
-moe_span moe_marker_core(const char *marker)
+moe_span moe_marker_trim(const char *marker)
 {
     return marker ? moe_span_trim(marker, strlen(marker)) : (moe_span){"", 0};
 }
@@ -183,17 +183,17 @@ moe_span moe_reply_token_text(const moe_reply_setup *setup, int32_t id)
 
 bool moe_prompt_ends_with(const moe_reply_setup *setup, const char *marker)
 {
-    moe_span core = moe_marker_core(marker);
-    size_t left = core.length;
+    moe_span trimmed = moe_marker_trim(marker);
+    size_t left = trimmed.length;
     for (size_t i = setup->n_prompt; i-- > 0 && left;) {
         size_t n;
         const char *label = moe_vocab_label(setup->vocab, setup->prompt[i], &n);
         while (n-- > 0 && left) {
-            if (label[n] == core.text[left - 1])
+            if (label[n] == trimmed.text[left - 1])
                 left--;
-            else if (left < core.length || !isspace((unsigned char)label[n]))
+            else if (left < trimmed.length || !isspace((unsigned char)label[n]))
                 return false;
         }
     }
-    return core.length && !left;
+    return trimmed.length && !left;
 }

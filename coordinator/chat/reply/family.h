@@ -45,7 +45,7 @@ typedef struct {
 moe_span moe_span_trim(const char *text, size_t length);
 
 /* The part of a marker that must be there. Empty for NULL. */
-moe_span moe_marker_core(const char *marker);
+moe_span moe_marker_trim(const char *marker);
 
 /* What a token adds to a reply: its piece, or the spelling of a control token that the reply's markers use. */
 moe_span moe_reply_token_text(const moe_reply_setup *setup, int32_t id);

@@ -5,7 +5,7 @@
 
 static bool read_string(moe_reply *r)
 {
-    moe_span quote = moe_marker_core(r->setup.family->quote);
+    moe_span quote = moe_marker_trim(r->setup.family->quote);
     size_t before;
     bool closed = moe_reply_find(r, &quote, 1, &before) == 0;
     moe_reply_add_escaped(r, r->input.data, before);
@@ -31,7 +31,7 @@ static void put_word(moe_reply *r, bool is_key)
 
 bool moe_reply_gemma(moe_reply *r)
 {
-    const moe_span markers[] = {moe_marker_core(r->setup.family->quote), moe_marker_core(r->setup.family->call.close)};
+    const moe_span markers[] = {moe_marker_trim(r->setup.family->quote), moe_marker_trim(r->setup.family->call.close)};
     while (r->input.length) {
         int found = moe_reply_accept(r, markers, 2);
         if (found == MOE_UNDECIDED)

@@ -41,7 +41,7 @@ static bool use_value(moe_reply *r, bool is_arguments)
 static bool read_value(moe_reply *r)
 {
     moe_json_scan *scan = &r->call.scan;
-    moe_span close = moe_marker_core(r->setup.family->call.close);
+    moe_span close = moe_marker_trim(r->setup.family->call.close);
     bool is_arguments = key_is(r, "\"arguments\"") || key_is(r, "\"parameters\"");
     while (r->input.length) {
         int found = scan->in_string ? MOE_NO_MARKER : moe_reply_accept(r, &close, 1);

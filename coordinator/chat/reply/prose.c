@@ -14,13 +14,13 @@ static void list_markers(const moe_reply *r, moe_span markers[N_AT_START])
 {
     const moe_reply_family *f = r->setup.family;
     bool calls = r->has_tools && !is_harmony(r);
-    markers[SECTION] = moe_marker_core(calls ? f->section.open : NULL);
-    markers[CALL] = moe_marker_core(calls ? f->call.open : NULL);
-    markers[OTHER_CALL] = moe_marker_core(calls ? f->other_open : NULL);
-    markers[END] = moe_marker_core(f->end);
-    markers[ANSWER_CLOSE] = moe_marker_core(r->closes_answer ? f->answer.close : NULL);
-    markers[ANSWER] = moe_marker_core(f->answer.open);
-    markers[THINK] = moe_marker_core(f->think.open);
+    markers[SECTION] = moe_marker_trim(calls ? f->section.open : NULL);
+    markers[CALL] = moe_marker_trim(calls ? f->call.open : NULL);
+    markers[OTHER_CALL] = moe_marker_trim(calls ? f->other_open : NULL);
+    markers[END] = moe_marker_trim(f->end);
+    markers[ANSWER_CLOSE] = moe_marker_trim(r->closes_answer ? f->answer.close : NULL);
+    markers[ANSWER] = moe_marker_trim(f->answer.open);
+    markers[THINK] = moe_marker_trim(f->think.open);
 }
 
 /* Goes on after a marker that has been taken. */
@@ -61,7 +61,7 @@ static bool begin_content(moe_reply *r)
 
 static bool read_header(moe_reply *r)
 {
-    moe_span end = moe_marker_core("<|message|>");
+    moe_span end = moe_marker_trim("<|message|>");
     int found = moe_reply_read_name(r, &end, 1);
     if (found == MOE_UNDECIDED)
         return false;
@@ -78,7 +78,7 @@ static bool read_header(moe_reply *r)
 
 static bool start_message(moe_reply *r)
 {
-    const moe_span openers[] = {moe_marker_core("<|start|>"), moe_marker_core("<|channel|>"), moe_marker_core("to=")};
+    const moe_span openers[] = {moe_marker_trim("<|start|>"), moe_marker_trim("<|channel|>"), moe_marker_trim("to=")};
     int found = moe_reply_accept(r, openers, 3);
     if (found < 0)
         return found == MOE_NO_MARKER && begin_content(r);
@@ -104,7 +104,7 @@ bool moe_reply_start(moe_reply *r)
 bool moe_reply_reasoning(moe_reply *r)
 {
     const moe_reply_family *f = r->setup.family;
-    moe_span close = moe_marker_core(is_harmony(r) ? f->answer.close : f->think.close);
+    moe_span close = moe_marker_trim(is_harmony(r) ? f->answer.close : f->think.close);
     size_t before;
     bool closed = moe_reply_find(r, &close, 1, &before) == 0;
     moe_reply_add_reasoning(r, r->input.data, before);

@@ -22,7 +22,7 @@ static moe_span from_python(moe_span text)
     static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
     for (size_t i = 0; i < sizeof words / sizeof *words; i++)
         if (text.length == strlen(words[i][0]) && memcmp(text.text, words[i][0], text.length) == 0)
-            return moe_marker_core(words[i][1]);
+            return moe_marker_trim(words[i][1]);
     return text;
 }
 
@@ -45,7 +45,7 @@ static bool is_on_own_lines(const moe_reply *r)
 
 static bool read_value(moe_reply *r)
 {
-    moe_span close = moe_marker_core(r->setup.family->value.close);
+    moe_span close = moe_marker_trim(r->setup.family->value.close);
     const moe_span ends[] = {close, {close.text - is_on_own_lines(r), close.length + is_on_own_lines(r)}};
     size_t before;
     int found = moe_reply_find(r, ends, 2, &before);
@@ -70,7 +70,7 @@ static bool read_value(moe_reply *r)
 static bool open_value(moe_reply *r)
 {
     const char *marker = r->setup.family->value.open;
-    moe_span open = marker ? moe_marker_core(marker) : (moe_span){"\n", is_on_own_lines(r)};
+    moe_span open = marker ? moe_marker_trim(marker) : (moe_span){"\n", is_on_own_lines(r)};
     if (marker)
         moe_reply_skip_blanks(r);
     return moe_reply_accept(r, &open, 1) != MOE_UNDECIDED && moe_reply_go(r, read_value);
@@ -78,7 +78,7 @@ static bool open_value(moe_reply *r)
 
 static bool read_key(moe_reply *r)
 {
-    moe_span close = moe_marker_core(r->setup.family->key.close);
+    moe_span close = moe_marker_trim(r->setup.family->key.close);
     int found = moe_reply_read_name(r, &close, 1);
     if (found == MOE_UNDECIDED)
         return false;
@@ -97,7 +97,7 @@ static bool read_key(moe_reply *r)
 
 bool moe_reply_tagged(moe_reply *r)
 {
-    moe_span open = moe_marker_core(r->setup.family->key.open);
+    moe_span open = moe_marker_trim(r->setup.family->key.open);
     bool has_input = moe_reply_skip_blanks(r);
     int found = moe_reply_accept(r, &open, 1);
     if (found == 0)

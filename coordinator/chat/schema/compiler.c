@@ -36,6 +36,6 @@ moe_node moe_compile_marker(moe_compiler *c, const char *marker, moe_node next)
     moe_node full = moe_grammar_text(c->grammar, marker, next);
     if (!c->family || !c->family->terse)
         return full;
-    moe_span core = moe_marker_core(marker);
-    return moe_grammar_either(c->grammar, full, moe_grammar_bytes(c->grammar, core.text, core.length, next));
+    moe_span trimmed = moe_marker_trim(marker);
+    return moe_grammar_either(c->grammar, full, moe_grammar_bytes(c->grammar, trimmed.text, trimmed.length, next));
 }

@@ -32,7 +32,7 @@ struct moe_matcher {
     const moe_grammar *grammar;
     bool failed;
     place *places;
-    int32_t *buckets; /* [2 * capacity] */
+    int32_t *cells; /* [2 * capacity] */
     int32_t n_places, capacity;
 
     uint32_t sweep;
@@ -43,11 +43,11 @@ struct moe_matcher {
     moe_table by_places;
 };
 
-static int32_t *bucket_of(const moe_matcher *m, moe_node node, int32_t caller)
+static int32_t *cell_of(const moe_matcher *m, moe_node node, int32_t caller)
 {
     uint64_t hash = ((uint64_t)node << 32 | (uint32_t)caller) * 0x9e3779b97f4a7c15 >> 32;
     for (;; hash++) {
-        int32_t *b = &m->buckets[hash & (2 * m->capacity - 1)];
+        int32_t *b = &m->cells[hash & (2 * m->capacity - 1)];
         if (*b == NONE || (m->places[*b].node == node && m->places[*b].caller == caller))
             return b;
     }
@@ -60,14 +60,14 @@ static bool grow_places(moe_matcher *m)
     if (!places)
         return false;
     m->places = places;
-    free(m->buckets);
-    m->buckets = malloc(2 * sizeof *m->buckets * capacity);
-    if (!m->buckets)
+    free(m->cells);
+    m->cells = malloc(2 * sizeof *m->cells * capacity);
+    if (!m->cells)
         return false;
     m->capacity = capacity;
-    memset(m->buckets, NONE, 2 * sizeof *m->buckets * capacity);
+    memset(m->cells, NONE, 2 * sizeof *m->cells * capacity);
     for (int32_t i = 0; i < m->n_places; i++)
-        *bucket_of(m, places[i].node, places[i].caller) = i;
+        *cell_of(m, places[i].node, places[i].caller) = i;
     return true;
 }
 
@@ -76,10 +76,10 @@ static int32_t place_of(moe_matcher *m, moe_node node, int32_t caller)
     m->failed = m->failed || (m->n_places == m->capacity && !grow_places(m));
     if (m->failed)
         return NONE;
-    int32_t *bucket = bucket_of(m, node, caller);
-    if (*bucket == NONE)
-        m->places[ *bucket = m->n_places++] = (place){node, caller, 0};
-    return *bucket;
+    int32_t *cell = cell_of(m, node, caller);
+    if (*cell == NONE)
+        m->places[(*cell = m->n_places++)] = (place){node, caller, 0};
+    return *cell;
 }
 
 static void reach(moe_matcher *m, moe_node node, int32_t caller)
@@ -215,7 +215,7 @@ void moe_matcher_close(moe_matcher *m)
         free(m->states[i]);
     moe_table_free(&m->by_places);
     free(m->reached);
-    free(m->buckets);
+    free(m->cells);
     free(m->places);
     free(m);
 }

@@ -89,7 +89,7 @@ static const char *opener_of(const moe_reply_family *f)
     return f->section.open ? f->section.open : f->call.open;
 }
 
-/* All calls, from after the core of the marker that opens them. */
+/* All calls, from after the trimmed marker that opens them. */
 static moe_node calls_of(moe_compiler *c, const json_t *tools, const moe_reply_shape *shape)
 {
     moe_grammar *g = c->grammar;
@@ -114,8 +114,8 @@ static moe_node calls_of(moe_compiler *c, const json_t *tools, const moe_reply_s
         first = moe_grammar_repeat(g, further, 0, more, moe_grammar_text(g, f->section.close, end));
         first = moe_grammar_text(g, f->section.open ? f->call.open : NULL, moe_grammar_call(g, closed, first));
     }
-    moe_span core = moe_marker_core(opener_of(f));
-    return moe_grammar_text(g, core.text + core.length, first);
+    moe_span trimmed = moe_marker_trim(opener_of(f));
+    return moe_grammar_text(g, trimmed.text + trimmed.length, first);
 }
 
 static moe_node content_or_calls(moe_compiler *c, const moe_reply_setup *setup, const moe_reply_shape *shape)
@@ -127,9 +127,9 @@ static moe_node content_or_calls(moe_compiler *c, const moe_reply_setup *setup, 
     if (f && json_array_size(setup->tools)) {
         moe_node calls = calls_of(c, setup->tools, shape);
         const moe_grammar_exit exits[] = {
-            {moe_marker_core(opener_of(f)), calls},
-            {moe_marker_core(f->section.open ? f->call.open : f->other_open), f->other_open ? calls : MOE_NEVER},
-            {moe_marker_core(is_harmony ? f->answer.close : NULL), MOE_NEVER},
+            {moe_marker_trim(opener_of(f)), calls},
+            {moe_marker_trim(f->section.open ? f->call.open : f->other_open), f->other_open ? calls : MOE_NEVER},
+            {moe_marker_trim(is_harmony ? f->answer.close : NULL), MOE_NEVER},
         };
         for (int i = 0; i < 2; i++)
             called = moe_grammar_either(

@@ -54,21 +54,21 @@ static moe_markers quotes_of(const moe_compiler *c, moe_dialect d)
 /* The parser looks for a marker's first tag only. */
 moe_node moe_compile_until(moe_compiler *c, const char *marker, moe_node next)
 {
-    const char *tag = moe_marker_core(marker).text, *rest = strchr(tag, '>') + 1;
+    const char *tag = moe_marker_trim(marker).text, *rest = strchr(tag, '>') + 1;
     moe_grammar_exit end = {{tag, rest - tag}, moe_compile_marker(c, rest, next)};
     return moe_grammar_until(c->grammar, &end, 1, MOE_NEVER);
 }
 
 void moe_check_bare(moe_compiler *c, moe_span text, const char *marker)
 {
-    moe_span core = moe_marker_core(marker);
+    moe_span trimmed = moe_marker_trim(marker);
     moe_bytes both = {0};
     moe_bytes_add(&both, text.text, text.length);
-    moe_bytes_add(&both, core.text, core.length);
+    moe_bytes_add(&both, trimmed.text, trimmed.length);
     c->grammar->failed |= both.failed;
-    if (!both.failed && memmem(both.data, both.length, core.text, core.length) != both.data + text.length)
+    if (!both.failed && memmem(both.data, both.length, trimmed.text, trimmed.length) != both.data + text.length)
         moe_compile_error(c, "'%.64s' cannot be written in this model's calls, where %.*s would end it", text.text,
-                          (int)core.length, core.text);
+                          (int)trimmed.length, trimmed.text);
     moe_bytes_free(&both);
 }
 

@@ -42,7 +42,7 @@ const moe_foreign_flags moe_foreign[] = {
      "the server reuses prompts by default; --prefix-cache sets the memory for that", NULL},
     {MOE_FOREIGN_IGNORED, NULL,
      "-md --model-draft --spec-draft-model -ngld --gpu-layers-draft --draft-min --draft-p-min --spec-type",
-     "moerun guesses ahead from the text itself; --draft sets how far", NULL},
+     "moerun drafts from the text itself; --draft sets how many tokens", NULL},
     {MOE_FOREIGN_IGNORED, "-cnv --conversation -i --interactive -if --interactive-first -st --single-turn", NULL,
      "moerun answers -p, -f or a pipe once, and otherwise chats", NULL},
     {MOE_FOREIGN_IGNORED, "-mli --multiline-input --simple-io -co --color", NULL,

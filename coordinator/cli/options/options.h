@@ -52,7 +52,7 @@ typedef struct {
     /* The commands that chat. */
     const char *template_file;
     const char *system;
-    int draft; /* most tokens to guess ahead; -1 by default */
+    int draft; /* most draft tokens; -1 by default */
 
     /* serve and batch */
     int parallel;

@@ -1,4 +1,4 @@
-/* Finds what a mistyped word was meant to be. */
+/* Finds what a mistyped word was meant to be, by edit distance. */
 #ifndef MOE_CLI_OPTIONS_SPELLING_H
 #define MOE_CLI_OPTIONS_SPELLING_H
 

@@ -10,10 +10,10 @@ json_t *moe_worker_json(const moe_placement *p, int worker)
     const moe_worker_plan *plan = &x->workers[worker];
     json_t *cpus = json_array();
     bool spans = false;
-    for (const moe_thread *h = &x->threads[plan->first_thread]; h < &x->threads[plan->first_thread + plan->n_threads];
-         h++) {
-        json_array_append_new(cpus, json_integer(h->cpu));
-        spans |= p->affinity->cores[h->core].node != plan->node;
+    for (const moe_thread *t = &x->threads[plan->first_thread]; t < &x->threads[plan->first_thread + plan->n_threads];
+         t++) {
+        json_array_append_new(cpus, json_integer(t->cpu));
+        spans |= p->affinity->cores[t->core].node != plan->node;
     }
     return json_pack("{so so sI}", "node", spans ? json_null() : json_integer(p->affinity->nodes[plan->node].number),
                      "cpus", cpus, "bytes", (json_int_t)moe_pool_shard_bytes(p->pool, worker));

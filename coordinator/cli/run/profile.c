@@ -58,10 +58,10 @@ static json_t *report_worker(const moe_profile *p, const moe_placement *placemen
     return worker;
 }
 
-static json_t *report_node(const moe_profile *p, const moe_affinity *affinity, const moe_node *d)
+static json_t *report_node(const moe_profile *p, const moe_affinity *affinity, const moe_node *node)
 {
     uint64_t local[MOE_READ_KINDS] = {0}, all[MOE_READ_KINDS] = {0};
-    for (const moe_reads *r = p->reads + d->first_core; r < p->reads + d->first_core + d->n_cores; r++) {
+    for (const moe_reads *r = p->reads + node->first_core; r < p->reads + node->first_core + node->n_cores; r++) {
         for (moe_read_kind kind = 0; kind < MOE_READ_KINDS; kind++) {
             local[kind] += r->local[kind];
             all[kind] += r->local[kind] + r->remote[kind];
@@ -71,8 +71,8 @@ static json_t *report_node(const moe_profile *p, const moe_affinity *affinity, c
              near = local[MOE_READ_WEIGHTS] + local[MOE_READ_KV];
     if (affinity->n_nodes > 1)
         fprintf(stderr, "node %d: read %.1f MB of weights and %.1f MB of KV cache, %.1f%% from its own memory\n",
-                d->number, weights * 1e-6, kv * 1e-6, 100 * ratio(near, weights + kv));
-    return json_pack("{si sI sI sI}", "node", d->number, "weight_bytes", (json_int_t)weights, "kv_bytes",
+                node->number, weights * 1e-6, kv * 1e-6, 100 * ratio(near, weights + kv));
+    return json_pack("{si sI sI sI}", "node", node->number, "weight_bytes", (json_int_t)weights, "kv_bytes",
                      (json_int_t)kv, "local_bytes", (json_int_t)near);
 }
 
@@ -162,8 +162,8 @@ json_t *moe_profile_report(const char *title, const moe_profile *p, moe_runtime 
     int n_workers = moe_runtime_settings(runtime)->workers;
     for (int w = 0; w < n_workers; w++)
         json_array_append_new(workers, report_worker(p, &placement, w));
-    for (int d = 0; d < placement.affinity->n_nodes; d++)
-        json_array_append_new(nodes, report_node(p, placement.affinity, &placement.affinity->nodes[d]));
+    for (int node = 0; node < placement.affinity->n_nodes; node++)
+        json_array_append_new(nodes, report_node(p, placement.affinity, &placement.affinity->nodes[node]));
     json_t *hosts = json_array();
     for (int rank = 0; rank < moe_hosts_count(placement.hosts); rank++) {
         json_array_append_new(hosts, report_host(p, &placement, rank));

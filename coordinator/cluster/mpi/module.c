@@ -21,7 +21,7 @@ enum { SPIN_NS = 2000000, LEAST_NAP_US = 50, MOST_NAP_US = 5000, PUSH_NS = 50000
 typedef struct {
     MPI_Request posts[MOE_LINK_MAX_POSTS];
     int n_posts;
-    int silent_rounds; /* counted in rounds and not by the clock, so that a job that is suspended whole loses one */
+    int silent_rounds; /* counted in rounds and not by the clock, so that suspending the whole job costs only one */
 } peer_state;
 
 static moe_link self;
@@ -62,7 +62,7 @@ static void push(void)
     pthread_mutex_unlock(&lock);
 }
 
-/* A nap is a small part of the wait so far, so it adds little to any wait, and an idle host hardly wakes. */
+/* Each sleep is a small part of the wait so far, so it adds little to any wait, and an idle host hardly wakes. */
 static bool await(int peer)
 {
     for (uint64_t start = moe_now_ns();;) {

@@ -1,0 +1,266 @@
+#include "worker/expert_cache.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "worker/fetcher.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum { LOAD_CLAIM_BYTES = 64 << 20 };
+
+struct moe_expert_cache {
+    moe_work_cursor load_cursor;
+    atomic_int parts_taken;
+    moe_exchange *x;
+    moe_store store;
+    moe_fetcher fetcher;
+    const moe_file *pack_file;
+    uint8_t *pack; /* the mapped file; NULL if experts are read into slots */
+
+    pthread_mutex_t beginning; /* held by the thread that plans a step */
+    uint32_t serial;           /* of the last step planned */
+    _Atomic double share;
+    int32_t *order[MOE_HALVES]; /* [nth]: a bucket */
+};
+
+static bool all_fit(const moe_expert_cache *c)
+{
+    return c->x->resident_share >= 1;
+}
+
+static bool is_ready(const moe_entry *e)
+{
+    return e->state[0] == MOE_READY && e->state[moe_entry_matrices(e) - 1] == MOE_READY;
+}
+
+static uint8_t *weights_of(const moe_expert_cache *c, const moe_entry *e, int i)
+{
+    if (!c->store.shard->plan->from_pack)
+        return moe_store_region(&c->store, e, i);
+    moe_extent extent = moe_store_extent(&c->store, e, i);
+    return c->pack ? c->pack + extent.place.offset : moe_read_target(&extent, moe_store_region(&c->store, e, i));
+}
+
+static void advise(const moe_expert_cache *c, const moe_extent *e, int advice)
+{
+    size_t lead = e->place.offset % MOE_PAGE_BYTES;
+    madvise(c->pack + e->place.offset - lead, e->bytes + lead, advice);
+}
+
+/* From RAW to READY, by the one thread that owns the matrix. */
+static void finish(moe_expert_cache *c, moe_entry *e, int i, void *scratch)
+{
+    moe_extent extent = moe_store_extent(&c->store, e, i);
+    moe_error err;
+    if (c->pack)
+        advise(c, &extent, MADV_POPULATE_READ);
+    if (!c->store.shard->plan->from_pack)
+        moe_shard_repack(&extent, moe_store_region(&c->store, e, i), scratch);
+    else if (!e->verified[i] && moe_shard_verify(c->store.shard, &extent, weights_of(c, e, i), &err) != MOE_OK)
+        c->fetcher.give_up(&err);
+    e->verified[i] = true;
+    e->state[i] = MOE_READY;
+    if (!c->pack && is_ready(e))
+        moe_store_label(&c->store, e, MOE_LABEL_READY);
+}
+
+static void set_all(moe_expert_cache *c, moe_readiness state)
+{
+    for (moe_entry *e = c->store.entries; e < c->store.entries + c->store.n_entries; e++)
+        e->state[0] = e->state[1] = state;
+}
+
+/* If it cannot be mapped, it is read as it is needed. */
+static void map_pack(moe_expert_cache *c)
+{
+    void *pack = mmap(NULL, c->pack_file->bytes, PROT_READ, MAP_SHARED, c->pack_file->fd, 0);
+    if (pack == MAP_FAILED)
+        return;
+    c->pack = pack;
+    madvise(pack, c->pack_file->bytes, MADV_HUGEPAGE);
+    set_all(c, MOE_RAW);
+}
+
+static bool preloads(const moe_expert_cache *c)
+{
+    return c->x->preload && all_fit(c) && !c->pack;
+}
+
+moe_status moe_expert_cache_open(moe_shard *shard, moe_give_up *give_up, moe_expert_cache **out, moe_error *err)
+{
+    moe_exchange *x = shard->exchange;
+    moe_expert_cache *c = *out = aligned_alloc(_Alignof(moe_expert_cache), sizeof *c);
+    if (!c)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    *c = (moe_expert_cache){.x = x, .beginning = PTHREAD_MUTEX_INITIALIZER, .share = x->resident_share};
+    c->pack_file = (const moe_file *)moe_exchange_at(x, x->files_at) + x->n_files - 1;
+    for (int half = 0; half < MOE_HALVES; half++)
+        if (!(c->order[half] = calloc(x->n_experts, sizeof(int32_t))))
+            return moe_fail(err, MOE_ENOMEM, "out of memory");
+    MOE_TRY(moe_store_open(shard, &c->store, err));
+    MOE_TRY(moe_fetcher_open(&c->store, give_up, &c->fetcher, err));
+    moe_store_resize(&c->store, c->share);
+    if (x->map_pack && shard->plan->from_pack)
+        map_pack(c);
+    for (moe_entry *e = c->store.entries; preloads(c) && e < c->store.entries + c->store.n_entries; e++)
+        if (e->slot < 0 && moe_store_has_rows(&c->store, e) && moe_store_take_free(&c->store, e))
+            moe_store_lru_insert(&c->store, e, true);
+    return MOE_OK;
+}
+
+/* Through the page cache, which makes a second start fast. */
+static void load_entry(moe_expert_cache *c, moe_entry *e, void *scratch)
+{
+    moe_shard *shard = c->store.shard;
+    bool present = is_ready(e);
+    if (!present)
+        moe_store_commit(&c->store, e);
+    for (int i = 0; i < moe_entry_matrices(e); i++) {
+        moe_extent extent = moe_store_extent(&c->store, e, i);
+        moe_error err;
+        if (!present) {
+            if (moe_read_at(extent.place.fd, shard->path, extent.place.offset, extent.bytes,
+                            moe_read_target(&extent, moe_store_region(&c->store, e, i)), &err) != MOE_OK)
+                c->fetcher.give_up(&err);
+            finish(c, e, i, scratch);
+        }
+        shard->plan->loaded_bytes += extent.bytes;
+    }
+}
+
+/* Threads take long runs, so that they seldom meet on a huge page and the kernel reads ahead for each. */
+void moe_expert_cache_load(moe_expert_cache *c, int threads, void *scratch)
+{
+    if (c->x->preload && !all_fit(c))
+        moe_store_commit_part(&c->store, c->parts_taken++, threads);
+    moe_work_item all = {.units = c->store.n_entries, .unit_cost = 1};
+    int longest = 1 + (int)((double)LOAD_CLAIM_BYTES * all.units / (c->store.shard->layout.bytes + LOAD_CLAIM_BYTES));
+    for (moe_claim run; preloads(c) && moe_work_claim(&all, 1, &c->load_cursor, threads, longest, &run);)
+        for (moe_entry *e = c->store.entries + run.first; e < c->store.entries + run.first + run.count; e++)
+            if (e->slot >= 0)
+                load_entry(c, e, scratch);
+}
+
+static moe_entry *entry_of(const moe_expert_cache *c, int bucket, int half)
+{
+    return moe_store_entry(&c->store, c->x->layer, c->x->buckets[bucket].expert, half);
+}
+
+static bool all_ready(const moe_expert_cache *c)
+{
+    for (int b = 0; b < c->x->n_buckets; b++)
+        for (int half = 0; half < MOE_HALVES; half++)
+            if (!is_ready(entry_of(c, b, half)) && moe_store_has_rows(&c->store, entry_of(c, b, half)))
+                return false;
+    return true;
+}
+
+static void resize(moe_expert_cache *c, double share)
+{
+    moe_fetcher_drain(&c->fetcher);
+    if (c->pack) {
+        munmap(c->pack, c->pack_file->bytes);
+        c->pack = NULL;
+        set_all(c, MOE_ABSENT);
+    }
+    moe_store_resize(&c->store, share);
+    c->share = share;
+}
+
+static void need_half(moe_expert_cache *c, int half)
+{
+    int n = c->x->n_buckets, nth = 0;
+    for (int urgency = 0; urgency < 3; urgency++) { /* in memory, on their way, missing */
+        for (int b = 0; b < n; b++) {
+            const moe_entry *e = entry_of(c, b, half);
+            if (urgency == (e->slot < 0 ? 2 : e->reads > 0))
+                c->order[half][nth++] = b;
+        }
+    }
+    for (nth = 0; nth < n; nth++)
+        moe_fetcher_need(&c->fetcher, entry_of(c, c->order[half][nth], half), !all_fit(c));
+}
+
+static void read_mapped_ahead(const moe_expert_cache *c)
+{
+    for (int half = 0; half < MOE_HALVES; half++) {
+        for (int b = 0; b < c->x->n_buckets; b++) {
+            const moe_entry *e = entry_of(c, b, half);
+            for (int i = 0; !is_ready(e) && i < moe_entry_matrices(e); i++)
+                advise(c, (moe_extent[]){moe_store_extent(&c->store, e, i)}, MADV_WILLNEED);
+        }
+    }
+}
+
+static void plan_step(moe_expert_cache *c)
+{
+    const moe_exchange *x = c->x;
+    pthread_mutex_lock(&c->fetcher.lock);
+    moe_fetcher_forget(&c->fetcher);
+    if (c->share != x->resident_share)
+        resize(c, x->resident_share);
+    if (c->pack) {
+        read_mapped_ahead(c);
+    } else {
+        for (int half = 0; half < MOE_HALVES; half++)
+            need_half(c, half);
+        moe_fetcher_start(&c->fetcher, x->sweep, x->prefetch_layer, x->prefetches, x->n_prefetches);
+    }
+    pthread_mutex_unlock(&c->fetcher.lock);
+}
+
+void moe_expert_cache_begin(moe_expert_cache *c)
+{
+    if (all_fit(c) && c->share >= 1 && all_ready(c))
+        return;
+    pthread_mutex_lock(&c->beginning);
+    if (c->serial != c->x->serial)
+        plan_step(c);
+    c->serial = c->x->serial;
+    pthread_mutex_unlock(&c->beginning);
+}
+
+const moe_bucket *moe_expert_cache_bucket(const moe_expert_cache *c, int half, int nth)
+{
+    return &c->x->buckets[all_fit(c) ? nth : c->order[half][nth]];
+}
+
+static void make_ready(moe_expert_cache *c, moe_entry *e, void *scratch, uint64_t *repack_ns)
+{
+    moe_fetcher *f = &c->fetcher;
+    pthread_mutex_lock(&f->lock);
+    while (!is_ready(e)) {
+        int i = e->state[0] == MOE_RAW ? 0 : moe_entry_matrices(e) - 1;
+        if (e->state[i] != MOE_RAW) {
+            pthread_cond_wait(&f->changed, &f->lock);
+            continue;
+        }
+        e->state[i] = MOE_BUSY;
+        pthread_mutex_unlock(&f->lock);
+        uint64_t start = moe_now_ns();
+        finish(c, e, i, scratch);
+        *repack_ns += moe_now_ns() - start;
+        pthread_mutex_lock(&f->lock);
+        pthread_cond_broadcast(&f->changed);
+    }
+    pthread_mutex_unlock(&f->lock);
+}
+
+bool moe_expert_cache_await(moe_expert_cache *c, int half, int expert, const uint8_t *weights[2], void *scratch,
+                            uint64_t *repack_ns)
+{
+    moe_entry *e = moe_store_entry(&c->store, c->x->layer, expert, half);
+    bool waits = !is_ready(e);
+    if (waits)
+        make_ready(c, e, scratch, repack_ns);
+    for (int i = 0; i < moe_entry_matrices(e); i++)
+        weights[i] = weights_of(c, e, i);
+    return waits;
+}
+
+void moe_expert_cache_release(moe_expert_cache *c, int half, int expert, int rows)
+{
+    if (!all_fit(c))
+        moe_fetcher_release(&c->fetcher, moe_store_entry(&c->store, c->x->layer, expert, half), rows);
+}
