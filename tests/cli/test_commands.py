@@ -161,6 +161,8 @@ def test_progress_bar_only_on_a_terminal():
 def test_speculation_changes_no_token(sampling):
     prompt = "And the LORD spake unto Moses, saying, Speak unto the children of Israel, and say unto them, " * 3
     command = [SAMPLE, "--raw", "-p", prompt, "-n", 150, "--ignore-eos", "--profile", "--json", *sampling]
-    guessing, plain = run_json(*command), run_json(*command, "--draft", 0)
-    assert guessing["tokens"] == plain["tokens"]
-    assert guessing["profile"]["decode"]["tokens"] > plain["profile"]["decode"]["tokens"]  # some guesses were wrong
+    drafting, plain = run_json(*command), run_json(*command, "--draft", 0)
+    assert drafting["tokens"] == plain["tokens"]
+    assert drafting["profile"]["decode"]["tokens"] > plain["profile"]["decode"]["tokens"]  # some drafts were rejected
+    assert drafting["timings"]["drafted_tokens"] > drafting["timings"]["accepted_tokens"] > 0
+    assert plain["timings"]["drafted_tokens"] == 0 and plain["timings"]["decode_tokens"] == 149
