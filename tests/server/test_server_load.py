@@ -51,7 +51,7 @@ def alone(small):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_load_caches_and_guesses_change_no_answer(small, alone, family):
+def test_load_caches_and_drafts_change_no_answer(small, alone, family):
     with serve(small(family), "-np", 24, "-b", 96) as server:
         assert answer_all(server, 32) == alone(family)
         cold = server.metrics()
@@ -102,7 +102,7 @@ def test_short_memory_delays_answers_and_refuses_only_what_cannot_fit(model):
         assert together == [answer(seed) for seed in range(12)]
 
 
-def test_guessing_stops_where_it_fails(small):
+def test_drafting_stops_where_it_fails(small):
     coin = {byte_token(b): 100 for b in b"abc"}
     with serve(small()) as server:
         same = server.post(TEXT, prompt="a", max_tokens=200, logit_bias={300: 100})["timings"]
