@@ -1,71 +1,71 @@
-#include "base/arena.h"
+/* Reads weights from a model's files. */
 #include "base/file.h"
 #include "coordinator/model/binder.h"
+#include "kernels/half.h"
+#include "kernels/pack.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_in_skipped_layer(const moe_config *c, const char *name)
+moe_status moe_model_read_rows(const moe_model *m, const moe_tensor *t, int first, int count, void *out, moe_error *err)
 {
-    long layer = strncmp(name, "blk.", 4) == 0 ? strtol(name + 4, NULL, 10) : -1;
-    return layer >= c->layers && layer < c->layers + c->skipped_layers;
+    const moe_gguf_file *file = &m->config.gguf->files[t->file];
+    size_t row_bytes = moe_type_row_bytes(t->type, t->dims[0]);
+    return moe_read_at(file->fd, file->path, t->offset + first * row_bytes, count * row_bytes, out, err);
 }
 
-static moe_status bind_all(moe_binder *b)
+static void encode_q8_0(const float *x, int n, uint8_t *out)
 {
-    moe_model *m = b->model;
-    const moe_config *c = &m->config;
-    const moe_gguf *g = c->gguf;
-    b->used = moe_bind_array(b, g->n_tensors + 1, sizeof *b->used);
-    m->files = moe_bind_array(b, g->n_files, sizeof *m->files);
-    m->layers = moe_bind_array(b, c->layers, sizeof *m->layers);
-    m->matrices = moe_bind_array(b, MOE_LAYER_MATRICES * c->layers + 1, sizeof *m->matrices);
-    m->experts = moe_bind_array(b, c->layers, sizeof *m->experts);
-    m->places = moe_bind_array(b, (size_t)c->layers * c->experts * MOE_EXPERT_MATRICES + 1, sizeof *m->places);
-    m->embedding = moe_bind_tensor(b, "token_embd.weight", MOE_REQUIRED, c->width, MOE_ANY_SIZE, 1);
-    if (!m->embedding)
-        return b->status;
-    for (int i = 0; i < g->n_files; i++)
-        m->files[i] = moe_file_now(g->files[i].fd);
-
-    m->vocab = (int)m->embedding->dims[1];
-    m->output_norm = moe_bind_norm(b, "output_norm", c->width);
-    m->output = moe_bind_matrix(b, moe_bind_has(b, "output.weight") ? "output" : "token_embd", MOE_REQUIRED, c->width,
-                                m->vocab);
-    const float *divisors = moe_bind_floats(b, "rope_freqs.weight", MOE_OPTIONAL, c->ropes[0].dims / 2, 1);
-    for (b->layer = 0; b->layer < c->layers; b->layer++) {
-        moe_bind_mixer(b, &m->layers[b->layer]);
-        moe_bind_ffn(b, &m->layers[b->layer]);
+    for (const float *end = x + n; x < end; x += MOE_Q8_0_WEIGHTS, out += MOE_Q8_0_BYTES) {
+        float largest = 0;
+        for (int i = 0; i < MOE_Q8_0_WEIGHTS; i++)
+            largest = isnan(largest) || largest > fabsf(x[i]) ? largest : fabsf(x[i]);
+        uint16_t scale = moe_float_to_half(largest / 127);
+        memcpy(out, &scale, sizeof scale);
+        for (int i = 0; i < MOE_Q8_0_WEIGHTS; i++)
+            out[sizeof scale + i] = largest > 0 && isfinite(largest) ? (uint8_t)lrintf(x[i] / largest * 127) : 0;
     }
-    MOE_TRY(b->status);
-    for (int i = 0; i < MOE_MAX_ROPES; i++)
-        moe_rope_init(&c->ropes[i], i == 0 ? divisors : NULL, &m->ropes[i]);
-    for (int i = 0; i < g->n_tensors; i++)
-        if (!b->used[i] && !is_in_skipped_layer(c, g->tensors[i].name))
-            return moe_fail(b->err, MOE_EINPUT, "%s: the tensor %s has no role in %s as moerun knows it", g->path,
-                            g->tensors[i].name, c->arch);
-    return MOE_OK;
 }
 
-moe_status moe_model_open(const moe_gguf *g, moe_model **out, moe_error *err)
+/* Rows `first` to `first + count` of the transpose of one run of the view. */
+static moe_status read_transposed(const moe_model *m, const moe_matrix *matrix, int run, int first, int count,
+                                  uint8_t *out, moe_error *err)
 {
-    *out = NULL;
-    moe_model *m = calloc(1, sizeof *m);
-    if (!m)
+    const moe_tensor *t = matrix->tensor;
+    size_t rows = matrix->cols, cols = t->dims[0], stored_bytes = moe_type_row_bytes(t->type, cols);
+    float *values = malloc((rows * cols + rows) * sizeof *values + rows * stored_bytes);
+    if (!values)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    moe_status st = moe_config_read(g, &m->config, err);
-    if (st == MOE_OK)
-        st = bind_all(&(moe_binder){.model = m, .config = &m->config, .layer = MOE_NO_LAYER, .err = err});
-    if (st == MOE_OK)
-        *out = m;
-    else
-        moe_model_close(m);
+    float *column = values + rows * cols;
+    uint8_t *stored = (uint8_t *)(column + rows);
+    moe_status st =
+        moe_model_read_rows(m, t, moe_view_row(matrix->view, run * matrix->cols), matrix->cols, stored, err);
+    for (size_t row = 0; st == MOE_OK && row < rows; row++)
+        moe_dequantise(t->type, stored + row * stored_bytes, (int)cols, values + row * cols);
+    for (int i = first; st == MOE_OK && i < first + count; i++, out += matrix->bytes / matrix->rows) {
+        for (size_t row = 0; row < rows; row++)
+            column[row] = values[row * cols + i];
+        if (matrix->type == MOE_Q8_0)
+            encode_q8_0(column, matrix->cols, out);
+        else
+            memcpy(out, column, rows * sizeof *column);
+    }
+    free(values);
     return st;
 }
 
-void moe_model_close(moe_model *m)
+moe_status moe_model_read_matrix(const moe_model *m, const moe_matrix *matrix, int first, int count, void *out,
+                                 moe_error *err)
 {
-    if (m)
-        moe_arena_free(m->arena);
-    free(m);
+    int run = matrix->transposed ? (int)matrix->tensor->dims[0] : matrix->view.run;
+    for (int row = first, n; row < first + count; row += n) {
+        n = run - row % run < first + count - row ? run - row % run : first + count - row;
+        uint8_t *to = (uint8_t *)out + (row - first) * (matrix->bytes / matrix->rows);
+        if (matrix->transposed)
+            MOE_TRY(read_transposed(m, matrix, row / run, row % run, n, to, err));
+        else
+            MOE_TRY(moe_model_read_rows(m, matrix->tensor, moe_view_row(matrix->view, row), n, to, err));
+    }
+    return MOE_OK;
 }

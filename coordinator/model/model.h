@@ -2,7 +2,7 @@
 #ifndef MOE_MODEL_MODEL_H
 #define MOE_MODEL_MODEL_H
 
-#include "coordinator/model/rope.h"
+#include "coordinator/model/config/rope.h"
 #include "shm/source.h"
 
 /* Some rows of a tensor: from `first`, runs of `run` rows that start `stride` apart. */

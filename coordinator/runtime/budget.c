@@ -1,6 +1,6 @@
 #include "base/numbers.h"
 #include "base/resources.h"
-#include "coordinator/runtime/state.h"
+#include "coordinator/forward/state.h"
 
 #include <errno.h>
 #include <inttypes.h>

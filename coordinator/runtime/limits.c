@@ -1,5 +1,5 @@
 /* Measures the machine's memory bandwidth and int8 peak on the engine's own cores. */
-#include "coordinator/runtime/state.h"
+#include "coordinator/forward/state.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Sets an engine up and takes it down. */
 #include "base/file.h"
-#include "coordinator/runtime/state.h"
+#include "coordinator/forward/state.h"
 
 #include <fcntl.h>
 #include <stdio.h>

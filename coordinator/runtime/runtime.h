@@ -4,8 +4,8 @@
 
 #include "coordinator/cache/cache.h"
 #include "coordinator/experts/pool.h"
+#include "coordinator/forward/profile/profile.h"
 #include "coordinator/model/model.h"
-#include "coordinator/runtime/profile.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 /* DeepSeek V2, V3 and R1, Kimi K2 and GLM-4.7-Flash: latent attention, and routing by groups. */
-#include "coordinator/model/keys.h"
-#include "coordinator/model/rope.h"
+#include "coordinator/model/config/keys.h"
+#include "coordinator/model/config/rope.h"
 #include "kernels/pack.h"
 
 #include <math.h>

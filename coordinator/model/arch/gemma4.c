@@ -1,5 +1,5 @@
 /* Gemma 4: experts beside a dense FFN. Sliding layers have heads and a RoPE of their own. */
-#include "coordinator/model/keys.h"
+#include "coordinator/model/config/keys.h"
 
 #include <math.h>
 

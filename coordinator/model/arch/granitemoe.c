@@ -1,5 +1,5 @@
 /* Granite 3 MoE: Mixtral with four scales. */
-#include "coordinator/model/keys.h"
+#include "coordinator/model/config/keys.h"
 
 moe_status moe_arch_granitemoe(moe_config *c, moe_error *err)
 {

@@ -1,5 +1,5 @@
 /* OLMoE. */
-#include "coordinator/model/keys.h"
+#include "coordinator/model/config/keys.h"
 
 moe_status moe_arch_olmoe(moe_config *c, moe_error *err)
 {

@@ -1,5 +1,5 @@
 /* Qwen3-Next: Gated DeltaNet, with gated attention in every few layers. */
-#include "coordinator/model/keys.h"
+#include "coordinator/model/config/keys.h"
 
 moe_status moe_arch_qwen3next(moe_config *c, moe_error *err)
 {

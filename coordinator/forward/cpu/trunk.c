@@ -1,0 +1,135 @@
+#include "coordinator/forward/cpu/trunk.h"
+
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "kernels/pack.h"
+#include "shm/claim.h"
+
+#include <stdlib.h>
+
+enum { READ_BYTES = 256 << 10 };
+
+typedef struct {
+    int first_row, rows;
+    size_t offset;
+} row_range;
+
+typedef struct {
+    moe_mapping memory;
+    row_range *ranges; /* [matrix] */
+} node_part;
+
+struct moe_trunk {
+    node_part parts[MOE_MAX_NODES];
+    const moe_model *model;
+    const moe_affinity *affinity;
+    moe_team *team;
+};
+
+uint64_t moe_trunk_bytes(const moe_model *model, const moe_node *node)
+{
+    uint64_t bytes = 0;
+    for (const moe_matrix *m = model->matrices; m < model->matrices + model->n_matrices; m++)
+        bytes += m->bytes / m->rows * moe_share_rows(m->rows, node->from, node->to, m->index).count;
+    return bytes;
+}
+
+static moe_status open_part(moe_trunk *t, int d, moe_error *err)
+{
+    const moe_affinity *s = t->affinity;
+    node_part *part = &t->parts[d];
+    part->ranges = calloc(t->model->n_matrices, sizeof *part->ranges);
+    if (!part->ranges)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    size_t bytes = 0;
+    for (const moe_matrix *m = t->model->matrices; m < t->model->matrices + t->model->n_matrices; m++) {
+        moe_row_share share = moe_share_rows(m->rows, s->nodes[d].from, s->nodes[d].to, m->index);
+        part->ranges[m->index] = (row_range){share.first, share.count, bytes};
+        bytes += moe_round_up(moe_packed_bytes(m->type, share.count, m->cols), 64);
+    }
+    return moe_map(-1, 0, bytes, &part->memory, err);
+}
+
+moe_status moe_trunk_open(const moe_model *model, const moe_affinity *affinity, moe_team *team, moe_trunk **out,
+                          int *bind_errno, moe_error *err)
+{
+    *out = NULL;
+    *bind_errno = 0;
+    moe_trunk *t = malloc(sizeof *t);
+    if (!t)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    *t = (moe_trunk){.model = model, .affinity = affinity, .team = team};
+    for (int d = 0; d < affinity->n_nodes; d++) {
+        moe_status st = open_part(t, d, err);
+        if (st != MOE_OK) {
+            moe_trunk_close(t);
+            return st;
+        }
+        int cause = moe_bind(&t->parts[d].memory, affinity->nodes[d].bind_to);
+        *bind_errno = cause ? cause : *bind_errno;
+    }
+    *out = t;
+    return MOE_OK;
+}
+
+void moe_trunk_close(moe_trunk *t)
+{
+    for (int d = 0; t && d < t->affinity->n_nodes; d++) {
+        moe_unmap(&t->parts[d].memory);
+        free(t->parts[d].ranges);
+    }
+    free(t);
+}
+
+/* `row` counts from the start of the part's range. */
+static uint8_t *weights_at(const node_part *part, const moe_matrix *m, int row)
+{
+    return part->memory.data + part->ranges[m->index].offset + moe_packed_bytes(m->type, row, m->cols);
+}
+
+moe_row_range moe_trunk_rows(const moe_trunk *t, int node, const moe_matrix *m)
+{
+    row_range range = t->parts[node].ranges[m->index];
+    return (moe_row_range){range.first_row, range.rows, weights_at(&t->parts[node], m, 0)};
+}
+
+typedef struct {
+    moe_trunk *trunk;
+    const moe_matrix *matrix;
+    _Atomic moe_status status;
+    moe_error *err; /* the first thread to fail writes it */
+} loading;
+
+/* Each thread packs its own slice of its node's rows, so first touch places them even where binding is forbidden. */
+static void load_slice(void *context, int core)
+{
+    loading *l = context;
+    const moe_matrix *m = l->matrix;
+    int d = l->trunk->affinity->cores[core].node;
+    const moe_node *node = &l->trunk->affinity->nodes[d];
+    const node_part *part = &l->trunk->parts[d];
+    row_range range = part->ranges[m->index];
+    double rank = core - node->first_core;
+    moe_row_share slice = moe_share_rows(range.rows, rank / node->n_cores, (rank + 1) / node->n_cores, 0);
+    int end = slice.first + slice.count;
+    int step = MOE_GROUP_ROWS * (int)(1 + READ_BYTES / moe_packed_bytes(m->type, 1, m->cols));
+
+    moe_error err;
+    void *buffer = malloc(moe_packed_bytes(m->type, step, m->cols));
+    moe_status st = buffer ? MOE_OK : moe_fail(&err, MOE_ENOMEM, "out of memory"), none = MOE_OK;
+    for (int row = slice.first; row < end && !st; row += step) {
+        st = moe_model_read_matrix(l->trunk->model, m, range.first_row + row, moe_min(step, end - row), buffer, &err);
+        if (st == MOE_OK)
+            moe_pack(m->type, buffer, moe_min(step, end - row), m->cols, weights_at(part, m, row));
+    }
+    free(buffer);
+    if (st != MOE_OK && atomic_compare_exchange_strong(&l->status, &none, st))
+        *l->err = err;
+}
+
+moe_status moe_trunk_load(moe_trunk *t, const moe_matrix *m, moe_error *err)
+{
+    loading l = {t, m, MOE_OK, err};
+    moe_team_run(t->team, load_slice, &l);
+    return l.status;
+}

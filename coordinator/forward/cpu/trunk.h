@@ -1,0 +1,32 @@
+/* The packed matrices of the trunk. Each is a list of row ranges, one in the memory of each node. */
+#ifndef MOE_FORWARD_CPU_TRUNK_H
+#define MOE_FORWARD_CPU_TRUNK_H
+
+#include "coordinator/model/model.h"
+#include "coordinator/threads/team.h"
+
+/* Packed rows of one matrix. */
+typedef struct {
+    int first_row, rows;
+    const uint8_t *weights;
+} moe_row_range;
+
+typedef struct moe_trunk moe_trunk;
+
+/* Of the rows that a node holds. */
+uint64_t moe_trunk_bytes(const moe_model *model, const moe_node *node);
+
+/* Borrows its arguments, and maps the memory. `*bind_errno` says why binding it failed, or is 0. */
+moe_status moe_trunk_open(const moe_model *model, const moe_affinity *affinity, moe_team *team, moe_trunk **out,
+                          int *bind_errno, moe_error *err);
+
+/* Accepts NULL. */
+void moe_trunk_close(moe_trunk *t);
+
+/* Reads and packs one matrix, on the whole team. */
+moe_status moe_trunk_load(moe_trunk *t, const moe_matrix *m, moe_error *err);
+
+/* The rows that lie in a node's memory. Thread-safe. */
+moe_row_range moe_trunk_rows(const moe_trunk *t, int node, const moe_matrix *m);
+
+#endif

@@ -1,0 +1,58 @@
+/* Where the time of forward passes went. Every nanosecond of a pass is in exactly one phase. */
+#ifndef MOE_FORWARD_PROFILE_PROFILE_H
+#define MOE_FORWARD_PROFILE_PROFILE_H
+
+#include "coordinator/cluster/hosts.h"
+
+typedef enum {
+    MOE_PHASE_NORMS, /* with embeddings, residuals and the trunk's quantising */
+    MOE_PHASE_PROJECTIONS,
+    MOE_PHASE_ATTENTION,
+    MOE_PHASE_RECURRENT,
+    MOE_PHASE_LOGITS,
+    MOE_PHASE_ROUTER,
+    MOE_PHASE_BUCKET,
+    MOE_PHASE_QUANTISE,
+    MOE_PHASE_GATE_UP, /* these six follow MOE_STEP_GATE_UP and the rest, and are averaged over the cores */
+    MOE_PHASE_ACTIVATION,
+    MOE_PHASE_REQUANTISE,
+    MOE_PHASE_DOWN,
+    MOE_PHASE_REPACK, /* or verifying, for a pack */
+    MOE_PHASE_STALL,
+    MOE_PHASE_HAND_OFF, /* what remains of the expert pass: batons, barrier, idle cores, other hosts */
+    MOE_PHASE_COMBINE,
+    MOE_PHASE_COUNT
+} moe_phase;
+
+extern const char *const moe_phase_names[MOE_PHASE_COUNT];
+
+typedef enum { MOE_READ_WEIGHTS, MOE_READ_KV, MOE_READ_KINDS } moe_read_kind;
+
+/* Bytes that one core has read from its own node's memory, and from others'. */
+typedef struct {
+    uint64_t local[MOE_READ_KINDS], remote[MOE_READ_KINDS];
+    uint8_t gap[64]; /* keeps cores off each other's cache lines, however the profile is aligned */
+} moe_reads;
+
+typedef struct {
+    uint64_t tokens;
+    uint64_t total_ns; /* from each pass's first reading of the clock to its last */
+    uint64_t ns[MOE_PHASE_COUNT];
+    uint64_t bytes[MOE_PHASE_COUNT]; /* of weights and KV cache, each counted once in a pass */
+    uint64_t macs[MOE_PHASE_COUNT];
+    uint64_t worker_ns[MOE_MAX_WORKERS], barrier_ns[MOE_MAX_WORKERS]; /* averaged over each worker's threads */
+    uint64_t disk[MOE_DISK_COUNTERS];                                 /* added up over the workers */
+    uint64_t traffic[MOE_MAX_HOSTS][MOE_TRAFFIC_COUNTERS];
+    uint64_t *choices; /* [layer][expert]: how often it was chosen. Providing it makes the profile thorough. */
+    moe_reads reads[MOE_MAX_CORES]; /* the report adds them up by node */
+} moe_profile;
+
+/* Counts bytes that `core` reads from the memory of node `home`. Each core may call it for itself at any time. */
+static inline void moe_count_read(moe_profile *p, const moe_affinity *affinity, int core, moe_read_kind kind, int home,
+                                  uint64_t bytes)
+{
+    moe_reads *r = &p->reads[core];
+    (affinity->cores[core].node == home ? r->local : r->remote)[kind] += bytes;
+}
+
+#endif

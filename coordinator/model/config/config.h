@@ -1,0 +1,77 @@
+/* The sizes of a model and the choices that its architecture makes, from the metadata alone. */
+#ifndef MOE_MODEL_CONFIG_CONFIG_H
+#define MOE_MODEL_CONFIG_CONFIG_H
+
+#include "coordinator/gguf/gguf.h"
+#include "kernels/kernels.h"
+#include "shm/source.h"
+
+enum { MOE_MAX_HEADS = 1024, MOE_MAX_GROUPS = 256, MOE_MAX_ROPES = 2 };
+
+typedef enum { MOE_QK_NORM_NONE, MOE_QK_NORM_HEAD, MOE_QK_NORM_WHOLE } moe_qk_norm;
+
+/* The block that mixes a token with those before it. */
+typedef enum { MOE_MIXER_ATTENTION, MOE_MIXER_LATENT, MOE_MIXER_DELTA } moe_mixer;
+
+typedef struct {
+    int dims;      /* of a head that turn */
+    bool adjacent; /* pairs are (2i, 2i + 1) rather than (i, i + dims / 2) */
+    bool yarn;
+    int original_context;
+    double base, factor;
+    double magnitude; /* of cosines and sines */
+} moe_rope_config;
+
+typedef struct {
+    moe_mixer mixer;
+    int kv_heads, head; /* as the cache holds them */
+    int window;         /* positions that a query sees, its own among them; 0 for all */
+    int rope;           /* index into moe_config.ropes */
+} moe_layer_config;
+
+/* Multi-head latent attention. A head's query is [plain, rotated]; the cache holds [latent, rotated]. */
+typedef struct {
+    int rank, plain, value;
+} moe_latent_config;
+
+/* Gated DeltaNet. */
+typedef struct {
+    int key_heads, value_heads, head, taps;
+    bool tiled; /* value head j reads key head j % key_heads, rather than one for each run of value heads */
+} moe_delta_config;
+
+typedef struct {
+    const moe_gguf *gguf;
+    const char *arch; /* also the prefix of the keys */
+    int layers, width, context;
+    int skipped_layers; /* follow `layers` in the file, and predict further tokens */
+    double epsilon, embedding_scale, residual_scale, logit_divisor;
+    double logit_cap; /* 0 for none */
+    bool post_norms;  /* every branch is normalised on its way out too */
+
+    int heads;
+    moe_qk_norm qk_norm;
+    bool value_norm;      /* each head's value, without weights; a layer may then take its keys for values */
+    bool gated_attention; /* a sigmoid gate on attention's output */
+    bool sinks;
+    double attention_scale;
+    moe_rope_config ropes[MOE_MAX_ROPES];
+    moe_latent_config latent;
+    moe_delta_config delta;
+
+    int experts, top_k; /* 0 in a dense model */
+    int dense_layers;   /* the first ones */
+    moe_activation activation;
+    bool expert_biases, gated_shared_expert;
+    bool sigmoid_router, selection_bias; /* the bias is required; any model may have one */
+    int groups, groups_used;             /* 1 of 1 for no grouping */
+    bool renormalise;                    /* the chosen experts' weights */
+    double route_scale;
+
+    moe_layer_config layer[MOE_MAX_LAYERS];
+} moe_config;
+
+/* Borrows `g`. */
+moe_status moe_config_read(const moe_gguf *g, moe_config *c, moe_error *err);
+
+#endif

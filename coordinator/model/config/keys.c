@@ -1,0 +1,101 @@
+#include "coordinator/model/config/keys.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+typedef struct {
+    char text[128];
+} full_key;
+
+static full_key name_of(const moe_config *c, const char *key)
+{
+    full_key name;
+    snprintf(name.text, sizeof name.text, "%s.%s", c->arch, key);
+    return name;
+}
+
+bool moe_key_present(const moe_config *c, const char *key)
+{
+    return moe_gguf_has(c->gguf, name_of(c, key).text);
+}
+
+moe_status moe_key_bool(const moe_config *c, const char *key, bool *out, moe_error *err)
+{
+    return moe_gguf_bool(c->gguf, name_of(c, key).text, out, err);
+}
+
+moe_status moe_key_string(const moe_config *c, const char *key, const char **out, moe_error *err)
+{
+    return moe_gguf_string(c->gguf, name_of(c, key).text, out, err);
+}
+
+static moe_status check_range(const moe_config *c, const char *key, int64_t value, int min, int max, int *out,
+                              moe_error *err)
+{
+    if (value >= min && value <= max) {
+        *out = (int)value;
+        return MOE_OK;
+    }
+    if (!moe_key_present(c, key))
+        return moe_fail(err, MOE_EINPUT, "%s: the key %s.%s is missing", c->gguf->path, c->arch, key);
+    return moe_fail(err, MOE_EINPUT, "%s: %s.%s is %" PRId64 ", but must be from %d to %d", c->gguf->path, c->arch, key,
+                    value, min, max);
+}
+
+moe_status moe_key_int(const moe_config *c, const char *key, int min, int max, int *out, moe_error *err)
+{
+    int64_t value = *out;
+    MOE_TRY(moe_gguf_int(c->gguf, name_of(c, key).text, &value, err));
+    return check_range(c, key, value, min, max, out, err);
+}
+
+moe_status moe_key_of_layer(const moe_config *c, const char *key, int layer, int min, int max, int *out, moe_error *err)
+{
+    const moe_gguf_value *v = moe_gguf_find(c->gguf, name_of(c, key).text);
+    if (!v || (v->kind != MOE_GGUF_INT && v->kind != MOE_GGUF_BOOL))
+        return moe_key_int(c, key, min, max, out, err);
+    if (v->is_array && v->count < (size_t)c->layers)
+        return moe_fail(err, MOE_EINPUT, "%s: %s has %zu entries for %d layers", c->gguf->path, v->key, v->count,
+                        c->layers);
+    return check_range(c, key, v->ints[v->is_array ? layer : 0], min, max, out, err);
+}
+
+moe_status moe_key_scale(const moe_config *c, const char *key, double *out, moe_error *err)
+{
+    double value = 0;
+    MOE_TRY(moe_gguf_float(c->gguf, name_of(c, key).text, &value, err));
+    if (!(value >= 0 && value < 1e30))
+        return moe_fail(err, MOE_EINPUT, "%s: %s.%s is %g, but must be a positive number", c->gguf->path, c->arch, key,
+                        value);
+    *out = value > 0 ? value : *out;
+    return MOE_OK;
+}
+
+moe_status moe_keys_head(const moe_config *c, const char *key, const char *value, int *out, moe_error *err)
+{
+    MOE_TRY(moe_key_int(c, key, 2, MOE_MAX_HEAD, out, err));
+    return moe_key_int(c, value, *out, *out, out, err);
+}
+
+moe_status moe_keys_routing(moe_config *c, moe_error *err)
+{
+    enum { UNSET, SOFTMAX, SIGMOID };
+    int function = UNSET;
+    MOE_TRY(moe_key_int(c, "expert_gating_func", UNSET, SIGMOID, &function, err));
+    c->sigmoid_router = function == UNSET ? c->sigmoid_router : function == SIGMOID;
+    MOE_TRY(moe_key_int(c, "leading_dense_block_count", 0, MOE_MAX_LAYERS, &c->dense_layers, err));
+    MOE_TRY(moe_key_bool(c, "expert_weights_norm", &c->renormalise, err));
+    MOE_TRY(moe_key_scale(c, "expert_weights_scale", &c->route_scale, err));
+
+    int groups = 0, used = 0;
+    MOE_TRY(moe_key_int(c, "expert_group_count", 0, MOE_MAX_GROUPS, &groups, err));
+    if (groups < 2)
+        return MOE_OK;
+    MOE_TRY(moe_key_int(c, "expert_group_used_count", 1, groups, &used, err));
+    if (c->experts % groups || c->experts / groups < 2 || c->experts / groups * used < c->top_k)
+        return moe_fail(err, MOE_EINPUT, "%s: %d of %d experts cannot be chosen from %d of %d equal groups",
+                        c->gguf->path, c->top_k, c->experts, used, groups);
+    c->groups = groups;
+    c->groups_used = used;
+    return MOE_OK;
+}

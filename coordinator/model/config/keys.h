@@ -1,0 +1,55 @@
+/* For config.c and arch/: the keys "ARCH.`key`", and the groups of them that architectures share. */
+#ifndef MOE_MODEL_CONFIG_KEYS_H
+#define MOE_MODEL_CONFIG_KEYS_H
+
+#include "coordinator/model/config/config.h"
+
+enum { MOE_MAX_WIDTH = 1 << 20, MOE_MAX_CONTEXT = 1 << 30 };
+
+/* Each leaves `*out` alone if the key is absent. */
+bool moe_key_present(const moe_config *c, const char *key);
+moe_status moe_key_bool(const moe_config *c, const char *key, bool *out, moe_error *err);
+moe_status moe_key_string(const moe_config *c, const char *key, const char **out, moe_error *err);
+
+/* A default below `min` makes the key required. */
+moe_status moe_key_int(const moe_config *c, const char *key, int min, int max, int *out, moe_error *err);
+
+/* Likewise, for a key that holds one integer or boolean for all layers, or an array with one for each. */
+moe_status moe_key_of_layer(const moe_config *c, const char *key, int layer, int min, int max, int *out,
+                            moe_error *err);
+
+/* A positive number. Zero counts as absent. */
+moe_status moe_key_scale(const moe_config *c, const char *key, double *out, moe_error *err);
+
+/* The size of a head, from the keys of its key and its value, which must agree. */
+moe_status moe_keys_head(const moe_config *c, const char *key, const char *value, int *out, moe_error *err);
+
+/* The router's function, its groups and its weights, and leading dense layers. */
+moe_status moe_keys_routing(moe_config *c, moe_error *err);
+
+/*
+ * One row for each architecture: its name in files, and the function in arch/ that adjusts a config which holds the
+ * common keys and defaults.
+ */
+#define MOE_ARCHITECTURES(X)    \
+    X("deepseek2", deepseek2)   \
+    X("gemma4", gemma4)         \
+    X("glm4moe", glm4moe)       \
+    X("gpt-oss", gpt_oss)       \
+    X("gptoss", gpt_oss)        \
+    X("granitemoe", granitemoe) \
+    X("llama", llama)           \
+    X("minimax-m2", minimax_m2) \
+    X("olmoe", olmoe)           \
+    X("qwen2", qwen2moe)        \
+    X("qwen2moe", qwen2moe)     \
+    X("qwen3", qwen3moe)        \
+    X("qwen3moe", qwen3moe)     \
+    X("qwen3next", qwen3next)   \
+    X("qwen35", qwen35moe)      \
+    X("qwen35moe", qwen35moe)
+
+#define MOE_DECLARE_ARCHITECTURE(name, function) moe_status moe_arch_##function(moe_config *c, moe_error *err);
+MOE_ARCHITECTURES(MOE_DECLARE_ARCHITECTURE) /* NOLINT(readability-redundant-declaration): rows share functions */
+
+#endif

@@ -1,0 +1,46 @@
+#include "coordinator/model/config/rope.h"
+
+#include "kernels/mathf.h"
+
+#include <math.h>
+
+/* The pair that completes `cycles` rotations within the original context. */
+static double pair_with_cycles(const moe_rope_config *c, double cycles)
+{
+    return c->dims * moe_log(c->original_context / (2 * M_PI * cycles)) / (2 * moe_log(c->base));
+}
+
+double moe_yarn_gain(const moe_rope_config *c, double multiplier)
+{
+    return c->yarn && c->factor > 1 ? 1 + multiplier * moe_log(c->factor) : 1;
+}
+
+void moe_rope_use_yarn(moe_rope_config *c)
+{
+    c->yarn = true;
+    c->magnitude *= moe_yarn_gain(c, MOE_YARN_MULTIPLIER);
+}
+
+void moe_rope_init(const moe_rope_config *c, const float *divisors, moe_rope *r)
+{
+    r->pairs = c->dims / 2;
+    r->magnitude = c->magnitude;
+    /* YaRN leaves the fast pairs as they are, stretches the slow ones, and blends between. */
+    double low = c->yarn ? fmax(0, floor(pair_with_cycles(c, 32))) : 0;
+    double high = c->yarn ? fmin(c->dims - 1, ceil(pair_with_cycles(c, 1))) : 0;
+    for (int i = 0; i < r->pairs; i++) {
+        double kept = c->yarn ? 1 - fmin(1, fmax(0, (i - low) / fmax(0.001, high - low))) : 0;
+        double plain = moe_pow(c->base, -2.0 * i / c->dims) / (divisors ? divisors[i] : 1);
+        r->frequencies[i] = plain * (kept + (1 - kept) / c->factor);
+    }
+}
+
+void moe_rope_angles(const moe_rope *r, int position, float *cosines, float *sines)
+{
+    for (int i = 0; i < r->pairs; i++) {
+        double sine, cosine;
+        moe_sincos(position * r->frequencies[i], &sine, &cosine);
+        cosines[i] = (float)(cosine * r->magnitude);
+        sines[i] = (float)(sine * r->magnitude);
+    }
+}

@@ -1,0 +1,71 @@
+#include "base/arena.h"
+#include "base/file.h"
+#include "coordinator/model/binder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool is_in_skipped_layer(const moe_config *c, const char *name)
+{
+    long layer = strncmp(name, "blk.", 4) == 0 ? strtol(name + 4, NULL, 10) : -1;
+    return layer >= c->layers && layer < c->layers + c->skipped_layers;
+}
+
+static moe_status bind_all(moe_binder *b)
+{
+    moe_model *m = b->model;
+    const moe_config *c = &m->config;
+    const moe_gguf *g = c->gguf;
+    b->used = moe_bind_array(b, g->n_tensors + 1, sizeof *b->used);
+    m->files = moe_bind_array(b, g->n_files, sizeof *m->files);
+    m->layers = moe_bind_array(b, c->layers, sizeof *m->layers);
+    m->matrices = moe_bind_array(b, MOE_LAYER_MATRICES * c->layers + 1, sizeof *m->matrices);
+    m->experts = moe_bind_array(b, c->layers, sizeof *m->experts);
+    m->places = moe_bind_array(b, (size_t)c->layers * c->experts * MOE_EXPERT_MATRICES + 1, sizeof *m->places);
+    m->embedding = moe_bind_tensor(b, "token_embd.weight", MOE_REQUIRED, c->width, MOE_ANY_SIZE, 1);
+    if (!m->embedding)
+        return b->status;
+    for (int i = 0; i < g->n_files; i++)
+        m->files[i] = moe_file_now(g->files[i].fd);
+
+    m->vocab = (int)m->embedding->dims[1];
+    m->output_norm = moe_bind_norm(b, "output_norm", c->width);
+    m->output = moe_bind_matrix(b, moe_bind_has(b, "output.weight") ? "output" : "token_embd", MOE_REQUIRED, c->width,
+                                m->vocab);
+    const float *divisors = moe_bind_floats(b, "rope_freqs.weight", MOE_OPTIONAL, c->ropes[0].dims / 2, 1);
+    for (b->layer = 0; b->layer < c->layers; b->layer++) {
+        moe_bind_mixer(b, &m->layers[b->layer]);
+        moe_bind_ffn(b, &m->layers[b->layer]);
+    }
+    MOE_TRY(b->status);
+    for (int i = 0; i < MOE_MAX_ROPES; i++)
+        moe_rope_init(&c->ropes[i], i == 0 ? divisors : NULL, &m->ropes[i]);
+    for (int i = 0; i < g->n_tensors; i++)
+        if (!b->used[i] && !is_in_skipped_layer(c, g->tensors[i].name))
+            return moe_fail(b->err, MOE_EINPUT, "%s: the tensor %s has no role in %s as moerun knows it", g->path,
+                            g->tensors[i].name, c->arch);
+    return MOE_OK;
+}
+
+moe_status moe_model_open(const moe_gguf *g, moe_model **out, moe_error *err)
+{
+    *out = NULL;
+    moe_model *m = calloc(1, sizeof *m);
+    if (!m)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    moe_status st = moe_config_read(g, &m->config, err);
+    if (st == MOE_OK)
+        st = bind_all(&(moe_binder){.model = m, .config = &m->config, .layer = MOE_NO_LAYER, .err = err});
+    if (st == MOE_OK)
+        *out = m;
+    else
+        moe_model_close(m);
+    return st;
+}
+
+void moe_model_close(moe_model *m)
+{
+    if (m)
+        moe_arena_free(m->arena);
+    free(m);
+}
