@@ -89,6 +89,12 @@ void moe_interleave(const moe_mapping *m, const moe_affinity *affinity)
         set_policy(m, MPOL_INTERLEAVE, affinity->nodes, affinity->n_nodes);
 }
 
+int moe_node_of(const void *address)
+{
+    int node;
+    return get_mempolicy(&node, NULL, 0, (void *)address, MPOL_F_NODE | MPOL_F_ADDR) ? -1 : node;
+}
+
 void moe_commit_huge(const moe_mapping *m, size_t offset, size_t bytes)
 {
     for (size_t at = offset / MOE_HUGE_PAGE * MOE_HUGE_PAGE; at < offset + bytes && at + MOE_HUGE_PAGE <= m->bytes;

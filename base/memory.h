@@ -27,6 +27,9 @@ int moe_bind(const moe_mapping *m, int node);
 /* Spreads pages not yet touched over the nodes in use: for memory that all of them read and write. */
 void moe_interleave(const moe_mapping *m, const moe_affinity *affinity);
 
+/* The kernel's number of the NUMA node that holds a touched page; negative if it will not say. */
+int moe_node_of(const void *address);
+
 /* Commits the huge pages that overlap this range of a segment, keeping their contents. Only an optimisation. */
 void moe_commit_huge(const moe_mapping *m, size_t offset, size_t bytes);
 

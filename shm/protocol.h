@@ -18,7 +18,7 @@
 
 enum { MOE_MAX_WORKERS = 64, MOE_MAX_THREADS = 2 * MOE_MAX_CORES + MOE_MAX_WORKERS, MOE_NO_THREAD = -1 };
 enum { MOE_MAX_EXPERTS = 4096, MOE_EXCHANGE_INPUT_KINDS = 4 };
-enum { MOE_PULSE_MS = 250 };
+enum { MOE_HEARTBEAT_MS = 250 };
 enum {
     MOE_STEP_GATE_UP,
     MOE_STEP_ACTIVATION,
@@ -57,7 +57,7 @@ typedef struct {
     moe_error error;                          /* worker, before it exits for a cause that a new start would not cure */
     _Atomic uint64_t disk[MOE_DISK_COUNTERS]; /* worker */
     _Atomic uint64_t loaded_bytes;            /* worker, from 0 at each start */
-    _Atomic uint32_t pulse;                   /* worker, every MOE_PULSE_MS however busy it is */
+    _Atomic uint32_t heartbeat;               /* worker, every MOE_HEARTBEAT_MS however busy it is */
     moe_tally arrived, parked;                /* its threads */
     moe_event released;                       /* the last thread of all to reach the barrier */
 } moe_worker_plan;

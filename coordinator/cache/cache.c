@@ -1,196 +1,154 @@
 #include "coordinator/cache/cache.h"
 
-#include "base/memory.h"
+#include "base/numbers.h"
+#include "coordinator/cache/pages.h"
 #include "kernels/attention.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Pages come from slabs, so that they can share huge pages. */
-enum { SLAB_BYTES = 8 << 20 };
-
-typedef struct page {
-    uint8_t *data;
-    int users, node;
-    struct page *next_free;
-} page;
-
-typedef struct slab {
-    moe_mapping memory;
-    struct slab *next;
-    page pages[];
-} slab;
+enum { SLAB_BYTES = 8 << 20, MAX_SLAB_PAGES = 256 };
 
 struct moe_cache {
-    size_t page_bytes, state_bytes, used_bytes;
-    _Atomic size_t held_bytes;
+    moe_cache_layout layout;
     const moe_affinity *affinity;
-    moe_cache_guard guard;
-    slab *slabs;
-    page *free_pages[MOE_MAX_NODES];
-    int next_node; /* of a first page; short sequences would otherwise all lie in one */
+    moe_memory_guard guard;
+    moe_pages pages[MOE_RETENTIONS];
+    _Atomic size_t n_sequences;
+    int next_node; /* of a first page; short sequences would otherwise all lie on one */
 };
+
+/* A sequence's pages of one retention class. It holds those from `first` up to `end`, each for one chunk. */
+typedef struct {
+    moe_page **pages;
+    int first, end, capacity;
+} page_table;
 
 struct moe_sequence {
     moe_cache *cache;
-    int length, capacity;
+    int length, first_node;
     moe_fault fault;
-    page **pages;
+    page_table tables[MOE_RETENTIONS];
     _Alignas(64) uint8_t state[];
 };
 
-moe_status moe_cache_open(size_t page_bytes, size_t state_bytes, const moe_affinity *affinity, moe_cache_guard guard,
+moe_cache_place moe_cache_layout_add(moe_cache_layout *layout, moe_cache_need need)
+{
+    moe_retention retention = need.window ? MOE_RETAIN_WINDOW : MOE_RETAIN_ALL;
+    moe_cache_place place = {retention, layout->page_bytes[retention], layout->state_bytes};
+    layout->page_bytes[retention] += need.page_bytes;
+    layout->state_bytes += need.state_bytes;
+    layout->window = moe_max(layout->window, need.window);
+    return place;
+}
+
+static size_t chunk_bytes(const moe_cache_layout *layout)
+{
+    return layout->page_bytes[MOE_RETAIN_ALL] + layout->page_bytes[MOE_RETAIN_WINDOW];
+}
+
+/* One slab of each class together take about SLAB_BYTES. */
+static int slab_pages(const moe_cache_layout *layout)
+{
+    size_t bytes = moe_max(chunk_bytes(layout), SLAB_BYTES / MAX_SLAB_PAGES);
+    return (int)((SLAB_BYTES + bytes - 1) / bytes);
+}
+
+static int chunks_for(int length)
+{
+    return (length + MOE_CHUNK - 1) / MOE_CHUNK;
+}
+
+size_t moe_cache_layout_bytes(const moe_cache_layout *layout, int positions, int n_nodes)
+{
+    size_t chunks = moe_round_up(chunks_for(positions) + 1, (size_t)slab_pages(layout) * n_nodes);
+    return chunks * chunk_bytes(layout) + 2 * layout->state_bytes;
+}
+
+moe_status moe_cache_open(const moe_cache_layout *layout, const moe_affinity *affinity, moe_memory_guard guard,
                           moe_cache **out, moe_error *err)
 {
-    *out = malloc(sizeof **out);
-    if (!*out)
+    moe_cache *c = *out = malloc(sizeof *c);
+    if (!c)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    **out = (moe_cache){.page_bytes = page_bytes, .state_bytes = state_bytes, .affinity = affinity, .guard = guard};
+    *c = (moe_cache){.layout = *layout, .affinity = affinity, .guard = guard};
+    for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
+        c->pages[r] = (moe_pages){.page_bytes = layout->page_bytes[r], .slab_pages = slab_pages(layout)};
     return MOE_OK;
 }
 
 void moe_cache_close(moe_cache *c)
 {
-    while (c && c->slabs) {
-        slab *s = c->slabs;
-        c->slabs = s->next;
-        moe_unmap(&s->memory);
-        free(s);
-    }
+    if (!c)
+        return;
+    assert(!c->n_sequences && !moe_cache_used_bytes(c));
+    moe_cache_trim(c);
     free(c);
 }
 
-size_t moe_cache_page_bytes(const moe_cache *c)
+const moe_cache_layout *moe_cache_layout_of(const moe_cache *c)
 {
-    return c->page_bytes;
-}
-
-size_t moe_cache_state_bytes(const moe_cache *c)
-{
-    return c->state_bytes;
+    return &c->layout;
 }
 
 size_t moe_cache_used_bytes(const moe_cache *c)
 {
-    return c->used_bytes;
-}
-
-static void release(moe_cache *c, page *p)
-{
-    if (--p->users == 0) {
-        c->used_bytes -= c->page_bytes;
-        p->next_free = c->free_pages[p->node];
-        c->free_pages[p->node] = p;
-    }
-}
-
-static int slab_pages(size_t page_bytes)
-{
-    return page_bytes < SLAB_BYTES / 256 ? 256 : (int)((SLAB_BYTES + page_bytes - 1) / page_bytes);
-}
-
-static int pages_for(int length)
-{
-    return (length + MOE_CHUNK - 1) / MOE_CHUNK;
+    size_t bytes = c->n_sequences * c->layout.state_bytes;
+    for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
+        bytes += c->pages[r].n_used * c->pages[r].page_bytes;
+    return bytes;
 }
 
 size_t moe_cache_bytes(const moe_cache *c)
 {
-    return c->held_bytes;
-}
-
-size_t moe_cache_bytes_for(size_t page_bytes, size_t state_bytes, int positions, int n_nodes)
-{
-    size_t pages = moe_round_up(pages_for(positions) + 1, (size_t)slab_pages(page_bytes) * n_nodes);
-    return pages * page_bytes + 2 * state_bytes;
-}
-
-static void list_free_pages(moe_cache *c, slab *s)
-{
-    for (int i = slab_pages(c->page_bytes) - 1; i >= 0; i--) {
-        page *p = &s->pages[i];
-        if (!p->users) {
-            p->next_free = c->free_pages[p->node];
-            c->free_pages[p->node] = p;
-        }
-    }
+    size_t bytes = c->n_sequences * c->layout.state_bytes;
+    for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
+        bytes += c->pages[r].held_bytes;
+    return bytes;
 }
 
 void moe_cache_trim(moe_cache *c)
 {
-    memset(c->free_pages, 0, sizeof c->free_pages);
-    for (slab **link = &c->slabs, *s; (s = *link);) {
-        int users = 0;
-        for (int i = 0; i < slab_pages(c->page_bytes); i++)
-            users |= s->pages[i].users;
-        if (users) {
-            list_free_pages(c, s);
-            link = &s->next;
-            continue;
-        }
-        *link = s->next;
-        c->held_bytes -= slab_pages(c->page_bytes) * c->page_bytes;
-        moe_unmap(&s->memory);
-        free(s);
-    }
+    for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
+        moe_pages_trim(&c->pages[r]);
 }
 
-static moe_status add_slab(moe_cache *c, int node, moe_error *err)
+static moe_status make_room(page_table *t, int chunks, moe_error *err)
 {
-    int n = slab_pages(c->page_bytes);
-    MOE_TRY(c->guard.reserve(c->guard.context, n * c->page_bytes, err));
-    slab *s = calloc(1, sizeof *s + n * sizeof *s->pages);
-    moe_status st = s ? moe_map(-1, 0, n * c->page_bytes, &s->memory, err) : moe_fail(err, MOE_ENOMEM, "out of memory");
-    if (st != MOE_OK) {
-        free(s);
-        return st;
-    }
-    moe_bind(&s->memory, c->affinity->nodes[node].bind_to);
-    for (int i = 0; i < n; i++)
-        s->pages[i] = (page){.data = s->memory.data + i * c->page_bytes, .node = node};
-    list_free_pages(c, s);
-    c->held_bytes += n * c->page_bytes;
-    s->next = c->slabs;
-    c->slabs = s;
-    return MOE_OK;
-}
-
-static moe_status acquire(moe_cache *c, int node, page **out, moe_error *err)
-{
-    if (!c->free_pages[node])
-        MOE_TRY(add_slab(c, node, err));
-    *out = c->free_pages[node];
-    c->free_pages[node] = (*out)->next_free;
-    (*out)->users = 1;
-    c->used_bytes += c->page_bytes;
-    return MOE_OK;
-}
-
-static moe_status make_room(moe_sequence *s, int pages, moe_error *err)
-{
-    if (pages <= s->capacity)
+    if (chunks <= t->capacity)
         return MOE_OK;
-    page **grown = realloc(s->pages, sizeof(page *) * 2 * pages);
+    moe_page **grown = realloc(t->pages, sizeof(moe_page *) * 2 * chunks);
     if (!grown)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    s->pages = grown;
-    s->capacity = 2 * pages;
+    t->pages = grown;
+    t->capacity = 2 * chunks;
     return MOE_OK;
+}
+
+static void release_from(moe_sequence *s, int chunk)
+{
+    for (moe_retention r = 0; r < MOE_RETENTIONS; r++) {
+        page_table *t = &s->tables[r];
+        while (t->end > moe_max(t->first, chunk))
+            moe_pages_release(&s->cache->pages[r], t->pages[--t->end]);
+        if (!chunk)
+            t->first = t->end = 0;
+    }
 }
 
 moe_status moe_sequence_open(moe_cache *c, moe_sequence **out, moe_error *err)
 {
     *out = NULL;
-    if (c->state_bytes)
-        MOE_TRY(c->guard.reserve(c->guard.context, c->state_bytes, err));
-    size_t bytes = moe_round_up(sizeof **out + c->state_bytes, _Alignof(moe_sequence));
+    if (c->layout.state_bytes)
+        MOE_TRY(c->guard.reserve(c->guard.context, c->layout.state_bytes, err));
+    size_t bytes = moe_round_up(sizeof **out + c->layout.state_bytes, _Alignof(moe_sequence));
     *out = aligned_alloc(_Alignof(moe_sequence), bytes);
     if (!*out)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     memset(*out, 0, bytes);
     (*out)->cache = c;
-    c->used_bytes += c->state_bytes;
-    c->held_bytes += c->state_bytes;
+    c->n_sequences++;
     return MOE_OK;
 }
 
@@ -198,10 +156,10 @@ void moe_sequence_close(moe_sequence *s)
 {
     if (!s)
         return;
-    moe_sequence_truncate(s, 0);
-    s->cache->used_bytes -= s->cache->state_bytes;
-    s->cache->held_bytes -= s->cache->state_bytes;
-    free(s->pages);
+    release_from(s, 0);
+    for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
+        free(s->tables[r].pages);
+    s->cache->n_sequences--;
     free(s);
 }
 
@@ -220,27 +178,19 @@ moe_status moe_sequence_assign(moe_sequence *s, const moe_sequence *source, moe_
 {
     if (s == source)
         return MOE_OK;
-    MOE_TRY(make_room(s, pages_for(source->length), err));
-    moe_sequence_truncate(s, 0);
+    for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
+        MOE_TRY(make_room(&s->tables[r], source->tables[r].end, err));
+    release_from(s, 0);
     s->length = source->length;
+    s->first_node = source->first_node;
     s->fault = source->fault;
-    for (int i = 0; i < pages_for(s->length); i++) {
-        s->pages[i] = source->pages[i];
-        s->pages[i]->users++;
+    for (moe_retention r = 0; r < MOE_RETENTIONS; r++) {
+        page_table *t = &s->tables[r];
+        for (t->first = t->end = source->tables[r].first; t->end < source->tables[r].end; t->end++)
+            (t->pages[t->end] = source->tables[r].pages[t->end])->users++;
     }
-    memcpy(s->state, source->state, s->cache->state_bytes);
+    memcpy(s->state, source->state, s->cache->layout.state_bytes);
     return MOE_OK;
-}
-
-void moe_sequence_truncate(moe_sequence *s, int length)
-{
-    if (length >= s->length)
-        return;
-    for (int i = pages_for(s->length) - 1; i >= pages_for(length); i--)
-        release(s->cache, s->pages[i]);
-    s->length = length;
-    if (length <= s->fault.position)
-        s->fault = (moe_fault){0};
 }
 
 int moe_sequence_length(const moe_sequence *s)
@@ -248,9 +198,85 @@ int moe_sequence_length(const moe_sequence *s)
     return s->length;
 }
 
-void *moe_sequence_state(const moe_sequence *s)
+/* The first position whose whole window is still held. */
+static int earliest_by_window(const moe_sequence *s)
 {
-    return (void *)s->state;
+    int first = s->tables[MOE_RETAIN_WINDOW].first;
+    return first ? first * MOE_CHUNK + s->cache->layout.window - 1 : 0;
+}
+
+int moe_sequence_earliest(const moe_sequence *s)
+{
+    return s->cache->layout.state_bytes ? s->length : earliest_by_window(s);
+}
+
+void moe_sequence_truncate(moe_sequence *s, int length)
+{
+    if (length >= s->length)
+        return;
+    assert(!length || length >= earliest_by_window(s));
+    release_from(s, chunks_for(length));
+    s->length = length;
+    if (length <= s->fault.position)
+        s->fault = (moe_fault){0};
+    if (!length)
+        memset(s->state, 0, s->cache->layout.state_bytes);
+}
+
+void moe_sequence_slide(moe_sequence *s)
+{
+    page_table *t = &s->tables[MOE_RETAIN_WINDOW];
+    int oldest = s->length - MOE_WINDOW_MARGIN - s->cache->layout.window + 1;
+    while (t->first < moe_min(t->end, oldest / MOE_CHUNK))
+        moe_pages_release(&s->cache->pages[MOE_RETAIN_WINDOW], t->pages[t->first++]);
+}
+
+/* Gives the sequence a page of its own for `chunk`: a new one, or a copy of the one that it shares. */
+static moe_status own_page(moe_sequence *s, moe_retention r, int chunk, moe_error *err)
+{
+    moe_cache *c = s->cache;
+    moe_pages *pages = &c->pages[r];
+    page_table *t = &s->tables[r];
+    moe_page *held = chunk < t->end ? t->pages[chunk] : NULL;
+    if (!pages->page_bytes || (held && held->users == 1))
+        return MOE_OK;
+    int node = (s->first_node + chunk) % c->affinity->n_nodes;
+    MOE_TRY(make_room(t, chunk + 1, err));
+    if (!pages->free[node]) {
+        MOE_TRY(c->guard.reserve(c->guard.context, pages->slab_pages * pages->page_bytes, err));
+        MOE_TRY(moe_pages_grow(pages, c->affinity, node, err));
+    }
+    t->pages[chunk] = moe_pages_take(pages, node);
+    t->end = chunk + 1;
+    if (held) {
+        memcpy(t->pages[chunk]->data, held->data, pages->page_bytes);
+        moe_pages_release(pages, held);
+    }
+    return MOE_OK;
+}
+
+moe_status moe_sequence_extend(moe_sequence *s, moe_error *err)
+{
+    if (!s->length) {
+        s->first_node = s->cache->next_node;
+        s->cache->next_node = (s->first_node + 1) % s->cache->affinity->n_nodes;
+    }
+    moe_status st = MOE_OK;
+    for (moe_retention r = 0; r < MOE_RETENTIONS && st == MOE_OK; r++)
+        st = own_page(s, r, s->length / MOE_CHUNK, err);
+    if (st == MOE_OK)
+        s->length++;
+    else
+        release_from(s, chunks_for(s->length));
+    return st;
+}
+
+size_t moe_sequence_bytes(const moe_sequence *s)
+{
+    size_t bytes = s->cache->layout.state_bytes;
+    for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
+        bytes += (s->tables[r].end - s->tables[r].first) * s->cache->layout.page_bytes[r];
+    return bytes;
 }
 
 moe_fault *moe_sequence_fault(moe_sequence *s)
@@ -258,31 +284,24 @@ moe_fault *moe_sequence_fault(moe_sequence *s)
     return &s->fault;
 }
 
-moe_status moe_sequence_extend(moe_sequence *s, moe_error *err)
+static const moe_page *page_of(const moe_sequence *s, moe_cache_place place, int chunk)
 {
-    moe_cache *c = s->cache;
-    int chunk = s->length / MOE_CHUNK;
-    if (s->length % MOE_CHUNK == 0) {
-        MOE_TRY(make_room(s, chunk + 1, err));
-        int node = chunk ? (s->pages[chunk - 1]->node + 1) % c->affinity->n_nodes : c->next_node;
-        c->next_node = (c->next_node + !chunk) % c->affinity->n_nodes;
-        MOE_TRY(acquire(c, node, &s->pages[chunk], err));
-    } else if (s->pages[chunk]->users > 1) {
-        page *shared = s->pages[chunk];
-        MOE_TRY(acquire(c, shared->node, &s->pages[chunk], err));
-        memcpy(s->pages[chunk]->data, shared->data, s->cache->page_bytes);
-        release(s->cache, shared);
-    }
-    s->length++;
-    return MOE_OK;
+    const page_table *t = &s->tables[place.retention];
+    assert(chunk >= t->first && chunk < t->end);
+    return t->pages[chunk];
 }
 
-int moe_sequence_node(const moe_sequence *s, int chunk)
+int moe_sequence_node(const moe_sequence *s, moe_cache_place place, int chunk)
 {
-    return s->pages[chunk]->node;
+    return page_of(s, place, chunk)->node;
 }
 
-uint8_t *moe_sequence_page(const moe_sequence *s, int chunk)
+uint8_t *moe_sequence_page(const moe_sequence *s, moe_cache_place place, int chunk)
 {
-    return s->pages[chunk]->data;
+    return page_of(s, place, chunk)->data + place.page_offset;
+}
+
+void *moe_sequence_state(const moe_sequence *s, moe_cache_place place)
+{
+    return (void *)(s->state + place.state_offset);
 }

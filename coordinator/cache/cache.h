@@ -1,8 +1,8 @@
 /*
  * The paged KV cache, and the sequences that use it. Not thread-safe.
  *
- * A page holds one attention chunk of every layer and KV head. Sequences share pages, and copy one only to append to
- * it. A snapshot is a fork that is left alone; rolling back to it is moe_sequence_assign.
+ * A page holds MOE_CHUNK positions of all layers that keep their keys and values equally long: a retention class.
+ * Sequences share pages, and copy one only to append to it. So a checkpoint is a fork that is left alone.
  */
 #ifndef MOE_CACHE_CACHE_H
 #define MOE_CACHE_CACHE_H
@@ -13,41 +13,66 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Layers with full attention keep every page. Those with a sliding window give back the pages behind it. */
+typedef enum { MOE_RETAIN_ALL, MOE_RETAIN_WINDOW, MOE_RETENTIONS } moe_retention;
+
+/* Positions that are kept behind a window, so that a sequence can always be wound back over a prompt's last tokens. */
+enum { MOE_WINDOW_MARGIN = 32 };
+
+/* What one block remembers of a sequence. */
+typedef struct {
+    size_t page_bytes;  /* for each chunk of positions */
+    int window;         /* the latest positions that it reads; 0 for all */
+    size_t state_bytes; /* of recurrent state */
+} moe_cache_need;
+
+/* Where that lies. */
+typedef struct {
+    moe_retention retention;
+    size_t page_offset, state_offset;
+} moe_cache_place;
+
+/* What all blocks remember. Starts as {0}. */
+typedef struct {
+    size_t page_bytes[MOE_RETENTIONS], state_bytes;
+    int window; /* the widest */
+} moe_cache_layout;
+
+moe_cache_place moe_cache_layout_add(moe_cache_layout *layout, moe_cache_need need);
+
+/* The most memory that one sequence of `positions` and a checkpoint of it take. */
+size_t moe_cache_layout_bytes(const moe_cache_layout *layout, int positions, int n_nodes);
+
 typedef struct moe_cache moe_cache;
 typedef struct moe_sequence moe_sequence;
 
-/* Where a sequence's values first stopped being finite. `place` is 0 while they are sound; faults.c has the others. */
+/* Where a sequence's values first stopped being finite. `place` is 0 while they are all finite. */
 typedef struct {
     int place, position;
 } moe_fault;
 
-/* Asked before the cache takes more memory. */
+/* Asked before more memory is taken. */
 typedef struct {
     moe_status (*reserve)(void *context, size_t bytes, moe_error *err);
     void *context;
-} moe_cache_guard;
+} moe_memory_guard;
 
-/* Pages are striped over the nodes of `affinity`, which is borrowed. `state_bytes` is a sequence's recurrent state. */
-moe_status moe_cache_open(size_t page_bytes, size_t state_bytes, const moe_affinity *affinity, moe_cache_guard guard,
+/* Pages are striped over the nodes of `affinity`, which is borrowed. */
+moe_status moe_cache_open(const moe_cache_layout *layout, const moe_affinity *affinity, moe_memory_guard guard,
                           moe_cache **out, moe_error *err);
 
 /* Accepts NULL. Close the sequences first. */
 void moe_cache_close(moe_cache *c);
 
-/* Of one page, and of one sequence's recurrent state (0 if the model has none). */
-size_t moe_cache_page_bytes(const moe_cache *c);
-size_t moe_cache_state_bytes(const moe_cache *c);
+const moe_cache_layout *moe_cache_layout_of(const moe_cache *c);
 
 /* Of the pages and states that sequences hold now. */
 size_t moe_cache_used_bytes(const moe_cache *c);
 
-/* The most memory that the cache has now, free pages included. Thread-safe. */
+/* The memory that the cache has taken, free pages included. Thread-safe. */
 size_t moe_cache_bytes(const moe_cache *c);
 
-/* What that is for one sequence of `positions` and a snapshot of it. */
-size_t moe_cache_bytes_for(size_t page_bytes, size_t state_bytes, int positions, int n_nodes);
-
-/* Gives back the memory of slabs of pages that are all free. */
+/* Gives back the memory of free pages, where a whole slab of them is free. */
 void moe_cache_trim(moe_cache *c);
 
 /* An empty sequence, with a state of zeros. */
@@ -61,20 +86,31 @@ moe_status moe_sequence_fork(const moe_sequence *s, moe_sequence **out, moe_erro
 /* Makes `s` continue from where `source` stands. A failure leaves `s` as it was. */
 moe_status moe_sequence_assign(moe_sequence *s, const moe_sequence *source, moe_error *err);
 
-/* Forgets the positions from `length` on. Recurrent state cannot be wound back, so with any use a snapshot instead. */
+int moe_sequence_length(const moe_sequence *s);
+
+/* The least length, other than 0, from which the sequence can go on: 0 with full attention, its whole length with
+ * recurrent state, and between the two with a sliding window. Going further back takes a checkpoint. */
+int moe_sequence_earliest(const moe_sequence *s);
+
+/* Forgets the positions from `length` on. `length` is 0, or at least moe_sequence_earliest as it was before the last
+ * positions that never went through a block. */
 void moe_sequence_truncate(moe_sequence *s, int length);
 
-int moe_sequence_length(const moe_sequence *s);
-void *moe_sequence_state(const moe_sequence *s);
+/* Gives back the pages behind the window. Each pass begins with this, so it can always be wound back itself. */
+void moe_sequence_slide(moe_sequence *s);
+
+/* Adds one position, in pages that `s` alone may write. */
+moe_status moe_sequence_extend(moe_sequence *s, moe_error *err);
+
+/* Of its pages, shared or not, and its state. */
+size_t moe_sequence_bytes(const moe_sequence *s);
 
 /* Forks inherit it, and it is forgotten with its position. */
 moe_fault *moe_sequence_fault(moe_sequence *s);
 
-/* Adds one position, in a page that `s` alone may write. */
-moe_status moe_sequence_extend(moe_sequence *s, moe_error *err);
-
-/* Any thread may call these while the sequence does not change. Each page lies in the node after the one before. */
-int moe_sequence_node(const moe_sequence *s, int chunk);
-uint8_t *moe_sequence_page(const moe_sequence *s, int chunk);
+/* Any thread may call these while the sequence does not change. Each page lies on the node after the one before. */
+int moe_sequence_node(const moe_sequence *s, moe_cache_place place, int chunk);
+uint8_t *moe_sequence_page(const moe_sequence *s, moe_cache_place place, int chunk);
+void *moe_sequence_state(const moe_sequence *s, moe_cache_place place);
 
 #endif

@@ -15,9 +15,12 @@ void moe_exchange_lay_out(const moe_pool_config *c, int max_tokens, moe_exchange
 {
     const moe_experts *e = &c->experts;
     int width = 0, hidden = 0;
+    bool is_read[MOE_INPUT_KINDS] = {0};
     for (const moe_layer_source *l = e->layers; l < e->layers + e->n_layers; l++) {
         width = l->matrices[MOE_DOWN].rows > width ? l->matrices[MOE_DOWN].rows : width;
         hidden = l->matrices[MOE_GATE].rows > hidden ? l->matrices[MOE_GATE].rows : hidden;
+        for (const moe_expert_source *m = l->matrices; m < l->matrices + MOE_DOWN; m++)
+            is_read[moe_input_kind_of(m->type)] |= m->rows > 0;
     }
     x->bytes = sizeof *x;
     x->max_tokens = max_tokens;
@@ -33,7 +36,7 @@ void moe_exchange_lay_out(const moe_pool_config *c, int max_tokens, moe_exchange
     x->hidden_at = reserve(x, x->max_choices * x->hidden_stride * sizeof(float));
     x->outputs_at = reserve(x, x->max_choices * x->output_stride * sizeof(float));
     for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++) {
-        x->input_stride_bytes[kind] = moe_input_bytes(kind, width) + 64;
+        x->input_stride_bytes[kind] = is_read[kind] ? moe_input_bytes(kind, width) + 64 : 0;
         x->inputs_at[kind] = reserve(x, max_tokens * x->input_stride_bytes[kind]);
     }
     x->copy_bytes = c->affinity->n_nodes > 1 ? moe_round_up(x->bytes - x->inputs_at[0], MOE_PAGE_BYTES) : 0;

@@ -3,7 +3,7 @@
 #define MOE_EXPERTS_EXCHANGE_H
 
 #include "base/memory.h"
-#include "coordinator/experts/pool.h"
+#include "coordinator/experts/config.h"
 
 /* Sets the size, the offsets and the strides, and reads nothing of `x`. */
 void moe_exchange_lay_out(const moe_pool_config *c, int max_tokens, moe_exchange *x);

@@ -1,5 +1,6 @@
 /* The memory that a pool will need, and what it holds now. */
 #include "base/resources.h"
+#include "coordinator/experts/pool.h"
 #include "coordinator/experts/state.h"
 
 /* Bounds on what a worker allocates besides its slots. */

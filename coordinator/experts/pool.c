@@ -7,6 +7,7 @@
 #include "coordinator/experts/state.h"
 #include "shm/baton.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <linux/io_uring.h>
 #include <stdio.h>
@@ -192,6 +193,8 @@ void moe_pool_copy_input(moe_pool *p, int node, moe_input_kind kind, int token)
 void moe_pool_start(moe_pool *p, const moe_step *whole, moe_team *team)
 {
     moe_exchange *x = p->x;
+    assert(!p->in_step && whole->n_tokens <= x->max_tokens);
+    p->in_step = true;
     moe_step own = p->host_lost ? (moe_step){0} : p->config.hosts ? moe_hosts_send(p->config.hosts, whole, x) : *whole;
     const moe_step *step = &own;
     moe_sort_choices(&p->sorter, step->experts, step->n_tokens, team);
@@ -213,6 +216,8 @@ static void lend(void *pool, int core)
 /* A step writes nothing that it reads from the coordinator, so it can be done again as it stands. */
 moe_status moe_pool_await(moe_pool *p, moe_team *team, moe_error *err)
 {
+    assert(p->in_step);
+    p->in_step = false;
     for (;;) {
         p->step++;
         p->x->serial++;
@@ -220,7 +225,7 @@ moe_status moe_pool_await(moe_pool *p, moe_team *team, moe_error *err)
         if (!atomic_load(&p->x->aborted))
             break;
         for (bool ready = false; !ready;)
-            MOE_TRY(moe_pool_await_load(p, MOE_PULSE_MS, &ready, err));
+            MOE_TRY(moe_pool_await_load(p, MOE_HEARTBEAT_MS, &ready, err));
     }
     moe_supervisor_count_step(p->supervisor);
     moe_status st = p->config.hosts ? moe_hosts_await(p->config.hosts, err) : MOE_OK;

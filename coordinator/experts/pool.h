@@ -2,23 +2,8 @@
 #ifndef MOE_EXPERTS_POOL_H
 #define MOE_EXPERTS_POOL_H
 
-#include "coordinator/cluster/hosts.h"
+#include "coordinator/experts/config.h"
 #include "coordinator/threads/team.h"
-#include "kernels/kernels.h"
-
-/* What it points to must outlive the pool. */
-typedef struct {
-    moe_experts experts;
-    int first_held, n_held; /* this host's experts. Without `hosts`, steps count them from the first. */
-    moe_hosts *hosts;       /* on rank 0 of several: they get the rest of each step. Otherwise NULL. */
-    int top_k;
-    int workers;
-    moe_isa isa;
-    const moe_affinity *affinity;
-    const char *pack_path; /* NULL to look for none */
-    bool avoid_uring, traced;
-    void (*on_warning)(const char *message); /* may be NULL; called on other threads too */
-} moe_pool_config;
 
 typedef struct moe_pool moe_pool;
 
@@ -62,10 +47,11 @@ uint8_t *moe_pool_inputs(const moe_pool *p, moe_input_kind kind, size_t *stride_
 /* With several nodes: copies a token's input into the memory of one. Thread-safe. */
 void moe_pool_copy_input(moe_pool *p, int node, moe_input_kind kind, int token);
 
-/* Sends other hosts their part, and sorts the rest into buckets. */
+/* Starts a step: sends other hosts their part, and sorts the rest into buckets. The caller may work on until it awaits
+ * the step, while those hosts do. */
 void moe_pool_start(moe_pool *p, const moe_step *step, moe_team *team);
 
-/* Lends the team's cores to the workers for the step submitted. If a worker fails, the step is done again. */
+/* Lends the team's cores to the workers until the step is done. If a worker fails, the step is done again. */
 moe_status moe_pool_await(moe_pool *p, moe_team *team, moe_error *err);
 
 /* The unweighted output of the `k`th expert that `token` chose. Lasts until the next start; thread-safe. */

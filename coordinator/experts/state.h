@@ -20,6 +20,7 @@ struct moe_pool {
     moe_sorter sorter;
     uint32_t step;
     bool io_chosen, host_lost;
+    bool in_step; /* started, and not yet awaited */
 };
 
 #endif

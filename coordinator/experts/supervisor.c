@@ -17,7 +17,7 @@
 
 enum {
     /* Missed heartbeats are counted in this thread's polls, not by the clock, so Ctrl-Z of the job costs only one. */
-    MAX_SILENT_ROUNDS = 3000 / MOE_PULSE_MS,
+    MAX_SILENT_ROUNDS = 3000 / MOE_HEARTBEAT_MS,
     /* Deaths of one worker with no step finished and nothing more loaded in between. */
     MAX_DEATHS = 10,
 };
@@ -25,7 +25,7 @@ enum {
 typedef struct {
     moe_process process;
     bool parked;
-    uint32_t pulse;
+    uint32_t heartbeat;
     int silent_rounds, deaths;
     uint64_t steps, loaded_bytes; /* the furthest that it had come at any death */
 } watched;
@@ -111,13 +111,13 @@ static moe_status replace(moe_supervisor *s, int index, moe_error *err)
     return moe_process_start(s->x, s->exchange_fd, index, &w->process, err);
 }
 
-static bool is_frozen(watched *w, uint32_t pulse)
+static bool is_frozen(watched *w, uint32_t heartbeat)
 {
-    if (pulse != w->pulse)
+    if (heartbeat != w->heartbeat)
         w->silent_rounds = 0;
     else if (!moe_process_is_queued(&w->process))
         w->silent_rounds++;
-    w->pulse = pulse;
+    w->heartbeat = heartbeat;
     return w->silent_rounds >= MAX_SILENT_ROUNDS;
 }
 
@@ -128,7 +128,7 @@ static moe_status check_workers(moe_supervisor *s, const struct pollfd *links, b
         char byte;
         if (links[i].revents && read(links[i].fd, &byte, 1) == 1)
             w->parked = true;
-        else if (links[i].revents || (new_round && is_frozen(w, s->x->workers[i].pulse)))
+        else if (links[i].revents || (new_round && is_frozen(w, s->x->workers[i].heartbeat)))
             MOE_TRY(replace(s, i, err));
     }
     return MOE_OK;
@@ -142,10 +142,10 @@ static void *supervise(void *argument)
     for (uint64_t round_start = moe_now_ns(); s->status == MOE_OK;) {
         for (int i = 0; i <= n; i++)
             links[i] = (struct pollfd){.fd = i < n ? s->workers[i].process.link_fd : s->closing_fd, .events = POLLIN};
-        poll(links, n + 1, MOE_PULSE_MS);
+        poll(links, n + 1, MOE_HEARTBEAT_MS);
         if (links[n].revents)
             break;
-        bool new_round = moe_seconds_since(round_start) * 1000 >= MOE_PULSE_MS;
+        bool new_round = moe_seconds_since(round_start) * 1000 >= MOE_HEARTBEAT_MS;
         round_start = new_round ? moe_now_ns() : round_start;
         pthread_mutex_lock(&s->lock);
         s->status = check_workers(s, links, new_round, &s->error);

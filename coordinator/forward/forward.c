@@ -1,138 +1,166 @@
-/* The forward pass. state.h has the shapes of the buffers. */
-#include "base/file.h"
-#include "coordinator/forward/state.h"
-#include "kernels/pack.h"
+/*
+ * Takes a batch into its sequences, runs the transformer on it, and undoes that after a failure.
+ *
+ * Values that are not finite fail no pass, since the other sequences in it are sound. The sequence remembers where
+ * they first appeared, and its logits from there on are an error that names the place.
+ */
+#include "coordinator/forward/forward.h"
 
+#include "coordinator/forward/transformer.h"
+
+#include <stdlib.h>
 #include <string.h>
 
-/* `branch` holds the row of token_embd as the file stores it. */
-static void embed(void *engine, int row, int core)
+#define NOT_FINITE " gives values that are not finite; the file's weights may be damaged"
+
+struct moe_forward {
+    moe_forward_config config;
+    moe_pass pass;    /* the latest */
+    moe_buffer state; /* its result; without rows after a failure */
+    int *selection, *faults, *overflows;
+    int lists[]; /* holds those three, each for a whole batch */
+};
+
+void moe_bind_block(moe_binder *b, moe_block *block)
 {
-    (void)core;
-    const moe_runtime *e = engine;
-    const moe_model *m = e->model;
-    float *x = moe_row_of(e->x, row);
-    moe_dequantise(m->embedding->type, moe_row_of(e->branch, row), m->config.width, x);
-    e->kernels.vector.scale((float)m->config.embedding_scale, x, m->config.width, x);
-    moe_inspect(e, row, MOE_IN_MIXER, x, m->config.width);
-    for (int i = 0; i < MOE_MAX_ROPES; i++) {
-        float *angles = moe_row_of(e->angles[i], row);
-        moe_rope_angles(&m->ropes[i], e->rows[row].position, angles, angles + m->ropes[i].pairs);
-    }
+    void *weights = moe_bind_array(b, 1, moe_block_types[block->kind]->weights_bytes);
+    if (weights)
+        moe_block_types[block->kind]->bind(b, weights, &block->join);
+    block->weights = weights;
 }
 
-static void prepare_mixer(void *engine, int row, int core)
+moe_cache_layout moe_forward_cache_layout(const moe_model *m, moe_kv_type type)
 {
-    (void)core;
-    const moe_runtime *e = engine;
-    const moe_layer *l = moe_current_layer(e);
-    unsigned kinds = moe_kind_for(l->latent.query_down ? l->latent.query_down : l->query) | moe_kind_for(l->key) |
-                     moe_kind_for(l->value) | moe_kind_for(l->output_gate) | moe_kind_for(l->delta.strength) |
-                     moe_kind_for(l->delta.decay);
-    moe_normalise(e, moe_row_of(e->x, row), l->mixer_norm, moe_row_of(e->branch, row), kinds, &e->inputs, row);
+    moe_cache_layout layout = {0};
+    for (const moe_block *b = m->blocks; b < m->blocks + m->n_blocks; b++)
+        moe_place_block(m, b, type, &layout);
+    return layout;
 }
 
-static void prepare_logits(void *engine, int row, int core)
+/* The worst case is a selection that leaves out no row. */
+size_t moe_forward_scratch_bytes(const moe_model *m, int batch)
 {
-    (void)core;
-    const moe_runtime *e = engine;
-    const moe_model *m = e->model;
-    moe_normalise(e, moe_row_of(e->x, e->live[row]), m->output_norm, moe_row_of(e->branch, row),
-                  moe_kind_for(m->output), &e->inputs, row);
+    moe_pass p = {.model = m, .config = &m->config, .selection = &(int){0}, .n_selected = batch};
+    moe_buffer x = moe_embed(&p, batch);
+    for (int layer = 0; layer < m->config.layers; layer++)
+        x = moe_run_layer(&p, layer, x);
+    moe_buffer logits = {.rows = batch, .heads = 1, .width = m->vocab};
+    moe_unembed(&p, logits, moe_norm_output(&p, x), (moe_fault_note){0});
+    return p.peak_bytes;
 }
 
-/* The last layer must remember every row, but needs all else only for the rows that want logits. */
-static void narrow(moe_runtime *e)
+moe_status moe_forward_open(const moe_forward_config *config, moe_forward **out, moe_error *err)
 {
-    e->n_live = 0;
-    for (int row = 0; row < e->n_rows; row++) {
-        e->live[e->n_live] = row;
-        for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++)
-            e->selection.rows[kind][e->n_live] = e->inputs.rows[kind][row];
-        e->n_live += e->rows[row].wants_logits;
-    }
-    e->live_inputs = e->selection;
-}
-
-static moe_status run_layer(moe_runtime *e, moe_error *err)
-{
-    static moe_status (*const mixers[])(moe_runtime *, moe_error *) = {[MOE_MIXER_ATTENTION] = moe_mix_attention,
-                                                                       [MOE_MIXER_LATENT] = moe_mix_latent,
-                                                                       [MOE_MIXER_DELTA] = moe_mix_delta};
-    MOE_TRY(moe_budget_follow(e, err));
-    moe_for_live_rows(e, prepare_mixer);
-    if (e->layer == e->model->config.layers - 1)
-        narrow(e);
-    MOE_TRY(mixers[moe_layer_shape(e)->mixer](e, err));
-    if (!e->n_live)
-        return MOE_OK;
-    moe_project_live(e, moe_current_layer(e)->mixer_output, e->branch);
-    return moe_feed_forward(e, err);
-}
-
-/* Takes a row into the pass. Its embedding is read from the file, so the table itself needs no memory. */
-static moe_status admit(moe_runtime *e, int row, moe_error *err)
-{
-    const moe_row *r = &e->rows[row];
-    if (r->token < 0 || r->token >= e->model->vocab)
-        return moe_fail(err, MOE_EINPUT, "token %d is outside the model's vocabulary of %d", r->token, e->model->vocab);
-    if (r->position != moe_sequence_length(r->sequence))
-        return moe_fail(err, MOE_EINPUT, "position %d does not continue a sequence of %d tokens", r->position,
-                        moe_sequence_length(r->sequence));
-    MOE_TRY(moe_model_read_rows(e->model, e->model->embedding, r->token, 1, moe_row_of(e->branch, row), err));
-    e->live[row] = row;
-    e->fault_places[row] = 0;
-    return moe_sequence_extend(r->sequence, err);
-}
-
-static moe_status run_pass(moe_runtime *e, int n_rows, moe_error *err)
-{
-    e->layer = -1;
-    e->n_rows = 0;
-    MOE_TRY(moe_budget_admit(e, n_rows, err));
-    for (; e->n_rows < n_rows; e->n_rows++)
-        MOE_TRY(admit(e, e->n_rows, err));
-    int file = e->model->embedding->file;
-    MOE_TRY(moe_file_check(&e->model->files[file], e->model->config.gguf->files[file].path, err));
-    e->n_live = n_rows;
-    e->live_inputs = e->inputs;
-    moe_for_live_rows(e, embed);
-    for (e->layer = 0; e->layer < e->model->config.layers; e->layer++) {
-        uint64_t start = e->lap_ns;
-        MOE_TRY(run_layer(e, err));
-        moe_timeline_span(&e->timeline, "layer", "layer", e->layer, start, e->lap_ns);
-    }
-    moe_for_live_rows(e, prepare_logits);
-    moe_settle_faults(e);
-    moe_lap(e, MOE_PHASE_NORMS);
+    moe_forward *f = *out = calloc(1, sizeof *f + sizeof *f->lists * 3 * config->batch);
+    if (!f)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    f->config = *config;
+    f->selection = f->lists;
+    f->faults = f->selection + config->batch;
+    f->overflows = f->faults + config->batch;
     return MOE_OK;
 }
 
-static void undo_pass(moe_runtime *e)
+void moe_forward_close(moe_forward *f)
 {
-    size_t spoiled_bytes = e->layer < 0 ? 0 : moe_cache_state_bytes(e->cache);
-    e->n_live = 0;
-    for (const moe_row *r = e->rows; r < e->rows + e->n_rows; r++) {
-        if (spoiled_bytes && moe_sequence_length(r->sequence))
-            memset(moe_sequence_state(r->sequence), 0, spoiled_bytes);
-        moe_sequence_truncate(r->sequence, spoiled_bytes ? 0 : r->position);
+    free(f);
+}
+
+void moe_forward_forget(moe_forward *f)
+{
+    f->state = (moe_buffer){0};
+}
+
+static moe_status admit(moe_forward *f, int row, moe_error *err)
+{
+    moe_pass *p = &f->pass;
+    const moe_row *r = &p->rows[row];
+    if (r->token < 0 || r->token >= p->model->vocab)
+        return moe_fail(err, MOE_EINPUT, "token %d is outside the model's vocabulary of %d", r->token, p->model->vocab);
+    if (r->position != moe_sequence_length(r->sequence))
+        return moe_fail(err, MOE_EINPUT, "position %d does not continue a sequence of %d tokens", r->position,
+                        moe_sequence_length(r->sequence));
+    f->faults[row] = MOE_NO_FAULT;
+    if (r->wants_logits)
+        f->selection[p->n_selected++] = row;
+    return moe_sequence_extend(r->sequence, err);
+}
+
+static moe_status run_layers(moe_forward *f, int n_rows, moe_error *err)
+{
+    moe_pass *p = &f->pass;
+    moe_recorder *r = f->config.recorder;
+    p->selection = p->n_selected < n_rows ? f->selection : NULL;
+    moe_buffer x = moe_embed(p, n_rows);
+    for (int layer = 0; layer < p->config->layers && p->status == MOE_OK; layer++) {
+        uint64_t start = r->lap_ns;
+        MOE_TRY(f->config.before_layer(f->config.context, err));
+        x = moe_run_layer(p, layer, x);
+        moe_timeline_span(&r->timeline, "layer", "layer", layer, start, r->lap_ns);
+    }
+    moe_buffer state = moe_norm_output(p, x);
+    MOE_TRY(p->status);
+    f->state = state;
+    return MOE_OK;
+}
+
+/* A row inherits the first fault of its sequence. */
+static void settle_faults(moe_forward *f, const moe_row *rows, int n_rows)
+{
+    for (int row = 0; row < n_rows; row++) {
+        moe_fault *first = moe_sequence_fault(rows[row].sequence);
+        if (first->place == MOE_NO_FAULT)
+            *first = (moe_fault){f->faults[row], rows[row].position};
+        f->faults[row] = first->place;
     }
 }
 
-moe_status moe_runtime_forward(moe_runtime *e, const moe_row *rows, int n_rows, moe_error *err)
+moe_status moe_forward_run(moe_forward *f, const moe_row *rows, int n_rows, moe_error *err)
 {
-    if (n_rows < 1 || n_rows > e->settings.batch)
-        return moe_fail(err, MOE_EINPUT, "a batch must have from 1 to %d rows, not %d", e->settings.batch, n_rows);
-    pthread_mutex_lock(&e->budget.lock);
-    uint64_t start = e->lap_ns = moe_now_ns();
-    e->rows = rows;
-    moe_status st = run_pass(e, n_rows, err);
-    if (st != MOE_OK)
-        undo_pass(e);
-    e->profile->tokens += n_rows;
-    e->profile->total_ns += e->lap_ns - start;
-    moe_timeline_span(&e->timeline, "pass", "tokens", n_rows, start, e->lap_ns);
-    moe_timeline_flush(&e->timeline);
-    pthread_mutex_unlock(&e->budget.lock);
+    moe_forward_config *c = &f->config;
+    f->pass = (moe_pass){c->model, &c->model->config,   c->kv_type, c->backend, &c->prefetcher,
+                         rows,     .faults = f->faults, .err = err};
+    moe_forward_forget(f);
+    moe_status st = MOE_OK;
+    int admitted = 0;
+    while (admitted < n_rows && (st = admit(f, admitted, err)) == MOE_OK)
+        admitted++;
+    if (st == MOE_OK)
+        st = run_layers(f, n_rows, err);
+    if (st == MOE_OK)
+        settle_faults(f, rows, n_rows);
+    for (int row = 0; st != MOE_OK && row < admitted; row++)
+        moe_sequence_truncate(rows[row].sequence, f->pass.placed.state_bytes ? 0 : rows[row].position);
     return st;
+}
+
+static moe_status report_fault(const moe_model *m, int place, moe_error *err)
+{
+    const char *path = m->config.gguf->path;
+    if (place == MOE_FAULT_IN_EMBEDDING)
+        return moe_fail(err, MOE_EINPUT, "%s: the embedding layer (token_embd)" NOT_FINITE, path);
+    const moe_block *b = &m->blocks[place - MOE_FAULT_IN_FIRST_BLOCK];
+    return moe_fail(err, MOE_EINPUT, "%s: the %s block of layer %d (blk.%d)" NOT_FINITE, path,
+                    moe_block_types[b->kind]->name, b->layer, b->layer);
+}
+
+moe_status moe_forward_logits(moe_forward *f, int first, int count, float *out, moe_error *err)
+{
+    const moe_model *m = f->config.model;
+    if (first < 0 || count < 1 || count > f->state.rows - first)
+        return moe_fail(err, MOE_EINPUT, "the last pass has logits for %d rows, not for %d from row %d", f->state.rows,
+                        count, first);
+    for (int row = first; row < first + count; row++)
+        if (f->faults[f->selection[row]] != MOE_NO_FAULT)
+            return report_fault(m, f->faults[f->selection[row]], err);
+
+    moe_buffer state = {moe_at(f->state, first, 0), count, 1, f->state.width, .stride = f->state.stride};
+    memset(f->overflows, 0, count * sizeof *f->overflows);
+    f->pass.err = err;
+    moe_unembed(&f->pass, (moe_buffer){out, count, 1, m->vocab, .stride = m->vocab}, state,
+                (moe_fault_note){f->overflows, true});
+    for (int row = 0; row < count; row++)
+        if (f->overflows[row])
+            return moe_fail(err, MOE_EINPUT, "%s: the output layer" NOT_FINITE, m->config.gguf->path);
+    return f->pass.status;
 }

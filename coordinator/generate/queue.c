@@ -23,7 +23,7 @@ moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings
     s->settings.stream_rows = settings->stream_rows ? settings->stream_rows : s->batch;
     if (settings->cache_bytes < 0)
         s->settings.cache_bytes = (int64_t)(moe_available_memory("") / DEFAULT_CACHE_SHARE) + 1;
-    s->prefixes.recurrent = moe_cache_state_bytes(moe_runtime_cache(runtime)) > 0;
+    s->prefixes.recurrent = moe_cache_layout_of(moe_runtime_cache(runtime))->state_bytes > 0;
     TAILQ_INIT(&s->running);
     TAILQ_INIT(&s->waiting);
     pthread_mutex_init(&s->lock, NULL);

@@ -1,7 +1,6 @@
 /* Decides which computed prefixes tasks start from, which are kept, and what gives way when memory is short. */
 #include "base/clock.h"
 #include "coordinator/generate/state.h"
-#include "kernels/attention.h"
 
 #include <limits.h>
 
@@ -102,13 +101,11 @@ int moe_next_checkpoint(const moe_scheduler *s, const moe_task *t)
 /* Pages that a running task shares with a kept prefix count as the task's. */
 static int64_t kept_bytes(const moe_scheduler *s)
 {
-    const moe_cache *cache = moe_runtime_cache(s->runtime);
-    int64_t bytes = (int64_t)moe_cache_used_bytes(cache);
+    int64_t bytes = (int64_t)moe_cache_used_bytes(moe_runtime_cache(s->runtime));
     const moe_task *t;
     TAILQ_FOREACH (t, &s->running, link)
         if (t->sequence)
-            bytes -= (int64_t)(howmany(moe_sequence_length(t->sequence), MOE_CHUNK) * moe_cache_page_bytes(cache) +
-                               moe_cache_state_bytes(cache));
+            bytes -= (int64_t)moe_sequence_bytes(t->sequence);
     return bytes;
 }
 

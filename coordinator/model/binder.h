@@ -21,7 +21,7 @@ typedef struct {
 /* Zeros that the model owns. */
 void *moe_bind_array(moe_binder *b, size_t count, size_t size);
 
-/* A `name` is whole but for the layer's prefix. A `role` lacks ".weight" and ".bias" too. */
+/* A `name` is a tensor's name without "blk.N.". A `role` also lacks the ending ".weight" or ".bias". */
 bool moe_bind_has(const moe_binder *b, const char *name);
 const moe_tensor *moe_bind_tensor(moe_binder *b, const char *name, moe_need need, int cols, int rows, int count);
 float *moe_bind_floats(moe_binder *b, const char *name, moe_need need, int cols, int rows);
@@ -35,15 +35,5 @@ const moe_matrix *moe_bind_view(moe_binder *b, const char *role, int cols, int a
 
 /* Lists a view of `t`, which may be NULL, among the trunk's matrices. */
 moe_matrix *moe_bind_rows(moe_binder *b, const moe_tensor *t, moe_view view, int rows);
-
-/* The two halves of the layer `b->layer`. */
-void moe_bind_mixer(moe_binder *b, moe_layer *l);
-void moe_bind_ffn(moe_binder *b, moe_layer *l);
-
-/* The row of the tensor that is row `row` of a view. */
-static inline int moe_view_row(moe_view view, int row)
-{
-    return view.first + row / view.run * view.stride + row % view.run;
-}
 
 #endif

@@ -1,12 +1,31 @@
-/* Reads weights from a model's files. */
-#include "base/file.h"
-#include "coordinator/model/binder.h"
+#include "coordinator/model/model.h"
+
 #include "kernels/half.h"
 #include "kernels/pack.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+moe_experts moe_experts_of(const moe_model *model)
+{
+    const moe_config *c = &model->config;
+    return (moe_experts){c->gguf->path, model->files, c->gguf->n_files, model->experts,
+                         model->places, c->layers,    c->experts};
+}
+
+uint64_t moe_model_trunk_bytes(const moe_model *m)
+{
+    uint64_t bytes = 0;
+    for (int i = 0; i < m->n_matrices; i++)
+        bytes += m->matrices[i].bytes;
+    return bytes;
+}
+
+moe_status moe_model_check_file(const moe_model *m, int file, moe_error *err)
+{
+    return moe_file_check(&m->files[file], m->config.gguf->files[file].path, err);
+}
 
 moe_status moe_model_read_rows(const moe_model *m, const moe_tensor *t, int first, int count, void *out, moe_error *err)
 {

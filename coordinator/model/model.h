@@ -10,11 +10,17 @@ typedef struct {
     int first, run, stride;
 } moe_view;
 
+/* The row of the tensor that is row `row` of a view. */
+static inline int moe_view_row(moe_view view, int row)
+{
+    return view.first + row / view.run * view.stride + row % view.run;
+}
+
 /* A matrix of the trunk. Files fuse matrices in many ways, so several may share a tensor. */
 typedef struct {
     const moe_tensor *tensor;
     moe_view view;
-    bool transposed; /* each run of the view is */
+    bool transposed; /* each run of the view is a matrix of its own, and is read transposed */
     moe_type type;
     int rows, cols;
     int index;         /* in moe_model.matrices */
@@ -22,47 +28,27 @@ typedef struct {
     const float *bias; /* [rows], or NULL */
 } moe_matrix;
 
-/* Throughout, what a layer lacks is NULL. */
+/* How a block's output joins the residual stream: x = (x + residual_scale * norm(output)) * stream_scale. */
 typedef struct {
-    const moe_matrix *gate, *up, *down;
-} moe_ffn;
+    const float *norm;         /* NULL for none */
+    const float *stream_scale; /* one value; NULL for 1 */
+} moe_join;
 
+/* One residual branch of a layer, such as its attention or its experts. */
 typedef struct {
-    const moe_matrix *query_down; /* then the query is made from its output */
-    const float *query_norm, *norm;
-    const moe_matrix *absorb, *expand; /* each head's rows follow those of the head before */
-} moe_latent_weights;
-
-typedef struct {
-    const moe_matrix *strength, *decay; /* a row for each value head */
-    const float *taps;                  /* [query, key and value heads][tap][dimension] */
-    const float *decay_bias, *decay_rate, *norm;
-} moe_delta_weights;
-
-typedef struct {
-    /* The mixer. In latent attention `key` makes the latent too. */
-    const float *mixer_norm, *query_norm, *key_norm, *sinks, *mixer_post_norm;
-    const moe_matrix *query, *key, *value, *output_gate, *mixer_output;
-    moe_latent_weights latent;
-    moe_delta_weights delta;
-
-    const float *ffn_norm, *ffn_post_norm;
-    moe_ffn dense; /* the whole FFN of a dense layer, or the shared expert beside routed ones */
-    const moe_matrix *router, *shared_gate;
-    const float *selection_bias, *expert_scales; /* [expert] */
-    const float *down_biases;                    /* [expert][width] */
-
-    /* Where the dense FFN and the experts are branches of their own. */
-    const float *router_norm, *experts_norm, *dense_post_norm, *experts_post_norm;
-    const float *output_scale; /* one value, for the whole residual stream */
-} moe_layer;
+    moe_block_kind kind;
+    int layer;
+    const void *weights; /* the kind's own structure */
+    moe_join join;
+} moe_block;
 
 typedef struct {
     moe_config config;
     moe_rope ropes[MOE_MAX_ROPES];
     int vocab;
     const moe_tensor *embedding;
-    moe_layer *layers;
+    moe_block *blocks; /* of all layers, in the order in which they run */
+    int n_blocks;
     const float *output_norm;
     const moe_matrix *output;
 
@@ -77,11 +63,14 @@ typedef struct {
     uint64_t arena_bytes;
 } moe_model;
 
-/* Borrows `g`. A tensor that is missing, misshapen or without a role is an error. */
-moe_status moe_model_open(const moe_gguf *g, moe_model **out, moe_error *err);
+/* What the pool and packs need to know of a model. */
+moe_experts moe_experts_of(const moe_model *model);
 
-/* Accepts NULL. */
-void moe_model_close(moe_model *m);
+/* Of all matrices of the trunk. */
+uint64_t moe_model_trunk_bytes(const moe_model *m);
+
+/* Fails if one of the model's files has been written to since it was opened. */
+moe_status moe_model_check_file(const moe_model *m, int file, moe_error *err);
 
 /* Reads `count` rows of a tensor as the file stores them. Thread-safe. */
 moe_status moe_model_read_rows(const moe_model *m, const moe_tensor *t, int first, int count, void *out,

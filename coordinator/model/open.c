@@ -1,6 +1,7 @@
+#include "coordinator/model/open.h"
+
 #include "base/arena.h"
-#include "base/file.h"
-#include "coordinator/model/binder.h"
+#include "coordinator/model/arch/common.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,14 +12,14 @@ static bool is_in_skipped_layer(const moe_config *c, const char *name)
     return layer >= c->layers && layer < c->layers + c->skipped_layers;
 }
 
-static moe_status bind_all(moe_binder *b)
+static moe_status bind_all(moe_binder *b, void (*bind_block)(moe_binder *, moe_block *))
 {
     moe_model *m = b->model;
     const moe_config *c = &m->config;
     const moe_gguf *g = c->gguf;
     b->used = moe_bind_array(b, g->n_tensors + 1, sizeof *b->used);
     m->files = moe_bind_array(b, g->n_files, sizeof *m->files);
-    m->layers = moe_bind_array(b, c->layers, sizeof *m->layers);
+    m->blocks = moe_bind_array(b, (size_t)c->layers * MOE_LAYER_BLOCKS, sizeof *m->blocks);
     m->matrices = moe_bind_array(b, MOE_LAYER_MATRICES * c->layers + 1, sizeof *m->matrices);
     m->experts = moe_bind_array(b, c->layers, sizeof *m->experts);
     m->places = moe_bind_array(b, (size_t)c->layers * c->experts * MOE_EXPERT_MATRICES + 1, sizeof *m->places);
@@ -34,8 +35,11 @@ static moe_status bind_all(moe_binder *b)
                                 m->vocab);
     const float *divisors = moe_bind_floats(b, "rope_freqs.weight", MOE_OPTIONAL, c->ropes[0].dims / 2, 1);
     for (b->layer = 0; b->layer < c->layers; b->layer++) {
-        moe_bind_mixer(b, &m->layers[b->layer]);
-        moe_bind_ffn(b, &m->layers[b->layer]);
+        for (int i = 0; i < MOE_LAYER_BLOCKS; i++) {
+            m->blocks[m->n_blocks] = (moe_block){.kind = c->layer[b->layer].blocks[i], .layer = b->layer};
+            if (m->blocks[m->n_blocks].kind != MOE_NO_BLOCK)
+                bind_block(b, &m->blocks[m->n_blocks++]);
+        }
     }
     MOE_TRY(b->status);
     for (int i = 0; i < MOE_MAX_ROPES; i++)
@@ -47,7 +51,8 @@ static moe_status bind_all(moe_binder *b)
     return MOE_OK;
 }
 
-moe_status moe_model_open(const moe_gguf *g, moe_model **out, moe_error *err)
+moe_status moe_model_open(const moe_gguf *g, void (*bind_block)(moe_binder *, moe_block *), moe_model **out,
+                          moe_error *err)
 {
     *out = NULL;
     moe_model *m = calloc(1, sizeof *m);
@@ -55,7 +60,7 @@ moe_status moe_model_open(const moe_gguf *g, moe_model **out, moe_error *err)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     moe_status st = moe_config_read(g, &m->config, err);
     if (st == MOE_OK)
-        st = bind_all(&(moe_binder){.model = m, .config = &m->config, .layer = MOE_NO_LAYER, .err = err});
+        st = bind_all(&(moe_binder){.model = m, .config = &m->config, .layer = MOE_NO_LAYER, .err = err}, bind_block);
     if (st == MOE_OK)
         *out = m;
     else

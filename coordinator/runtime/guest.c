@@ -1,111 +1,76 @@
-/* An engine as one of several hosts. Rank 0 has the trunk and a share of the experts; a guest has only a share. */
-#include "base/file.h"
-#include "coordinator/forward/state.h"
+#include "coordinator/runtime/guest.h"
+
 #include "coordinator/runtime/guest_step.h"
+#include "coordinator/runtime/local_host.h"
 
-#include <string.h>
-#include <unistd.h>
-#include <xxhash.h>
-
-/* From every tensor's name, shape and type, and the start and end of its data: a guest never reads the whole file. */
-static moe_status identify(const moe_gguf *g, uint64_t *id, moe_error *err)
+static size_t buffer_bytes(void *guest, int batch)
 {
-    enum { SAMPLE_BYTES = 256 };
-    *id = 0;
-    for (const moe_tensor *t = g->tensors; t < g->tensors + g->n_tensors; t++) {
-        uint8_t sample[SAMPLE_BYTES];
-        size_t bytes = t->bytes < SAMPLE_BYTES ? t->bytes : SAMPLE_BYTES;
-        *id = XXH3_64bits_withSeed(t->name, strlen(t->name), *id + moe_types[t->type].gguf_id);
-        *id = XXH3_64bits_withSeed(t->dims, sizeof t->dims, *id);
-        for (int end = 0; end < 2; end++) {
-            MOE_TRY(moe_read_at(g->files[t->file].fd, g->files[t->file].path, t->offset + end * (t->bytes - bytes),
-                                bytes, sample, err));
-            *id = XXH3_64bits_withSeed(sample, bytes, *id);
-        }
-    }
-    return MOE_OK;
+    const moe_guest *g = guest;
+    return moe_order_bytes(&g->experts, g->top_k, batch) + moe_answer_bytes(&g->experts, g->top_k, batch);
 }
 
-static moe_status introduce(moe_runtime *e, moe_greeting *g, moe_error *err)
+/* The order that is being obeyed stays. */
+static void shrink(void *guest, bool buffers)
 {
-    int widest_batch = e->settings.widest_batch;
-    e->settings.widest_batch = 0;
-    moe_budget_plan(e, false);
-    e->settings.widest_batch = widest_batch;
-    *g = (moe_greeting){.room_bytes = e->budget.limit - (int64_t)moe_budget_need(e, 0),
-                        .threads = e->settings.threads,
-                        .workers = e->settings.workers};
-    gethostname(g->name, sizeof g->name - 1);
-    return identify(e->model->config.gguf, &g->model_id, err);
+    const moe_guest *g = guest;
+    if (buffers)
+        moe_discard(&g->answer, 0, g->answer.bytes);
 }
 
-moe_status moe_recruit_hosts(moe_runtime *e, moe_error *err)
+static moe_host_report report_of(const moe_local_host *h)
 {
-    moe_greeting own;
-    moe_experts experts = moe_experts_of(e->model);
-    MOE_TRY(introduce(e, &own, err));
-    own.room_bytes -= (int64_t)moe_answer_bytes(&experts, e->model->config.top_k, e->settings.batch);
-    MOE_TRY(moe_hosts_open(e->settings.link, &experts, e->model->config.top_k, &own, &e->hosts, err));
-    return moe_runtime_hold(e, 0, moe_hosts_at(e->hosts, 0)->n_held, err);
+    return (moe_host_report){.resident_share = h->budget.share, .peak_bytes = h->budget.peak_bytes};
 }
 
-static moe_host_report report_of(const moe_runtime *e)
+static moe_status take_steps(moe_local_host *h, moe_guest *g, moe_error *err)
 {
-    return (moe_host_report){.resident_share = e->budget.share, .peak_bytes = e->budget.peak_bytes};
-}
-
-static moe_status take_step(moe_runtime *e, moe_guest *g, moe_error *err)
-{
-    int rows = e->budget.rows;
-    MOE_TRY(moe_guest_check(g, err));
-    MOE_TRY(moe_budget_admit(e, ((const moe_order *)g->order.data)->n_tokens, err));
-    if (e->budget.rows < rows)
-        moe_guest_clear_buffers(g);
-    return moe_guest_step(g, report_of(e), err);
-}
-
-static moe_status take_steps(moe_runtime *e, moe_guest *g, moe_error *err)
-{
+    g->pool = h->pool;
+    g->team = h->team;
     MOE_TRY(moe_guest_open(g, err));
     for (moe_order *order = (moe_order *)g->order.data;;) {
         MOE_TRY(moe_guest_await(g->link, order, g->order.bytes, err));
         if (order->kind == MOE_ORDER_STOP)
             return MOE_OK;
-        pthread_mutex_lock(&e->budget.lock);
-        moe_status st = take_step(e, g, err);
-        pthread_mutex_unlock(&e->budget.lock);
+        MOE_TRY(moe_guest_check(g, err));
+        pthread_mutex_lock(&h->budget.lock);
+        moe_status st = moe_budget_admit(&h->budget, order->n_tokens, err);
+        if (st == MOE_OK)
+            st = moe_guest_step(g, report_of(h), err);
+        pthread_mutex_unlock(&h->budget.lock);
         MOE_TRY(st);
     }
 }
 
-static moe_status take_share(moe_runtime *e, const moe_order *order, moe_error *err)
+static moe_status take_share(moe_local_host *h, const moe_order *order, moe_error *err)
 {
-    if (order->first_held < 0 || order->n_held < 1 || order->n_held > e->model->config.experts - order->first_held ||
+    if (order->first_held < 0 || order->n_held < 1 || order->n_held > h->model->config.experts - order->first_held ||
         order->batch < 1)
         return moe_fail(err, MOE_EINPUT, "rank 0 sent a malformed share");
-    MOE_TRY(moe_runtime_hold(e, order->first_held, order->n_held, err));
-    e->settings.batch = order->batch;
-    e->settings.widest_batch = 0;
-    moe_budget_plan(e, order->kind == MOE_ORDER_PLAN);
-    return order->kind == MOE_ORDER_PLAN ? MOE_OK : moe_runtime_start(e, err);
+    MOE_TRY(moe_local_host_hold(h, order->first_held, order->n_held, NULL, err));
+    h->settings.batch = order->batch;
+    h->settings.widest_batch = 0;
+    moe_budget_plan(&h->budget, order->kind == MOE_ORDER_PLAN);
+    if (order->kind == MOE_ORDER_PLAN)
+        return MOE_OK;
+    MOE_TRY(moe_local_host_launch(h, NULL, err));
+    moe_budget_peak_bytes(&h->budget);
+    return MOE_OK;
 }
 
 /* Answers orders until it has loaded its share, or is told to stop. */
-static moe_status negotiate(moe_runtime *e, moe_order *order, moe_error *err)
+static moe_status negotiate(moe_local_host *h, moe_order *order, moe_error *err)
 {
-    const moe_link *link = e->settings.link;
+    const moe_link *link = h->settings.link;
     do {
         moe_greeting greeting;
         moe_host_report report;
         MOE_TRY(moe_guest_await(link, order, sizeof *order, err));
         if (order->kind == MOE_ORDER_GREET) {
-            MOE_TRY(introduce(e, &greeting, err));
+            MOE_TRY(moe_local_host_introduce(h, &greeting, err));
             link->send(0, &greeting, sizeof greeting);
         } else if (order->kind != MOE_ORDER_STOP) {
-            MOE_TRY(take_share(e, order, err));
-            if (order->kind == MOE_ORDER_LOAD)
-                moe_runtime_peak_bytes(e);
-            report = report_of(e);
+            MOE_TRY(take_share(h, order, err));
+            report = report_of(h);
             link->send(0, &report, sizeof report);
         }
         MOE_TRY(moe_await_peer(link, 0, "", err));
@@ -115,18 +80,16 @@ static moe_status negotiate(moe_runtime *e, moe_order *order, moe_error *err)
 
 moe_status moe_serve_as_guest(const moe_model *model, const moe_settings *settings, moe_error *err)
 {
-    moe_runtime *e;
+    moe_local_host host;
     moe_order order;
     moe_guest guest = {.link = settings->link, .experts = moe_experts_of(model), .top_k = model->config.top_k};
-    moe_status st = moe_runtime_make(model, settings, &e, err);
+    moe_status st = moe_local_host_open(&host, model, settings, err);
+    host.budget.client = (moe_budget_client){.context = &guest, .buffer_bytes = buffer_bytes, .shrink = shrink};
     if (st == MOE_OK)
-        st = negotiate(e, &order, err);
-    if (st == MOE_OK && order.kind == MOE_ORDER_LOAD) {
-        guest.pool = e->pool;
-        guest.team = e->team;
-        st = take_steps(e, &guest, err);
-    }
+        st = negotiate(&host, &order, err);
+    if (st == MOE_OK && order.kind == MOE_ORDER_LOAD)
+        st = take_steps(&host, &guest, err);
     moe_guest_close(&guest);
-    moe_runtime_close(e);
+    moe_local_host_close(&host);
     return st;
 }

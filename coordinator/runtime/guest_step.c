@@ -33,11 +33,6 @@ void moe_guest_close(moe_guest *g)
     free(g->choices);
 }
 
-void moe_guest_clear_buffers(moe_guest *g)
-{
-    moe_discard(&g->answer, 0, g->answer.bytes);
-}
-
 static bool is_below(int32_t value, int32_t end)
 {
     return value >= 0 && value < end;

@@ -8,7 +8,7 @@
 /* The caller sets the first five, and zeros the rest. */
 typedef struct {
     const moe_link *link;
-    moe_pool *pool; /* started */
+    moe_pool *pool; /* launched */
     moe_experts experts;
     int top_k;
     moe_team *team;
@@ -22,9 +22,6 @@ moe_status moe_guest_await(const moe_link *link, moe_order *room, size_t bytes, 
 
 moe_status moe_guest_open(moe_guest *g, moe_error *err);
 void moe_guest_close(moe_guest *g);
-
-/* Gives back the memory of answers that have left. */
-void moe_guest_clear_buffers(moe_guest *g);
 
 /* Checks the step in g->order. */
 moe_status moe_guest_check(const moe_guest *g, moe_error *err);

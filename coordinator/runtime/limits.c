@@ -1,5 +1,8 @@
-/* Measures the machine's memory bandwidth and int8 peak on the engine's own cores. */
-#include "coordinator/forward/state.h"
+#include "coordinator/runtime/limits.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/numbers.h"
 
 #include <math.h>
 #include <string.h>
@@ -36,46 +39,38 @@ static void spin(void *context, int core)
     p->checksum ^= checksum;
 }
 
-static double median_seconds(moe_runtime *e, void (*task)(void *, int), probe *p)
+static double median_seconds(moe_team *team, void (*task)(void *, int), probe *p)
 {
     double s[PASSES];
     for (int pass = 0; pass < PASSES; pass++) {
         uint64_t start = moe_now_ns();
-        moe_team_run(e->team, task, p);
+        moe_team_run(team, task, p);
         s[pass] = moe_seconds_since(start);
     }
     return fmax(fmin(s[0], s[1]), fmin(fmax(s[0], s[1]), s[2]));
 }
 
-static moe_status measure(moe_runtime *e, moe_limits *out, moe_error *err)
+moe_status moe_measure_limits(moe_local_host *h, moe_limits *out, moe_error *err)
 {
     probe p = {0};
     moe_kernels_init(&p.kernels, moe_isa_best());
     /* Far more than any cache, if memory allows. */
-    int cores = e->affinity.n_cores;
-    double wanted =
-        fmin(fmax(1024, 32.0 * cores) * MIB, fmax(0, (double)e->budget.limit - (double)moe_budget_need(e, 0)) / 2);
+    int cores = h->affinity.n_cores;
+    double wanted = fmin(fmax(1024, 32.0 * cores) * MIB,
+                         fmax(0, (double)h->budget.limit - (double)moe_budget_need(&h->budget, 0)) / 2);
     p.core_bytes = moe_round_up((size_t)(wanted / cores) + 1, MIB);
-    MOE_TRY(moe_budget_reserve(e, p.core_bytes * cores, err));
+    MOE_TRY(moe_budget_reserve(&h->budget, p.core_bytes * cores, err));
     MOE_TRY(moe_map(-1, 0, p.core_bytes * cores, &p.memory, err));
-    moe_team_run(e->team, touch, &p);
+    moe_team_run(h->team, touch, &p);
 
     /* Machines differ in the pattern that suits them, so the best one counts. */
     *out = (moe_limits){0};
     for (p.streams = 1; p.streams <= 4; p.streams *= 2)
         for (p.prefetch_bytes = 0; p.prefetch_bytes <= 4096; p.prefetch_bytes += 4096)
             out->bandwidth_gb_s =
-                fmax(out->bandwidth_gb_s, 1e-9 * p.core_bytes * cores / median_seconds(e, read_all, &p));
+                fmax(out->bandwidth_gb_s, 1e-9 * p.core_bytes * cores / median_seconds(h->team, read_all, &p));
     moe_unmap(&p.memory);
-    double seconds = median_seconds(e, spin, &p);
+    double seconds = median_seconds(h->team, spin, &p);
     out->int8_gmac_s = 1e-9 * p.macs / PASSES / seconds;
     return MOE_OK;
-}
-
-moe_status moe_runtime_measure_limits(moe_runtime *e, moe_limits *out, moe_error *err)
-{
-    pthread_mutex_lock(&e->budget.lock);
-    moe_status st = measure(e, out, err);
-    pthread_mutex_unlock(&e->budget.lock);
-    return st;
 }

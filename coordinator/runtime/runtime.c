@@ -1,84 +1,46 @@
-/* Sets an engine up and takes it down. */
-#include "base/file.h"
-#include "coordinator/forward/state.h"
+#include "coordinator/runtime/runtime.h"
+
+#include "base/numbers.h"
+#include "coordinator/forward/cpu/cpu.h"
+#include "coordinator/forward/forward.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-enum { PROGRESS_MS = 50 };
+struct moe_runtime {
+    moe_local_host host;
+    moe_hosts *others; /* NULL on one host */
+    moe_cache *cache;
+    moe_cpu_backend *cpu; /* these two once it is loaded */
+    moe_forward *forward;
+    moe_recorder recorder;
+};
 
-static uint64_t weight_bytes(const moe_model *m)
+static size_t buffer_bytes(void *runtime, int batch)
 {
-    uint64_t bytes = m->expert_bytes;
-    for (int i = 0; i < m->n_matrices; i++)
-        bytes += m->matrices[i].bytes;
-    return bytes;
+    const moe_local_host *h = &((moe_runtime *)runtime)->host;
+    return moe_forward_scratch_bytes(h->model, batch) + moe_cpu_list_bytes(h->model, &h->affinity, batch);
 }
 
-moe_experts moe_experts_of(const moe_model *model)
+static size_t cache_bytes(void *runtime)
 {
-    const moe_config *c = &model->config;
-    return (moe_experts){c->gguf->path, model->files, c->gguf->n_files, model->experts,
-                         model->places, c->layers,    c->experts};
+    const moe_runtime *r = runtime;
+    return moe_cache_bytes(r->cache) + r->cpu->partials.bytes;
 }
 
-moe_status moe_runtime_hold(moe_runtime *e, int first_expert, int n_experts, moe_error *err)
+static void shrink(void *runtime, bool buffers)
 {
-    const moe_settings *s = &e->settings;
-    moe_pool_config pool = {
-        .experts = moe_experts_of(e->model),
-        .first_held = first_expert,
-        .n_held = n_experts,
-        .hosts = e->hosts,
-        .top_k = e->model->config.top_k,
-        .workers = s->workers,
-        .isa = s->isa,
-        .affinity = &e->affinity,
-        .pack_path = s->pack_path,
-        .avoid_uring = s->avoid_uring,
-        .traced = s->trace != NULL,
-        .on_warning = s->on_warning,
-    };
-    moe_pool_close(e->pool);
-    e->pool = NULL;
-    return n_experts ? moe_pool_open(&pool, &e->pool, err) : MOE_OK;
+    moe_runtime *r = runtime;
+    if (buffers)
+        moe_discard(&r->cpu->memory, 0, r->cpu->memory.bytes);
+    moe_cache_trim(r->cache);
 }
 
-moe_status moe_runtime_make(const moe_model *model, const moe_settings *settings, moe_runtime **out, moe_error *err)
+static moe_status follow_budget(void *budget, moe_error *err)
 {
-    moe_runtime *e = *out = calloc(1, sizeof *e);
-    if (!e)
-        return moe_fail(err, MOE_ENOMEM, "out of memory");
-    e->model = model;
-    e->settings = *settings;
-    e->profile = &e->unrecorded;
-    moe_timeline_begin(&e->timeline, settings->trace);
-    e->budget = (moe_budget){.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .closing_fd = -1};
-
-    const moe_config *c = &model->config;
-    moe_settings *s = &e->settings;
-    moe_machine machine;
-    MOE_TRY(moe_topology_open(&e->topology, err));
-    moe_topology_describe(e->topology, &machine);
-    moe_plan_affinity(&machine, s->threads, weight_bytes(model), &e->affinity);
-    s->threads = e->affinity.n_cores;
-    s->workers = !c->experts ? 0 : s->workers ? s->workers : e->affinity.n_nodes;
-    if ((int64_t)s->batch * c->top_k > INT32_MAX)
-        return moe_fail(err, MOE_ENOMEM, "a batch of %d tokens is too large; lower -b", s->batch);
-    return moe_runtime_hold(e, 0, c->experts, err);
-}
-
-static void report_progress(const moe_runtime *e, uint64_t trunk_bytes)
-{
-    uint64_t loaded = trunk_bytes + (e->pool ? moe_pool_loaded_bytes(e->pool) : 0),
-             total = weight_bytes(e->model) - e->model->expert_bytes;
-    for (int w = 0; e->budget.share >= 1 && w < e->settings.workers; w++)
-        total += moe_pool_shard_bytes(e->pool, w);
-    if (e->settings.on_progress)
-        e->settings.on_progress(loaded < total ? loaded : total, total);
+    return moe_budget_follow(budget, err);
 }
 
 /* Embeddings are read row by row as tokens come. Without this each new token could wait for the disk. */
@@ -90,95 +52,110 @@ static void read_embeddings_ahead(const moe_model *m)
         posix_fadvise(m->config.gguf->files[t->file].fd, (off_t)(t->offset + at), STEP_BYTES, POSIX_FADV_WILLNEED);
 }
 
-static moe_status load_trunk(moe_runtime *e, moe_error *err)
+static moe_status load_trunk(const moe_local_host *h, moe_trunk *trunk, moe_error *err)
 {
-    int bind_errno;
-    MOE_TRY(moe_trunk_open(e->model, &e->affinity, e->team, &e->trunk, &bind_errno, err));
-    if (bind_errno && e->settings.on_warning) {
-        char message[160];
-        snprintf(message, sizeof message, "cannot bind memory to NUMA nodes (%s); relying on first touch",
-                 strerror(bind_errno));
-        e->settings.on_warning(message);
+    if (moe_trunk_bind_errno(trunk) && h->settings.on_warning) {
+        moe_error note;
+        moe_error_set(&note, "cannot bind memory to NUMA nodes (%s); relying on first touch",
+                      strerror(moe_trunk_bind_errno(trunk)));
+        h->settings.on_warning(note.message);
     }
-    uint64_t trunk_bytes = 0;
-    for (const moe_matrix *m = e->model->matrices; m < e->model->matrices + e->model->n_matrices; m++) {
-        report_progress(e, trunk_bytes);
-        MOE_TRY(moe_trunk_load(e->trunk, m, err));
-        trunk_bytes += m->bytes;
+    uint64_t loaded_bytes = 0;
+    for (const moe_matrix *m = h->model->matrices; m < h->model->matrices + h->model->n_matrices; m++) {
+        moe_local_host_report(h, loaded_bytes);
+        MOE_TRY(moe_trunk_load(trunk, m, err));
+        loaded_bytes += m->bytes;
     }
-    read_embeddings_ahead(e->model);
-    if (e->budget.share >= 1)
-        madvise(e->scratch.data, e->scratch.bytes, MADV_POPULATE_WRITE);
+    read_embeddings_ahead(h->model);
     return MOE_OK;
 }
 
-static moe_status await_experts(moe_runtime *e, moe_error *err)
+static moe_status load(void *runtime, moe_error *err)
 {
-    for (bool ready = !e->pool; !ready;) {
-        report_progress(e, weight_bytes(e->model) - e->model->expert_bytes);
-        MOE_TRY(moe_pool_await_load(e->pool, PROGRESS_MS, &ready, err));
-    }
-    const moe_gguf *g = e->model->config.gguf;
-    for (int i = 0; i < g->n_files; i++)
-        MOE_TRY(moe_file_check(&e->model->files[i], g->files[i].path, err));
-    return MOE_OK;
+    moe_runtime *r = runtime;
+    moe_local_host *h = &r->host;
+    const moe_settings *s = &h->settings;
+    r->recorder.affinity = &h->affinity;
+    r->recorder.pool = h->pool;
+    r->recorder.hosts = r->others;
+    if (h->pool)
+        moe_timeline_watch(&r->recorder.timeline, moe_pool_exchange(h->pool));
+    moe_cpu_config cpu = {
+        .model = h->model,
+        .affinity = &h->affinity,
+        .team = h->team,
+        .pool = h->pool,
+        .recorder = &r->recorder,
+        .guard = {moe_budget_reserve, &h->budget},
+        .isa = s->isa,
+        .batch = s->batch,
+        .scratch_bytes = moe_forward_scratch_bytes(h->model, s->batch),
+    };
+    MOE_TRY(moe_cpu_open(&cpu, &r->cpu, err));
+    MOE_TRY(load_trunk(h, r->cpu->trunk, err));
+    if (h->budget.share >= 1)
+        madvise(r->cpu->memory.data, r->cpu->memory.bytes, MADV_POPULATE_WRITE);
+    moe_forward_config forward = {
+        .model = h->model,
+        .kv_type = s->kv_type,
+        .batch = s->batch,
+        .backend = &r->cpu->backend,
+        .prefetcher = {s->prefetch, h->pool, .experts = h->model->config.experts, .top_k = h->model->config.top_k},
+        .recorder = &r->recorder,
+        .before_layer = follow_budget,
+        .context = &h->budget,
+    };
+    return moe_forward_open(&forward, &r->forward, err);
 }
 
-/* Threads inherit the affinity of their maker, so the team, which pins the caller, comes last. */
-static moe_status start(moe_runtime *e, moe_error *err)
+/* Shares the experts out among the hosts, and holds only its own. */
+static moe_status recruit_hosts(moe_runtime *r, moe_error *err)
 {
-    const moe_settings *s = &e->settings;
-    moe_kernels_init(&e->kernels, s->isa);
-    MOE_TRY(moe_budget_check(e, err));
-    if (e->pool) {
-        MOE_TRY(moe_pool_launch(e->pool, s->batch, e->budget.share, err));
-        moe_timeline_watch(&e->timeline, moe_pool_exchange(e->pool));
-    }
-    if (!moe_is_guest(e)) {
-        MOE_TRY(moe_map(-1, 0, moe_lay_out_scratch(e), &e->scratch, err));
-        moe_interleave(&e->scratch, &e->affinity);
-        moe_lay_out_scratch(e);
-    }
-    MOE_TRY(moe_cache_open(moe_page_bytes(e->model, s->kv_type), moe_state_bytes(e->model), &e->affinity,
-                           (moe_cache_guard){moe_budget_reserve, e}, &e->cache, err));
-    MOE_TRY(moe_budget_watch(e, err));
-    MOE_TRY(moe_team_open(e->topology, &e->affinity, &e->team, err));
-    if (!moe_is_guest(e))
-        MOE_TRY(load_trunk(e, err));
-    MOE_TRY(await_experts(e, err));
-    return e->budget.share >= 1 ? moe_budget_admit(e, s->batch, err)
-                                : MOE_OK; /* so that the first request waits for no page */
+    moe_local_host *h = &r->host;
+    moe_greeting own;
+    moe_experts experts = moe_experts_of(h->model);
+    MOE_TRY(moe_local_host_introduce(h, &own, err));
+    own.room_bytes -= (int64_t)moe_answer_bytes(&experts, h->model->config.top_k, h->settings.batch);
+    MOE_TRY(moe_hosts_open(h->settings.link, &experts, h->model->config.top_k, &own, &r->others, err));
+    return moe_local_host_hold(h, 0, moe_hosts_at(r->others, 0)->n_held, r->others, err);
 }
 
-moe_status moe_runtime_start(moe_runtime *e, moe_error *err)
+static moe_status set_up(moe_runtime *r, const moe_model *model, const moe_settings *settings, bool only_plan,
+                         moe_error *err)
 {
-    pthread_mutex_lock(&e->budget.lock);
-    moe_status st = start(e, err);
-    if (st == MOE_OK && e->hosts)
-        st = moe_hosts_await(e->hosts, err);
-    moe_timeline_span(&e->timeline, "load", "threads", e->settings.threads, e->timeline.origin_ns, moe_now_ns());
-    if (st != MOE_OK)
-        moe_budget_stop(&e->budget);
-    pthread_mutex_unlock(&e->budget.lock);
+    moe_local_host *h = &r->host;
+    moe_timeline *timeline = &r->recorder.timeline;
+    r->recorder.profile = &r->recorder.unrecorded;
+    moe_timeline_begin(timeline, settings->trace);
+    MOE_TRY(moe_local_host_open(h, model, settings, err));
+    moe_cache_layout layout = moe_forward_cache_layout(model, settings->kv_type);
+    MOE_TRY(moe_cache_open(&layout, &h->affinity, (moe_memory_guard){moe_budget_reserve, &h->budget}, &r->cache, err));
+    h->budget.client = (moe_budget_client){
+        0,           moe_cache_layout_bytes(&layout, settings->least_positions, h->affinity.n_nodes),
+        r,           buffer_bytes,
+        cache_bytes, shrink};
+    for (int node = 0; node < h->affinity.n_nodes; node++)
+        h->budget.client.weight_bytes += moe_round_up(moe_trunk_bytes(model, &h->affinity.nodes[node]), MOE_HUGE_PAGE);
+
+    if (settings->link)
+        MOE_TRY(recruit_hosts(r, err));
+    moe_budget_plan(&h->budget, only_plan);
+    if (r->others)
+        MOE_TRY(moe_hosts_assign(r->others, only_plan ? MOE_ORDER_PLAN : MOE_ORDER_LOAD, h->settings.batch, err));
+    pthread_mutex_lock(&h->budget.lock); /* the watcher must not use the link before the others have answered */
+    moe_status st = only_plan ? MOE_OK : moe_local_host_launch(h, load, err);
+    if (st == MOE_OK && r->others && (st = moe_hosts_await(r->others, err)) != MOE_OK)
+        moe_budget_stop(&h->budget);
+    pthread_mutex_unlock(&h->budget.lock);
+    moe_timeline_span(timeline, "load", "threads", h->settings.threads, timeline->origin_ns, moe_now_ns());
     return st;
-}
-
-static moe_status set_up(moe_runtime *e, bool only_plan, moe_error *err)
-{
-    if (e->settings.link)
-        MOE_TRY(moe_recruit_hosts(e, err));
-    moe_budget_plan(e, only_plan);
-    if (e->hosts)
-        MOE_TRY(moe_hosts_assign(e->hosts, only_plan ? MOE_ORDER_PLAN : MOE_ORDER_LOAD, e->settings.batch, err));
-    return !only_plan ? moe_runtime_start(e, err) : e->hosts ? moe_hosts_await(e->hosts, err) : MOE_OK;
 }
 
 static moe_status create(const moe_model *model, const moe_settings *settings, bool only_plan, moe_runtime **out,
                          moe_error *err)
 {
-    moe_status st = moe_runtime_make(model, settings, out, err);
-    if (st == MOE_OK)
-        st = set_up(*out, only_plan, err);
+    *out = calloc(1, sizeof **out);
+    moe_status st = *out ? set_up(*out, model, settings, only_plan, err) : moe_fail(err, MOE_ENOMEM, "out of memory");
     if (st != MOE_OK) {
         moe_runtime_close(*out);
         *out = NULL;
@@ -196,60 +173,110 @@ moe_status moe_runtime_open(const moe_model *model, const moe_settings *settings
     return create(model, settings, false, out, err);
 }
 
-moe_placement moe_runtime_placement(moe_runtime *e)
+void moe_runtime_close(moe_runtime *r)
 {
-    pthread_mutex_lock(&e->budget.lock);
-    moe_placement p = {&e->affinity,
-                       e->pool,
-                       e->hosts,
-                       {0},
-                       e->budget.limit > 0 ? e->budget.limit : 0,
-                       moe_budget_need(e, 0),
-                       moe_budget_need(e, 1),
-                       e->pool ? e->model->expert_bytes / e->model->config.experts : 0,
-                       moe_page_bytes(e->model, e->settings.kv_type) / MOE_CHUNK,
-                       e->budget.share};
-    pthread_mutex_unlock(&e->budget.lock);
-    for (int d = 0; d < e->affinity.n_nodes; d++)
-        p.trunk_bytes[d] = moe_trunk_bytes(e->model, &e->affinity.nodes[d]);
+    if (!r)
+        return;
+    moe_budget_stop(&r->host.budget);
+    moe_timeline_end(&r->recorder.timeline);
+    moe_local_host_close(&r->host);
+    moe_hosts_close(r->others);
+    moe_forward_close(r->forward);
+    moe_cpu_close(r->cpu);
+    moe_cache_close(r->cache);
+    free(r);
+}
+
+moe_placement moe_runtime_placement(moe_runtime *r)
+{
+    moe_local_host *h = &r->host;
+    const moe_cache_layout *layout = moe_cache_layout_of(r->cache);
+    pthread_mutex_lock(&h->budget.lock);
+    moe_placement p = {
+        .affinity = &h->affinity,
+        .pool = h->pool,
+        .hosts = r->others,
+        .limit_bytes = moe_max(h->budget.limit, 0),
+        .least_bytes = moe_budget_need(&h->budget, 0),
+        .all_bytes = moe_budget_need(&h->budget, 1),
+        .expert_bytes = h->pool ? h->model->expert_bytes / h->model->config.experts : 0,
+        .kv_bytes_per_token = layout->page_bytes[MOE_RETAIN_ALL] / MOE_CHUNK,
+        .kv_window_bytes = layout->page_bytes[MOE_RETAIN_WINDOW] / MOE_CHUNK *
+                           (layout->window + MOE_WINDOW_MARGIN + h->settings.batch + MOE_CHUNK),
+        .resident_share = h->budget.share,
+    };
+    pthread_mutex_unlock(&h->budget.lock);
+    for (int node = 0; node < h->affinity.n_nodes; node++)
+        p.trunk_bytes[node] = moe_trunk_bytes(h->model, &h->affinity.nodes[node]);
     return p;
 }
 
-void moe_runtime_close(moe_runtime *e)
+/* Takes the team and the pool from the budget's watcher, and starts the profile's clock. Returns the time. */
+static uint64_t begin_work(moe_runtime *r)
 {
-    if (!e)
-        return;
-    moe_budget_stop(&e->budget);
-    moe_timeline_end(&e->timeline);
-    moe_team_close(e->team);
-    moe_pool_close(e->pool);
-    moe_hosts_close(e->hosts);
-    moe_trunk_close(e->trunk);
-    moe_cache_close(e->cache);
-    moe_unmap(&e->scratch);
-    moe_unmap(&e->chunk_partials);
-    moe_topology_close(e->topology);
-    free(e);
+    pthread_mutex_lock(&r->host.budget.lock);
+    return r->recorder.lap_ns = moe_now_ns();
 }
 
-const moe_settings *moe_runtime_settings(const moe_runtime *e)
+static void end_work(moe_runtime *r, uint64_t start_ns)
 {
-    return &e->settings;
+    r->recorder.profile->total_ns += r->recorder.lap_ns - start_ns;
+    pthread_mutex_unlock(&r->host.budget.lock);
 }
 
-moe_cache *moe_runtime_cache(const moe_runtime *e)
+moe_status moe_runtime_forward(moe_runtime *r, const moe_row *rows, int n_rows, moe_error *err)
 {
-    return e->cache;
+    if (n_rows < 1 || n_rows > r->host.settings.batch)
+        return moe_fail(err, MOE_EINPUT, "a batch must have from 1 to %d rows, not %d", r->host.settings.batch, n_rows);
+    uint64_t start = begin_work(r);
+    moe_forward_forget(r->forward);
+    moe_status st = moe_budget_admit(&r->host.budget, n_rows, err);
+    if (st == MOE_OK)
+        st = moe_forward_run(r->forward, rows, n_rows, err);
+    r->recorder.profile->tokens += n_rows;
+    moe_timeline_span(&r->recorder.timeline, "pass", "tokens", n_rows, start, r->recorder.lap_ns);
+    moe_timeline_flush(&r->recorder.timeline);
+    end_work(r, start);
+    return st;
 }
 
-void moe_runtime_record(moe_runtime *e, moe_profile *profile)
+moe_status moe_runtime_logits(moe_runtime *r, int first, int count, float *out, moe_error *err)
 {
-    if (e->pool)
-        moe_collect_counts(e, e->profile);
-    e->profile = profile ? profile : &e->unrecorded;
+    uint64_t start = begin_work(r);
+    moe_status st = moe_forward_logits(r->forward, first, count, out, err);
+    end_work(r, start);
+    return st;
 }
 
-uint64_t moe_runtime_restarts(const moe_runtime *e)
+moe_status moe_runtime_measure_limits(moe_runtime *r, moe_limits *out, moe_error *err)
 {
-    return e->pool ? moe_pool_restarts(e->pool) : 0;
+    uint64_t start = begin_work(r);
+    moe_status st = moe_measure_limits(&r->host, out, err);
+    end_work(r, start);
+    return st;
+}
+
+const moe_settings *moe_runtime_settings(const moe_runtime *r)
+{
+    return &r->host.settings;
+}
+
+moe_cache *moe_runtime_cache(const moe_runtime *r)
+{
+    return r->cache;
+}
+
+void moe_runtime_record(moe_runtime *r, moe_profile *profile)
+{
+    moe_record_to(&r->recorder, profile);
+}
+
+uint64_t moe_runtime_peak_bytes(moe_runtime *r)
+{
+    return moe_budget_peak_bytes(&r->host.budget);
+}
+
+uint64_t moe_runtime_restarts(const moe_runtime *r)
+{
+    return r->host.pool ? moe_pool_restarts(r->host.pool) : 0;
 }

@@ -1,6 +1,7 @@
 /* A GGUF header, followed by zeros: read, bound to an architecture, and opened as a vocabulary with a template. */
 #include "coordinator/chat/chat.h"
-#include "coordinator/model/model.h"
+#include "coordinator/forward/forward.h"
+#include "coordinator/model/open.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { FILE_BYTES = 8 << 20 };
@@ -23,6 +24,7 @@ static bool lies_in_a_tensor(const moe_gguf *g, uint64_t offset, uint64_t bytes)
 
 static void check_model(const moe_model *m)
 {
+    REQUIRE(moe_forward_scratch_bytes(m, 2) > 0); /* which runs every block, and so its assertions on shapes */
     for (const moe_matrix *matrix = m->matrices; matrix < m->matrices + m->n_matrices; matrix++) {
         REQUIRE(matrix->rows > 0 && matrix->cols > 0 && matrix->cols % moe_types[matrix->type].block_weights == 0);
         void *row = malloc(moe_type_row_bytes(matrix->type, matrix->cols));
@@ -47,7 +49,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!is_accepted(moe_gguf_open(as_file(data, size, size % 8 == 7 ? size : FILE_BYTES), &g, &err), &err))
         return 0;
     check_tensors(g);
-    if (is_accepted(moe_model_open(g, &m, &err), &err))
+    if (is_accepted(moe_model_open(g, moe_bind_block, &m, &err), &err))
         check_model(m);
     if (is_accepted(moe_vocab_open(g, &vocab, &err), &err))
         is_accepted(moe_chat_open(g, vocab, NULL, NULL, &chat, &err), &err);

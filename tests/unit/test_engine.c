@@ -1,4 +1,6 @@
 /* Batches that mix sequences, and sequences that fork and roll back, all against one sequence fed alone. */
+#include "coordinator/forward/forward.h"
+#include "coordinator/model/open.h"
 #include "coordinator/runtime/runtime.h"
 #include "tests/unit/unit.h"
 #include "worker/worker.h"
@@ -46,7 +48,7 @@ static int set_up(void **state)
 {
     (void)state;
     moe_settings settings = {.threads = 3, .workers = 2, .batch = BATCH, .isa = moe_isa_best()};
-    if (moe_gguf_open(MOE_SAMPLE_MODEL, &gguf, &err) || moe_model_open(gguf, &model, &err) ||
+    if (moe_gguf_open(MOE_SAMPLE_MODEL, &gguf, &err) || moe_model_open(gguf, moe_bind_block, &model, &err) ||
         moe_runtime_open(model, &settings, &runtime, &err))
         fail_msg("%s", err.message);
     for (int text = 0; text < TEXTS; text++) {
@@ -138,15 +140,17 @@ static moe_status grant(void *context, size_t bytes, moe_error *error)
 MOE_TEST(recurrent_state_follows_forks_and_rollbacks)
 {
     static const moe_affinity affinity = {.n_cores = 1, .n_nodes = 1, .nodes = {{.bind_to = -1, .n_cores = 1}}};
+    moe_cache_layout layout = {0};
+    moe_cache_place place = moe_cache_layout_add(&layout, (moe_cache_need){.page_bytes = 4096, .state_bytes = 7});
     moe_cache *cache;
     moe_sequence *s, *snapshot;
-    assert_int_equal(moe_cache_open(4096, 7, &affinity, (moe_cache_guard){grant, NULL}, &cache, &err), MOE_OK);
+    assert_int_equal(moe_cache_open(&layout, &affinity, (moe_memory_guard){grant, NULL}, &cache, &err), MOE_OK);
     assert_int_equal(moe_sequence_open(cache, &s, &err), MOE_OK);
-    memcpy(moe_sequence_state(s), "before", 7);
+    memcpy(moe_sequence_state(s, place), "before", 7);
     assert_int_equal(moe_sequence_fork(s, &snapshot, &err), MOE_OK);
-    memcpy(moe_sequence_state(s), "after", 6);
+    memcpy(moe_sequence_state(s, place), "after", 6);
     assert_int_equal(moe_sequence_assign(s, snapshot, &err), MOE_OK);
-    assert_string_equal(moe_sequence_state(s), "before");
+    assert_string_equal(moe_sequence_state(s, place), "before");
     moe_sequence_close(s);
     moe_sequence_close(snapshot);
     moe_cache_close(cache);

@@ -1,6 +1,8 @@
 /* Requests and their events, on the sample model and without any dialect. */
 #include "base/bytes.h"
+#include "coordinator/forward/forward.h"
 #include "coordinator/generate/generation.h"
+#include "coordinator/model/open.h"
 #include "tests/unit/unit.h"
 #include "worker/worker.h"
 
@@ -206,7 +208,7 @@ static int set_up(void **state)
 {
     (void)state;
     moe_settings settings = {.threads = 1, .batch = BATCH, .isa = moe_isa_best()};
-    if (moe_gguf_open(MOE_SAMPLE_MODEL, &gguf, &err) || moe_model_open(gguf, &model, &err) ||
+    if (moe_gguf_open(MOE_SAMPLE_MODEL, &gguf, &err) || moe_model_open(gguf, moe_bind_block, &model, &err) ||
         moe_vocab_open(gguf, &vocab, &err) || moe_runtime_open(model, &settings, &runtime, &err))
         fail_msg("%s", err.message);
     service = (moe_service){.context = CONTEXT, .vocab = vocab};

@@ -52,7 +52,7 @@ static moe_status plan(moe_run *r, moe_error *err)
     if (p.least_bytes > p.limit_bytes)
         printf("does not fit in %.0f MiB\n", p.limit_bytes * 0x1p-20);
     else
-        moe_print_residence(stdout, &p);
+        moe_print_resident_share(stdout, &p);
     return MOE_OK;
 }
 

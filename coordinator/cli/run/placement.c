@@ -37,7 +37,7 @@ void moe_print_cores(FILE *out, const json_t *worker)
     }
 }
 
-void moe_print_residence(FILE *out, const moe_placement *p)
+void moe_print_resident_share(FILE *out, const moe_placement *p)
 {
     if (p->resident_share >= 1)
         fprintf(out, "resident: the whole model, in %.0f of %.0f MiB\n", p->all_bytes * 0x1p-20,

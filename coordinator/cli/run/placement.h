@@ -20,6 +20,6 @@ json_t *moe_host_json(const moe_placement *p, int rank);
 void moe_print_hosts(FILE *out, const moe_placement *p);
 
 /* One line that says what is resident. */
-void moe_print_residence(FILE *out, const moe_placement *p);
+void moe_print_resident_share(FILE *out, const moe_placement *p);
 
 #endif

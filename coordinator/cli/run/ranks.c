@@ -1,4 +1,5 @@
 #include "coordinator/cli/run/ranks.h"
+#include "coordinator/runtime/guest.h"
 
 #include "coordinator/cli/run/run.h"
 

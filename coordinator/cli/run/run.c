@@ -7,6 +7,8 @@
 #include "coordinator/cli/run/placement.h"
 #include "coordinator/cli/run/profile.h"
 #include "coordinator/experts/pack_file.h"
+#include "coordinator/forward/forward.h"
+#include "coordinator/model/open.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -66,7 +68,7 @@ static moe_status open_headers(moe_run *r, moe_error *err)
     };
     MOE_TRY(choose_isa(o->isa, &r->settings.isa, err));
     MOE_TRY(moe_gguf_open(o->model, &r->gguf, err));
-    MOE_TRY(moe_model_open(r->gguf, &r->model, err));
+    MOE_TRY(moe_model_open(r->gguf, moe_bind_block, &r->model, err));
     if (!o->no_cache && moe_pack_path(o->cache_dir, r->gguf->path, r->pack_path, &(moe_error){""}) == MOE_OK)
         r->settings.pack_path = r->pack_path;
     r->context = o->context ? o->context : r->model->config.context;
@@ -151,7 +153,7 @@ moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
     if (placement.hosts)
         moe_print_hosts(stderr, &placement);
     else if (placement.resident_share < 1 || r->settings.memory_budget || r->settings.on_progress)
-        moe_print_residence(stderr, &placement);
+        moe_print_resident_share(stderr, &placement);
     r->load_s = moe_seconds_since(start);
     moe_runtime_record(r->runtime, &r->prefill);
     return MOE_OK;

@@ -1,164 +1,123 @@
-/*
- * Gated DeltaNet. A sequence's rows are stepped in order, so threads share out sequences, heads and panels.
- *
- * A layer's state is the convolution's history of each query, key and value head, then each value head's panels.
- */
-#include "coordinator/forward/state.h"
-#include "kernels/mathf.h"
+/* Gated DeltaNet. Its state is the convolution's history, and then a square matrix for each value head. */
+#include "coordinator/forward/blocks/block.h"
 
 #include <math.h>
 
-static int convolved_heads(const moe_delta_config *d)
-{
-    return 2 * d->key_heads + d->value_heads;
-}
+typedef struct {
+    const float *norm, *output_norm;
+    const moe_matrix *query, *key, *value, *output_gate, *output;
+    const moe_matrix *strength, *decay; /* a row for each value head; the paper's beta and alpha */
+    const float *decay_bias, *decay_rate;
+    const float *taps; /* [query, key and value heads][tap][dimension] */
+} weights;
 
-static size_t history_floats(const moe_delta_config *d, int heads)
+/* "ssm_in" has, for each key head, its query, its key, and its value heads' values and gates. */
+static void bind_inputs(moe_binder *b, weights *w)
 {
-    return (size_t)heads * (d->taps - 1) * d->head;
-}
-
-size_t moe_delta_state_bytes(const moe_delta_config *d)
-{
-    return (history_floats(d, convolved_heads(d)) + (size_t)d->value_heads * d->head * d->head) * sizeof(float);
-}
-
-static float *state_of(const moe_runtime *e, const moe_row_run *run)
-{
-    return (float *)moe_sequence_state(e->rows[run->first].sequence) + e->offsets[e->layer] / sizeof(float);
-}
-
-/* Returns the number of sequences. */
-static int find_runs(const moe_runtime *e)
-{
-    int sequences = 0;
-    moe_row_run *run = e->runs;
-    for (int row = 0; row < e->n_rows; row += run++->count) {
-        const moe_sequence *s = e->rows[row].sequence;
-        *run = (moe_row_run){row, 1, NULL};
-        while (row + run->count < e->n_rows && e->rows[row + run->count].sequence == s)
-            run->count++;
-        moe_row_run *earlier = run;
-        while (earlier > e->runs && e->rows[earlier[-1].first].sequence != s)
-            earlier--;
-        if (earlier > e->runs)
-            earlier[-1].next = run;
-        else
-            e->first_runs[sequences++] = run;
+    const moe_delta_config *d = &b->config->delta;
+    int width = b->config->width, head = d->head, keys = d->key_heads * head, values = d->value_heads * head;
+    if (moe_bind_has(b, "ssm_in.weight")) {
+        int run = values / d->key_heads, stride = 2 * (head + run), all = 2 * (keys + values);
+        w->query = moe_bind_view(b, "ssm_in", width, all, (moe_view){0, head, stride}, keys);
+        w->key = moe_bind_view(b, "ssm_in", width, all, (moe_view){head, head, stride}, keys);
+        w->value = moe_bind_view(b, "ssm_in", width, all, (moe_view){2 * head, run, stride}, values);
+        w->output_gate = moe_bind_view(b, "ssm_in", width, all, (moe_view){2 * head + run, run, stride}, values);
+    } else {
+        int all = 2 * keys + values;
+        w->query = moe_bind_view(b, "attn_qkv", width, all, (moe_view){0, keys, 0}, keys);
+        w->key = moe_bind_view(b, "attn_qkv", width, all, (moe_view){keys, keys, 0}, keys);
+        w->value = moe_bind_view(b, "attn_qkv", width, all, (moe_view){2 * keys, values, 0}, values);
+        w->output_gate = moe_bind_matrix(b, "attn_gate", MOE_REQUIRED, width, values);
     }
-    return sequences;
 }
 
-static double softplus(double x)
+/* The file has each channel's taps side by side; the kernel wants each tap's channels side by side. */
+static const float *bind_taps(moe_binder *b)
 {
-    return x < 20 ? moe_log(1 + moe_exp(x)) : x;
+    const moe_delta_config *d = &b->config->delta;
+    int channels = (2 * d->key_heads + d->value_heads) * d->head;
+    const float *stored = moe_bind_floats(b, "ssm_conv1d.weight", MOE_REQUIRED, d->taps, channels);
+    float *taps = moe_bind_array(b, (size_t)channels * d->taps, sizeof *taps);
+    for (int i = 0; stored && taps && i < channels; i++)
+        for (int tap = 0; tap < d->taps; tap++)
+            taps[(i / d->head * d->taps + tap) * d->head + i % d->head] = stored[i * d->taps + tap];
+    return taps;
 }
 
-static void make_gates(void *engine, int row, int core)
+static void bind(moe_binder *b, void *out, moe_join *join)
 {
-    (void)core;
-    const moe_runtime *e = engine;
-    const moe_delta_weights *w = &moe_current_layer(e)->delta;
-    int heads = e->model->config.delta.value_heads;
-    float *strengths = moe_row_of(e->strengths, row), *decays = moe_row_of(e->decays, row);
-    e->kernels.vector.activate(MOE_SIGMOID_GATE, strengths, NULL, heads, strengths);
-    for (int h = 0; h < heads; h++)
-        decays[h] = (float)moe_exp(w->decay_rate[h] * softplus(decays[h] + w->decay_bias[h]));
+    (void)join;
+    const moe_delta_config *d = &b->config->delta;
+    weights *w = out;
+    int width = b->config->width, heads = d->value_heads, run = heads / d->key_heads;
+    w->norm = moe_bind_norm(b, "attn_norm", width);
+    bind_inputs(b, w);
+    if (moe_bind_has(b, "ssm_ba.weight")) {
+        w->strength = moe_bind_view(b, "ssm_ba", width, 2 * heads, (moe_view){0, run, 2 * run}, heads);
+        w->decay = moe_bind_view(b, "ssm_ba", width, 2 * heads, (moe_view){run, run, 2 * run}, heads);
+    } else {
+        w->strength = moe_bind_matrix(b, "ssm_beta", MOE_REQUIRED, width, heads);
+        w->decay = moe_bind_matrix(b, "ssm_alpha", MOE_REQUIRED, width, heads);
+    }
+    w->taps = bind_taps(b);
+    w->decay_bias = moe_bind_floats(b, "ssm_dt.bias", MOE_REQUIRED, heads, 1);
+    w->decay_rate = moe_bind_floats(b, "ssm_a", MOE_REQUIRED, heads, 1);
+    w->output_norm = moe_bind_norm(b, "ssm_norm", d->head);
+    w->output = moe_bind_matrix(b, "ssm_out", MOE_REQUIRED, heads * d->head, width);
 }
 
-/* Keys get a length of 1, and queries the 1 / sqrt(head) of the output too. An RMS of 1 is a length of sqrt(head). */
-static void convolve_head(void *engine, int task, int core)
+static size_t history_bytes(const moe_delta_config *d)
 {
-    (void)core;
-    enum { ROWS_AHEAD = 4 };
-    const moe_runtime *e = engine;
-    const moe_config *c = &e->model->config;
+    return sizeof(float) * (2 * d->key_heads + d->value_heads) * (d->taps - 1) * d->head;
+}
+
+static moe_cache_need need(const moe_config *c, const moe_layer_config *layer, moe_kv_type type)
+{
+    (void)layer, (void)type;
     const moe_delta_config *d = &c->delta;
-    int h = task % convolved_heads(d), part = h < 2 * d->key_heads ? h / d->key_heads : 2;
-    moe_buffer rows = (moe_buffer[]){e->queries, e->keys, e->values}[part];
-    const float *taps = moe_current_layer(e)->delta.taps + (size_t)h * d->taps * d->head;
-    float scale = part == 0 ? 1 / (float)d->head : 1 / sqrtf((float)d->head);
-    for (const moe_row_run *run = e->first_runs[task / convolved_heads(d)]; run; run = run->next) {
-        float *history = state_of(e, run) + history_floats(d, h);
-        for (int row = run->first; row < run->first + run->count; row++) {
-            float *x = moe_row_of(rows, row) + (h - part * d->key_heads) * d->head;
-            for (int i = 0; row + ROWS_AHEAD < e->n_rows && i < d->head; i += 16)
-                __builtin_prefetch(x + ROWS_AHEAD * rows.stride + i);
-            e->kernels.delta.convolve(x, d->head, taps, d->taps, history);
-            if (part == 2)
-                continue;
-            e->kernels.vector.rms_norm(x, NULL, (float)(c->epsilon / d->head), d->head, x);
-            e->kernels.vector.scale(scale, x, d->head, x);
-        }
-    }
+    return (moe_cache_need){.state_bytes = history_bytes(d) + sizeof(float) * d->value_heads * d->head * d->head};
 }
 
-static int all_panels(const moe_delta_config *d)
+/* Gives each head an RMS of `rms`. The epsilon belongs to the sum of squares, not to their mean. */
+static void set_rms(moe_pass *p, moe_buffer x, float rms)
 {
-    return d->value_heads * d->head / MOE_DELTA_COLUMNS;
+    moe_submit(p, (moe_op){MOE_OP_NORM, .x = x, .out = x, .norm.epsilon = (float)(p->config->epsilon / x.width)});
+    moe_scale(p, x, rms);
 }
 
-static void recur_panel(void *engine, int task, int core)
+static moe_buffer run(moe_pass *p, const void *bound, moe_buffer x)
 {
-    const moe_runtime *e = engine;
-    const moe_delta_config *d = &e->model->config.delta;
-    int home = e->affinity.n_nodes == 1 ? 0 : -1; /* the state is not placed */
-    moe_count_read(e->profile, &e->affinity, core, MOE_READ_KV, home, sizeof(float) * MOE_DELTA_COLUMNS * d->head);
-    int column = task % all_panels(d) * MOE_DELTA_COLUMNS, h = column / d->head;
-    int key_at = (d->tiled ? h % d->key_heads : h / (d->value_heads / d->key_heads)) * d->head;
-    for (const moe_row_run *run = e->first_runs[task / all_panels(d)]; run; run = run->next)
-        e->kernels.delta.recur(&(moe_recur){
-            .state = state_of(e, run) + history_floats(d, convolved_heads(d)) + (size_t)column * d->head,
-            .head = d->head,
-            .tokens = run->count,
-            .queries = moe_row_of(e->queries, run->first) + key_at,
-            .query_stride = e->queries.stride,
-            .keys = moe_row_of(e->keys, run->first) + key_at,
-            .key_stride = e->keys.stride,
-            .values = moe_row_of(e->values, run->first) + column,
-            .value_stride = e->values.stride,
-            .strengths = moe_row_of(e->strengths, run->first) + h,
-            .decays = moe_row_of(e->decays, run->first) + h,
-            .gate_stride = e->decays.stride,
-        });
+    const weights *w = bound;
+    const moe_delta_config *d = &p->config->delta;
+    int key_width = w->key->rows, value_width = w->value->rows;
+
+    moe_buffer normed = moe_norm(p, x, w->norm), needed = moe_needed_by(p, p->block, normed);
+    moe_buffer qkv = moe_new(p, x, 1, 2 * key_width + value_width);
+    moe_buffer queries = moe_columns(qkv, 0, key_width), keys = moe_columns(qkv, key_width, key_width);
+    moe_buffer values = moe_columns(qkv, 2 * key_width, value_width);
+    moe_buffer strengths = moe_project(p, w->strength, normed);
+    moe_buffer decays = moe_project(p, w->decay, normed);
+    moe_project_into(p, MOE_PHASE_PROJECTIONS, queries, w->query, normed);
+    moe_project_into(p, MOE_PHASE_PROJECTIONS, keys, w->key, normed);
+    moe_project_into(p, MOE_PHASE_PROJECTIONS, values, w->value, normed);
+    moe_buffer gates = moe_project(p, w->output_gate, needed);
+
+    moe_submit(p, (moe_op){MOE_OP_CONVOLVE, MOE_PHASE_RECURRENT, .x = moe_heads(qkv, qkv.width / d->head),
+                           .convolution = {p->place, w->taps, d->taps}});
+    queries = moe_heads(queries, d->key_heads);
+    keys = moe_heads(keys, d->key_heads);
+    set_rms(p, keys, 1 / sqrtf((float)d->head)); /* a length of 1 */
+    set_rms(p, queries, 1 / (float)d->head);     /* likewise, times the output's 1 / sqrt(head) */
+    moe_submit(p, (moe_op){MOE_OP_ACTIVATE, .x = strengths, .out = strengths, .activation = MOE_SIGMOID_GATE});
+    moe_submit(p, (moe_op){MOE_OP_DECAY, MOE_PHASE_RECURRENT, .x = decays, .decay = {w->decay_rate, w->decay_bias}});
+
+    moe_cache_place state = {.state_offset = p->place.state_offset + history_bytes(d)};
+    moe_submit(p, (moe_op){MOE_OP_DELTA_RULE, MOE_PHASE_RECURRENT, .x = moe_heads(values, d->value_heads),
+                           .delta = {state, queries, keys, strengths, decays, d->tiled}});
+    moe_buffer outputs = needed.selection ? moe_select_into(p, values, values) : values;
+    moe_norm_in_place(p, moe_heads(outputs, d->value_heads), w->output_norm);
+    moe_gate(p, outputs, MOE_SWIGLU, gates);
+    return moe_project(p, w->output, outputs);
 }
 
-static void prepare_output(void *engine, int row, int core)
-{
-    (void)core;
-    const moe_runtime *e = engine;
-    const moe_config *c = &e->model->config;
-    const moe_layer *l = moe_current_layer(e);
-    int n = l->mixer_output->cols;
-    float *mixed = moe_row_of(e->values, e->live[row]);
-    for (float *head = mixed; head < mixed + n; head += c->delta.head)
-        e->kernels.vector.rms_norm(head, l->delta.norm, (float)c->epsilon, c->delta.head, head);
-    e->kernels.vector.activate(MOE_SWIGLU, moe_row_of(e->output_gates, row), mixed, n, mixed);
-    moe_quantise_row(e, mixed, n, moe_kind_for(l->mixer_output), &e->inputs, row);
-}
-
-moe_status moe_mix_delta(moe_runtime *e, moe_error *err)
-{
-    (void)err;
-    const moe_layer *l = moe_current_layer(e);
-    const moe_delta_config *d = &e->model->config.delta;
-    moe_product products[] = {
-        moe_product_of(l->delta.strength, &e->inputs, e->n_rows, e->strengths),
-        moe_product_of(l->delta.decay, &e->inputs, e->n_rows, e->decays),
-        moe_product_of(l->query, &e->inputs, e->n_rows, e->queries),
-        moe_product_of(l->key, &e->inputs, e->n_rows, e->keys),
-        moe_product_of(l->value, &e->inputs, e->n_rows, e->values),
-        moe_product_of(l->output_gate, &e->live_inputs, e->n_live, e->output_gates),
-    };
-    moe_project(e, products, 6, MOE_PHASE_PROJECTIONS);
-
-    int sequences = find_runs(e), grain = 4 * e->affinity.n_cores <= d->value_heads ? d->head / MOE_DELTA_COLUMNS : 1;
-    moe_team_for(e->team, e->n_rows, MOE_ROW_GRAIN, make_gates, e);
-    moe_team_for(e->team, sequences * convolved_heads(d), grain, convolve_head, e);
-    moe_team_for(e->team, sequences * all_panels(d), grain, recur_panel, e);
-    e->profile->bytes[MOE_PHASE_RECURRENT] += sequences * moe_delta_state_bytes(d);
-    e->profile->macs[MOE_PHASE_RECURRENT] += (uint64_t)3 * e->n_rows * d->value_heads * d->head * d->head;
-    moe_lap(e, MOE_PHASE_RECURRENT);
-    moe_for_live_rows(e, prepare_output);
-    return MOE_OK;
-}
+const moe_block_type moe_block_delta_net = {"recurrent", sizeof(weights), bind, need, run};

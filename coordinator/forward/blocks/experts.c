@@ -1,104 +1,93 @@
-/* A layer's second half: a dense FFN, routed experts, or both. */
-#include "coordinator/forward/state.h"
+/* A mixture of experts: a router, the routed experts that the workers run, and in many models a shared expert. */
+#include "coordinator/model/experts.h"
+#include "coordinator/forward/blocks/dense_ffn.h"
 
-#include <string.h>
+#include <math.h>
 
-static void prepare_ffn(void *engine, int row, int core)
+/* What a layer lacks is NULL. */
+typedef struct {
+    const float *norm;
+    const moe_matrix *router;
+    moe_routing routing;
+    const float *down_biases;
+    moe_ffn shared;
+    const moe_matrix *shared_gate;
+
+    /* In Gemma 4, `norm` serves the shared expert alone, and both kinds of expert are normalised before their sum. */
+    const float *router_norm, *routed_norm, *routed_post_norm, *shared_post_norm;
+} weights;
+
+static void bind_own_norms(moe_binder *b, weights *w)
 {
-    (void)core;
-    const moe_runtime *e = engine;
-    const moe_layer *l = moe_current_layer(e);
-    unsigned kinds = moe_kind_for(l->dense.gate) | moe_kind_for(l->dense.up);
-    if (l->router)
-        kinds |= moe_kind_bit(MOE_F32) | moe_kind_for(l->router) | moe_kind_for(l->shared_gate);
-    float *branch = moe_row_of(e->branch, row), *x = moe_row_of(e->x, e->live[row]);
-    moe_join(e, row, branch, l->mixer_post_norm);
-    moe_inspect(e, row, MOE_IN_MIXER, x, e->model->config.width);
-    moe_normalise(e, x, l->ffn_norm, branch, kinds, &e->ffn_inputs, row);
+    int width = b->config->width;
+    float *scale = moe_bind_floats(b, "ffn_gate_inp.scale", MOE_REQUIRED, width, 1);
+    for (int i = 0; scale && i < width; i++)
+        scale[i] /= sqrtf((float)width);
+    w->router_norm = scale;
+    w->routed_norm = moe_bind_norm(b, "pre_ffw_norm_2", width);
+    w->shared_post_norm = moe_bind_norm(b, "post_ffw_norm_1", width);
+    w->routed_post_norm = moe_bind_norm(b, "post_ffw_norm_2", width);
 }
 
-static void prepare_down(void *engine, int row, int core)
+static void bind(moe_binder *b, void *out, moe_join *join)
 {
-    (void)core;
-    const moe_runtime *e = engine;
-    const moe_matrix *down = moe_current_layer(e)->dense.down;
-    float *hidden = moe_row_of(e->gate, row);
-    e->kernels.vector.activate(e->model->config.activation, hidden, moe_row_of(e->up, row), down->cols, hidden);
-    moe_quantise_row(e, hidden, down->cols, moe_kind_for(down), &e->inputs, row);
+    const moe_config *c = b->config;
+    weights *w = out;
+    w->norm = moe_bind_ffn_norms(b, join);
+    w->router = moe_bind_matrix(b, "ffn_gate_inp", MOE_REQUIRED, c->width, c->experts);
+    w->routing.selection_bias =
+        moe_bind_floats(b, "exp_probs_b.bias", c->selection_bias ? MOE_REQUIRED : MOE_OPTIONAL, c->experts, 1);
+    w->down_biases = moe_bind_experts(b);
+    w->routing.expert_scales = moe_bind_floats(b, "ffn_down_exps.scale", MOE_OPTIONAL, c->experts, 1);
+    w->shared = moe_bind_ffn(b, c->post_norms || c->gated_shared_expert ? MOE_REQUIRED : MOE_OPTIONAL, !c->post_norms);
+    if (c->gated_shared_expert)
+        w->shared_gate = moe_bind_matrix(b, "ffn_gate_inp_shexp", MOE_REQUIRED, c->width, 1);
+    if (c->post_norms)
+        bind_own_norms(b, w);
 }
 
-static void dense_ffn(moe_runtime *e, const moe_ffn *ffn)
+/* The residual stream changes little in a layer, so the next layer's router, asked now, predicts its own choices. */
+static moe_lookahead look_ahead(moe_pass *p, moe_buffer x)
 {
-    moe_product gate_up[] = {
-        moe_product_of(ffn->gate, &e->ffn_inputs, e->n_live, e->gate),
-        moe_product_of(ffn->up, &e->ffn_inputs, e->n_live, e->up),
-    };
-    moe_project(e, gate_up, 2, MOE_PHASE_PROJECTIONS);
-    moe_for_live_rows(e, prepare_down);
-    moe_project_live(e, ffn->down, e->branch);
+    const moe_block *next = p->block + 1, *end = p->model->blocks + p->model->n_blocks;
+    while (next < end && next->kind != MOE_BLOCK_EXPERTS)
+        next++;
+    if (next == end || next->layer != p->block->layer + 1)
+        return (moe_lookahead){0};
+    int next_rows = next < p->last_mixer || !p->selection ? x.rows : p->n_selected;
+    moe_prefetch_scope scope =
+        p->backend ? moe_prefetch_decide(p->prefetcher, x.rows, next_rows) : MOE_PREFETCH_PREDICTED;
+    if (scope != MOE_PREFETCH_PREDICTED)
+        return (moe_lookahead){.all = scope == MOE_PREFETCH_ALL};
+    const weights *w = next->weights;
+    moe_buffer normed = moe_norm(p, moe_needed_by(p, next, x), w->router_norm ? w->router_norm : w->norm);
+    return (moe_lookahead){.predicted =
+                               moe_route(p, w->routing, moe_project_as(p, MOE_PHASE_ROUTER, w->router, normed), true)};
 }
 
-/* For a layer whose router and experts do not share the dense FFN's input. */
-static void prepare_own_inputs(void *engine, int row, int core)
+static moe_buffer run(moe_pass *p, const void *bound, moe_buffer x)
 {
-    (void)core;
-    const moe_runtime *e = engine;
-    const moe_layer *l = moe_current_layer(e);
-    const float *x = moe_row_of(e->x, e->live[row]);
-    unsigned floats = moe_kind_bit(MOE_F32);
-    moe_normalise(e, x, l->router_norm, NULL, floats | moe_kind_for(l->router), &e->inputs, row);
-    moe_normalise(e, x, l->experts_norm, NULL, floats, &e->ffn_inputs, row);
-}
+    const weights *w = bound;
+    moe_buffer normed = moe_norm(p, x, w->norm);
+    moe_buffer router_input = w->router_norm ? moe_norm(p, x, w->router_norm) : normed;
+    moe_buffer routed_input = w->routed_norm ? moe_norm(p, x, w->routed_norm) : normed;
+    moe_buffer scores = moe_project_as(p, MOE_PHASE_ROUTER, w->router, router_input);
+    moe_buffer shared_gate = moe_project_as(p, MOE_PHASE_ROUTER, w->shared_gate, router_input);
+    moe_choices choices = moe_route(p, w->routing, scores, false);
 
-/* In rank order, whoever finished first; then the shared expert. The row's input is spent, and holds the sum. */
-static float *combine(const moe_runtime *e, int row)
-{
-    const moe_vector_kernels *v = &e->kernels.vector;
-    const moe_config *c = &e->model->config;
-    const moe_layer *l = moe_current_layer(e);
-    float *sum = memset(e->ffn_inputs.rows[MOE_INPUT_F32][row], 0, c->width * sizeof *sum);
-    for (int rank = 0, at = row * c->top_k; rank < c->top_k; rank++, at++) {
-        v->add_scaled(sum, e->chosen_weights[at], moe_pool_output(e->pool, row, rank), c->width);
-        if (l->down_biases)
-            v->add_scaled(sum, e->chosen_weights[at], l->down_biases + (size_t)e->chosen[at] * c->width, c->width);
+    moe_start_experts(p, routed_input, choices, look_ahead(p, x));
+    moe_buffer shared = w->shared.gate ? moe_run_ffn(p, &w->shared, normed) : (moe_buffer){0};
+    moe_buffer sum = moe_await_experts(p, routed_input, choices, w->down_biases);
+
+    if (w->routed_post_norm) {
+        moe_norm_in_place(p, sum, w->routed_post_norm);
+        moe_norm_in_place(p, shared, w->shared_post_norm);
     }
-    float *dense = moe_row_of(e->branch, row), share = 1;
-    if (l->experts_post_norm) {
-        v->rms_norm(sum, l->experts_post_norm, (float)c->epsilon, c->width, sum);
-        v->rms_norm(dense, l->dense_post_norm, (float)c->epsilon, c->width, dense);
-    }
-    if (l->shared_gate)
-        v->activate(MOE_SIGMOID_GATE, moe_row_of(e->scores, row) + c->experts, NULL, 1, &share);
-    if (l->dense.gate)
-        v->add_scaled(sum, share, dense, c->width);
+    if (w->shared_gate)
+        moe_submit(p, (moe_op){MOE_OP_ADD_GATED, .x = sum, .y = shared, .gate = shared_gate});
+    else if (w->shared.gate)
+        moe_add(p, sum, 1, shared);
     return sum;
 }
 
-static void finish_row(void *engine, int row, int core)
-{
-    (void)core;
-    const moe_runtime *e = engine;
-    const moe_layer *l = moe_current_layer(e);
-    float *x = moe_row_of(e->x, e->live[row]);
-    moe_join(e, row, l->router ? combine(e, row) : moe_row_of(e->branch, row), l->ffn_post_norm);
-    if (l->output_scale)
-        e->kernels.vector.scale(*l->output_scale, x, e->model->config.width, x);
-    moe_inspect(e, row, MOE_IN_FFN, x, e->model->config.width);
-}
-
-moe_status moe_feed_forward(moe_runtime *e, moe_error *err)
-{
-    const moe_layer *l = moe_current_layer(e);
-    moe_for_live_rows(e, prepare_ffn);
-    if (l->dense.gate)
-        dense_ffn(e, &l->dense);
-    if (l->router_norm)
-        moe_for_live_rows(e, prepare_own_inputs);
-    if (l->router) {
-        moe_route(e, l->router_norm ? &e->inputs : &e->ffn_inputs);
-        MOE_TRY(moe_run_experts(e, err));
-    }
-    moe_for_live_rows(e, finish_row);
-    moe_lap(e, l->router ? MOE_PHASE_COMBINE : MOE_PHASE_NORMS);
-    return MOE_OK;
-}
+const moe_block_type moe_block_experts = {"feed-forward", sizeof(weights), bind, NULL, run};

@@ -2,92 +2,99 @@
  * Multi-head latent attention in its absorbed form. All heads read one cached vector: a latent, then a rotated key.
  * Each head's query is first carried into the latent's space, and what it gathers there is expanded to a value.
  */
-#include "coordinator/forward/state.h"
+#include "coordinator/forward/blocks/block.h"
 
-#include <string.h>
+typedef struct {
+    const float *norm, *query_norm, *latent_norm;
+    const moe_matrix *query_down;      /* may be NULL; otherwise `query` takes its normalised output */
+    const moe_matrix *query, *key;     /* `key` makes the latent too */
+    const moe_matrix *absorb, *expand; /* each head's rows follow those of the head before */
+    const moe_matrix *output;
+} weights;
 
-static void prepare_query(void *engine, int row, int core)
+/* Each head has its key rows, then its value rows. Transposing breaks up blocks, so those keys are quantised anew. */
+static void bind_unabsorbed(moe_binder *b, weights *w)
 {
-    (void)core;
-    const moe_runtime *e = engine;
-    const moe_layer *l = moe_current_layer(e);
-    float *low = moe_row_of(e->queries, row);
-    e->kernels.vector.rms_norm(low, l->latent.query_norm, (float)e->model->config.epsilon, l->query->cols, low);
-    moe_quantise_row(e, low, l->query->cols, moe_kind_for(l->query), &e->inputs, row);
+    const moe_latent_config *s = &b->config->latent;
+    int heads = b->config->heads, both = s->plain + s->value;
+    const moe_tensor *t = moe_bind_tensor(b, "attn_kv_b.weight", MOE_REQUIRED, s->width, heads * both, 1);
+    w->expand = moe_bind_rows(b, t, (moe_view){s->plain, s->value, both}, heads * s->value);
+    moe_matrix *m = moe_bind_rows(b, t, (moe_view){0, s->plain, both}, heads * s->width);
+    if (!m)
+        return;
+    m->transposed = true;
+    m->cols = s->plain;
+    m->type = moe_types[t->type].block_weights > 1 && m->cols % MOE_Q8_0_WEIGHTS == 0 ? MOE_Q8_0 : MOE_F32;
+    m->bytes = moe_type_row_bytes(m->type, m->cols) * m->rows;
+    w->absorb = m;
 }
 
-static void set_head_input(const moe_runtime *e, const moe_matrix *m, int row, int head, const float *x)
+static const moe_matrix *bind_by_head(moe_binder *b, const char *name, int cols, int rows)
 {
-    int at = head * e->settings.batch + row;
-    moe_input_kind kind = moe_input_kind_of(m->type);
-    e->head_inputs[at] = kind == MOE_INPUT_F32 ? x : moe_row_of(e->head_codes, at);
-    if (kind != MOE_INPUT_F32)
-        e->kernels.vector.quantise(kind, x, m->cols, moe_row_of(e->head_codes, at));
+    int all = b->config->heads * rows;
+    return moe_bind_rows(b, moe_bind_tensor(b, name, MOE_REQUIRED, cols, rows, b->config->heads), (moe_view){0, all, 0},
+                         all);
 }
 
-static void project_heads(moe_runtime *e, const moe_matrix *m, moe_buffer out, size_t head_floats)
+static void bind(moe_binder *b, void *out, moe_join *join)
 {
-    int head_rows = m->rows / e->model->config.heads;
-    moe_product product = {m,          e->head_inputs, e->n_live,         out.data,
-                           out.stride, head_rows,      e->settings.batch, head_floats};
-    moe_project(e, &product, 1, MOE_PHASE_PROJECTIONS);
-}
-
-static void prepare_row(void *engine, int row, int core)
-{
-    (void)core;
-    const moe_runtime *e = engine;
-    const moe_config *c = &e->model->config;
-    const moe_latent_weights *w = &moe_current_layer(e)->latent;
-    int rank = c->latent.rank, plain = c->latent.plain, rotated = c->ropes[0].dims;
-    float *key = moe_row_of(e->keys, row);
-    e->kernels.vector.rms_norm(key, w->norm, (float)c->epsilon, rank, key);
-    moe_rotate(e, key + rank, row);
-    moe_store_kv(e, row, 0, key, NULL);
-    for (int h = 0; row < e->n_live && h < c->heads; h++) {
-        const float *query = moe_row_of(e->unabsorbed, row) + h * (plain + rotated);
-        float *tail = moe_row_of(e->queries, row) + h * (rank + rotated) + rank;
-        set_head_input(e, w->absorb, row, h, query);
-        moe_rotate(e, memcpy(tail, query + plain, rotated * sizeof *tail), e->live[row]);
-    }
-}
-
-static void prepare_expansion(void *engine, int row, int core)
-{
-    (void)core;
-    const moe_runtime *e = engine;
-    for (int h = 0; h < e->model->config.heads; h++)
-        set_head_input(e, moe_current_layer(e)->latent.expand, row, h,
-                       moe_row_of(e->queries, row) + h * moe_layer_shape(e)->head);
-}
-
-static void prepare_output(void *engine, int row, int core)
-{
-    (void)core;
-    const moe_runtime *e = engine;
-    const moe_matrix *m = moe_current_layer(e)->mixer_output;
-    moe_quantise_row(e, moe_row_of(e->unabsorbed, row), m->cols, moe_kind_for(m), &e->inputs, row);
-}
-
-moe_status moe_mix_latent(moe_runtime *e, moe_error *err)
-{
-    const moe_layer *l = moe_current_layer(e);
-    const moe_latent_weights *w = &l->latent;
-    moe_product products[] = {
-        w->query_down ? moe_product_of(w->query_down, &e->live_inputs, e->n_live, e->queries)
-                      : moe_product_of(l->query, &e->live_inputs, e->n_live, e->unabsorbed),
-        moe_product_of(l->key, &e->inputs, e->n_rows, e->keys),
-    };
-    moe_project(e, products, 2, MOE_PHASE_PROJECTIONS);
+    (void)join;
+    const moe_config *c = b->config;
+    const moe_latent_config *s = &c->latent;
+    weights *w = out;
+    int rotated = c->ropes[0].dims, queries = c->heads * (s->plain + rotated);
+    w->norm = moe_bind_norm(b, "attn_norm", c->width);
+    w->query_down = moe_bind_matrix(b, "attn_q_a", MOE_OPTIONAL, c->width, MOE_ANY_SIZE);
     if (w->query_down) {
-        moe_for_live_rows(e, prepare_query);
-        moe_project_live(e, l->query, e->unabsorbed);
+        w->query_norm = moe_bind_norm(b, "attn_q_a_norm", w->query_down->rows);
+        w->query = moe_bind_matrix(b, "attn_q_b", MOE_REQUIRED, w->query_down->rows, queries);
+    } else {
+        w->query = moe_bind_matrix(b, "attn_q", MOE_REQUIRED, c->width, queries);
     }
-    moe_team_for(e->team, e->n_rows, MOE_ROW_GRAIN, prepare_row, e);
-    project_heads(e, w->absorb, e->queries, moe_layer_shape(e)->head);
-    MOE_TRY(moe_attend_cache(e, err));
-    moe_for_live_rows(e, prepare_expansion);
-    project_heads(e, w->expand, e->unabsorbed, e->model->config.latent.value);
-    moe_for_live_rows(e, prepare_output);
-    return MOE_OK;
+    w->key = moe_bind_matrix(b, "attn_kv_a_mqa", MOE_REQUIRED, c->width, s->width + rotated);
+    w->latent_norm = moe_bind_norm(b, "attn_kv_a_norm", s->width);
+    if (moe_bind_has(b, "attn_kv_b.weight")) { /* files made for ik_llama.cpp have both forms, the same weights twice */
+        moe_bind_tensor(b, "attn_k_b.weight", MOE_OPTIONAL, MOE_ANY_SIZE, MOE_ANY_SIZE, MOE_ANY_SIZE);
+        moe_bind_tensor(b, "attn_v_b.weight", MOE_OPTIONAL, MOE_ANY_SIZE, MOE_ANY_SIZE, MOE_ANY_SIZE);
+        bind_unabsorbed(b, w);
+    } else {
+        w->absorb = bind_by_head(b, "attn_k_b.weight", s->plain, s->width);
+        w->expand = bind_by_head(b, "attn_v_b.weight", s->width, s->value);
+    }
+    w->output = moe_bind_matrix(b, "attn_output", MOE_REQUIRED, c->heads * s->value, c->width);
 }
+
+static moe_cache_need need(const moe_config *c, const moe_layer_config *layer, moe_kv_type type)
+{
+    return (moe_cache_need){.page_bytes = moe_chunk_bytes((moe_kv_shape){type, layer->head, c->latent.width})};
+}
+
+static moe_buffer run(moe_pass *p, const void *bound, moe_buffer x)
+{
+    const weights *w = bound;
+    const moe_config *c = p->config;
+    int latent = c->latent.width, plain = c->latent.plain, rotated = c->ropes[0].dims;
+    moe_kv kv = {p->place, {p->kv_type, latent + rotated, latent}, 1, .scale = (float)c->attention_scale};
+
+    moe_buffer normed = moe_norm(p, x, w->norm), query_input = moe_needed_by(p, p->block, normed);
+    moe_buffer keys = moe_project(p, w->key, normed); /* [latent, rotated] */
+    if (w->query_down) {
+        query_input = moe_project(p, w->query_down, query_input);
+        moe_norm_in_place(p, query_input, w->query_norm);
+    }
+    moe_buffer queries = moe_heads(moe_project(p, w->query, query_input), c->heads); /* [plain, rotated] */
+
+    moe_norm_in_place(p, moe_columns(keys, 0, latent), w->latent_norm);
+    moe_rotate(p, moe_columns(keys, latent, rotated));
+    moe_store(p, &kv, keys, (moe_buffer){0});
+
+    moe_buffer absorbed = moe_new(p, queries, c->heads, latent + rotated);
+    moe_rotate(p, moe_copy_into(p, moe_columns(absorbed, latent, rotated), moe_columns(queries, plain, rotated)));
+    moe_project_into(p, MOE_PHASE_PROJECTIONS, moe_columns(absorbed, 0, latent), w->absorb,
+                     moe_columns(queries, 0, plain));
+
+    moe_buffer values = moe_project(p, w->expand, moe_attend_to_cache(p, &kv, absorbed));
+    return moe_project(p, w->output, moe_flat(values));
+}
+
+const moe_block_type moe_block_latent_attention = {"attention", sizeof(weights), bind, need, run};

@@ -1,12 +1,12 @@
 /* Shares out products with the trunk's matrices among the team. */
 #include "base/numbers.h"
-#include "coordinator/forward/state.h"
+#include "coordinator/forward/cpu/operations.h"
 #include "kernels/pack.h"
 
 #include <limits.h>
 #include <string.h>
 
-enum { FEW_INPUTS = 4 };
+enum { FEW_INPUTS = 4, NOT_COPIED = -1 };
 
 static int passes_for(int n_inputs)
 {
@@ -14,49 +14,50 @@ static int passes_for(int n_inputs)
 }
 
 /* Few inputs stream group by group, so their work splits finer. */
-static int unit_rows(const moe_product *p)
+static int unit_rows(const moe_op *p)
 {
-    bool streams = p->n_inputs <= FEW_INPUTS && moe_input_kind_of(p->matrix->type) != MOE_INPUT_F32;
+    bool streams = p->x.rows <= FEW_INPUTS && moe_input_kind_of(p->matrix->type) != MOE_INPUT_F32;
     return streams ? MOE_GROUP_ROWS : MOE_STRIP_ROWS;
 }
 
 typedef struct {
-    const moe_runtime *engine;
-    const moe_product *products;
-    int n_products, passes, n_items;
-    /* With `copied`, a product's inputs are the node's copied_rows of product `source`; or its own, if that is -1. */
+    moe_cpu_backend *cpu;
+    int passes, n_items;
+    /* If `copied`, each node has the inputs of a projection at `copy_at` in its own memory, made for `source`. */
     bool copied;
     int source[MOE_MAX_FUSED];
     size_t copy_at[MOE_MAX_FUSED];
 } dispatch;
 
-static size_t input_bytes(const moe_product *p)
+static size_t copy_stride(const moe_op *p)
 {
-    return moe_input_bytes(moe_input_kind_of(p->matrix->type), p->matrix->cols);
+    return moe_round_up(p->x.width, 16) + 16;
 }
 
-static size_t copy_stride(const moe_product *p)
+static moe_buffer copy_on(const dispatch *job, int node, int projection)
 {
-    return moe_round_up(input_bytes(p), 64) + 64;
+    const moe_op *p = &job->cpu->projections[projection];
+    uint8_t *first = job->cpu->work_lists[node].copies + job->copy_at[job->source[projection]];
+    return (moe_buffer){(float *)first, .stride = copy_stride(p)};
 }
 
-/* Products that have the same inputs share a copy. Returns the most rows of any. */
+/* Projections that have the same inputs share a copy. Returns the most rows of any. */
 static int plan_copies(dispatch *job)
 {
+    const moe_op *all = job->cpu->projections;
     size_t used = 0;
     int rows = 0;
-    for (int i = 0; i < job->n_products; i++) {
-        const moe_product *p = &job->products[i], *same = job->products;
-        while (same->inputs != p->inputs || same->n_inputs != p->n_inputs)
+    for (int i = 0; i < job->cpu->n_projections; i++) {
+        const moe_op *p = &all[i], *same = all;
+        while (same->x.data != p->x.data || same->x.width != p->x.width || same->x.heads != p->x.heads)
             same++;
-        size_t bytes = p->n_inputs * copy_stride(p);
-        job->source[i] = same < p                                                   ? job->source[same - job->products]
-                         : !p->head_rows && used + bytes <= job->engine->copy_bytes ? i
-                                                                                    : -1;
+        size_t bytes = p->x.rows * copy_stride(p) * sizeof(float);
+        bool fits = p->x.heads == 1 && used + bytes <= job->cpu->copy_bytes;
+        job->source[i] = same < p ? job->source[same - all] : fits ? i : NOT_COPIED;
         if (job->source[i] == i) {
             job->copy_at[i] = used;
             used += bytes;
-            rows = p->n_inputs > rows ? p->n_inputs : rows;
+            rows = moe_max(rows, p->x.rows);
         }
     }
     return rows;
@@ -65,76 +66,81 @@ static int plan_copies(dispatch *job)
 static void copy_row(void *context, int node, int row)
 {
     const dispatch *job = context;
-    const moe_work_list *part = &job->engine->work_lists[node];
-    for (int i = 0; i < job->n_products; i++) {
-        const moe_product *p = &job->products[i];
-        if (job->source[i] == i && row < p->n_inputs)
-            part->copied_rows[i * job->engine->settings.batch + row] =
-                memcpy(part->copies + job->copy_at[i] + row * copy_stride(p), p->inputs[row], input_bytes(p));
+    for (int i = 0; i < job->cpu->n_projections; i++) {
+        moe_buffer x = job->cpu->projections[i].x;
+        if (job->source[i] == i && row < x.rows)
+            memcpy(moe_at(copy_on(job, node, i), row, 0), moe_at(x, row, 0), x.width * sizeof(float));
     }
 }
 
 /* `row` counts from the start of the range. Returns the rows done, which end with their head. */
-static int multiply_rows(const moe_runtime *e, const moe_product *p, moe_row_range range, int row, int rows, int input)
+static int multiply_rows(const moe_kernels *k, const moe_op *p, moe_buffer x, moe_row_range range, int row, int rows,
+                         int first_input)
 {
     const moe_matrix *m = p->matrix;
-    int head_rows = p->head_rows ? p->head_rows : m->rows, at = range.first_row + row, head = at / head_rows;
+    int at = range.first_row + row, head = at / p->out.width, column = at % p->out.width;
+    const void *inputs[MOE_PASS_INPUTS];
     moe_matmul matmul = {
         .weights = range.weights + moe_packed_bytes(m->type, row, m->cols),
-        .rows = moe_min(rows, head_rows - at % head_rows),
+        .rows = moe_min(rows, p->out.width - column),
         .cols = m->cols,
-        .inputs = p->inputs + head * p->head_inputs + input,
-        .n_inputs = moe_min(MOE_PASS_INPUTS, p->n_inputs - input),
-        .out = p->out + input * p->out_stride + head * p->head_floats + at % head_rows,
-        .out_stride = p->out_stride,
+        .inputs = inputs,
+        .n_inputs = moe_min(MOE_PASS_INPUTS, p->x.rows - first_input),
+        .out = moe_at(p->out, first_input, head) + column,
+        .out_stride = p->out.stride,
     };
+    for (int i = 0; i < matmul.n_inputs; i++)
+        inputs[i] = moe_at(x, first_input + i, head);
     if (matmul.rows < rows)
         matmul.next = range.weights + moe_packed_bytes(m->type, row + matmul.rows, m->cols);
-    e->kernels.matmul[m->type](&matmul);
+    k->matmul[m->type](&matmul);
     for (int i = 0; m->bias && i < matmul.n_inputs; i++)
-        e->kernels.vector.add_scaled(matmul.out + i * p->out_stride, 1, m->bias + at, matmul.rows);
+        k->vector.add_scaled(matmul.out + i * p->out.stride, 1, m->bias + at, matmul.rows);
     return matmul.rows;
 }
 
 static void multiply_claims(void *context, int core)
 {
     const dispatch *job = context;
-    const moe_runtime *e = job->engine;
-    int d = e->affinity.cores[core].node;
-    moe_work_list *part = &e->work_lists[d];
-    moe_claim c;
-    while (moe_work_claim(part->items, job->n_items, &part->cursor, e->affinity.nodes[d].n_cores, INT_MAX, &c)) {
-        int source = job->copied ? job->source[c.item / job->passes] : -1;
-        moe_product local = job->products[c.item / job->passes], *p = &local;
-        if (source >= 0)
-            local.inputs = part->copied_rows + source * e->settings.batch;
-        moe_row_range range = moe_trunk_rows(e->trunk, d, p->matrix);
-        int end = moe_min((c.first + c.count) * unit_rows(p), range.rows);
-        moe_count_read(e->profile, &e->affinity, core, MOE_READ_WEIGHTS, d,
-                       moe_packed_bytes(p->matrix->type, end - c.first * unit_rows(p), p->matrix->cols));
-        for (int row = c.first * unit_rows(p); row < end;)
-            row += multiply_rows(e, p, range, row, end - row, c.item % job->passes * MOE_PASS_INPUTS);
+    moe_cpu_backend *cpu = job->cpu;
+    int node = cpu->config.affinity->cores[core].node, threads = cpu->config.affinity->nodes[node].n_cores;
+    moe_work_list *list = &cpu->work_lists[node];
+    for (moe_claim c; moe_work_claim(list->items, job->n_items, &list->cursor, threads, INT_MAX, &c);) {
+        int index = c.item / job->passes;
+        const moe_op *p = &cpu->projections[index];
+        const moe_matrix *m = p->matrix;
+        moe_buffer x = job->copied && job->source[index] != NOT_COPIED ? copy_on(job, node, index) : p->x;
+        moe_row_range range = moe_trunk_rows(cpu->trunk, node, m);
+        int row = c.first * unit_rows(p), end = moe_min((c.first + c.count) * unit_rows(p), range.rows);
+        int home = moe_trunk_home(cpu->trunk, range.weights + moe_packed_bytes(m->type, row, m->cols));
+        moe_count_read(cpu->config.recorder, core, MOE_READ_WEIGHTS, home,
+                       moe_packed_bytes(m->type, end - row, m->cols));
+        while (row < end)
+            row += multiply_rows(&cpu->kernels, p, x, range, row, end - row, c.item % job->passes * MOE_PASS_INPUTS);
     }
 }
 
-void moe_multiply(moe_runtime *e, const moe_product *products, int n_products)
+void moe_cpu_project(moe_cpu_backend *cpu)
 {
-    dispatch job = {.engine = e, .products = products, .n_products = n_products};
-    job.copied = e->copy_bytes && moe_team_copy_rows(e->team, plan_copies(&job), copy_row, &job);
-    for (int i = 0; i < n_products; i++)
-        job.passes = passes_for(products[i].n_inputs) > job.passes ? passes_for(products[i].n_inputs) : job.passes;
-    job.n_items = n_products * job.passes;
-    for (int d = 0; d < e->affinity.n_nodes; d++) {
-        moe_work_list *part = &e->work_lists[d];
+    dispatch job = {.cpu = cpu};
+    job.copied = cpu->copy_bytes && moe_team_copy_rows(cpu->config.team, plan_copies(&job), copy_row, &job);
+    for (const moe_op *p = cpu->projections; p < cpu->projections + cpu->n_projections; p++) {
+        job.passes = moe_max(job.passes, passes_for(p->x.rows));
+        cpu->config.recorder->profile->bytes[p->phase] += p->matrix->bytes;
+        cpu->config.recorder->profile->macs[p->phase] += (uint64_t)p->x.rows * p->matrix->rows * p->matrix->cols;
+    }
+    job.n_items = cpu->n_projections * job.passes;
+    for (int node = 0; node < cpu->config.affinity->n_nodes; node++) {
+        moe_work_list *list = &cpu->work_lists[node];
         for (int i = 0; i < job.n_items; i++) {
-            const moe_product *p = &products[i / job.passes];
-            int inputs = moe_min(MOE_PASS_INPUTS, p->n_inputs - i % job.passes * MOE_PASS_INPUTS), unit = unit_rows(p);
-            int units = (moe_trunk_rows(e->trunk, d, p->matrix).rows + unit - 1) / unit;
-            part->items[i] = inputs > 0 ? (moe_work_item){.units = units, .unit_cost = (int64_t)inputs * unit}
+            const moe_op *p = &cpu->projections[i / job.passes];
+            int inputs = moe_min(MOE_PASS_INPUTS, p->x.rows - i % job.passes * MOE_PASS_INPUTS), unit = unit_rows(p);
+            int units = (moe_trunk_rows(cpu->trunk, node, p->matrix).rows + unit - 1) / unit;
+            list->items[i] = inputs > 0 ? (moe_work_item){.units = units, .unit_cost = (int64_t)inputs * unit}
                                         : (moe_work_item){.unit_cost = 1};
         }
-        moe_work_prepare(part->items, job.n_items);
-        atomic_store(&part->cursor.next, 0);
+        moe_work_prepare(list->items, job.n_items);
+        atomic_store(&list->cursor.next, 0);
     }
-    moe_team_run(e->team, multiply_claims, &job);
+    moe_team_run(cpu->config.team, multiply_claims, &job);
 }

@@ -1,5 +1,5 @@
 /* Chooses each token's experts. */
-#include "coordinator/forward/state.h"
+#include "coordinator/forward/cpu/operations.h"
 
 #include <assert.h>
 #include <math.h>
@@ -9,36 +9,36 @@ typedef struct {
     int size, count;
     int32_t *ids;
     float *scores;
-} ranking;
+} shortlist;
 
-static inline void offer(ranking *r, int id, float score)
+static inline void offer(shortlist *r, int id, float score)
 {
     assert(r->size > 0);
     if (r->count == r->size && !(score > r->scores[r->size - 1]))
         return;
-    int rank = r->count < r->size ? r->count++ : r->size - 1;
-    for (; rank > 0 && score > r->scores[rank - 1]; rank--) {
-        r->scores[rank] = r->scores[rank - 1];
-        r->ids[rank] = r->ids[rank - 1];
+    int k = r->count < r->size ? r->count++ : r->size - 1;
+    for (; k > 0 && score > r->scores[k - 1]; k--) {
+        r->scores[k] = r->scores[k - 1];
+        r->ids[k] = r->ids[k - 1];
     }
-    r->scores[rank] = score;
-    r->ids[rank] = id;
+    r->scores[k] = score;
+    r->ids[k] = id;
 }
 
-static inline void offer_experts(ranking *r, const float *odds, const float *bias, int first, int count)
+static inline void offer_experts(shortlist *r, const float *odds, const float *bias, int first, int count)
 {
     for (int expert = first; expert < first + count; expert++)
         offer(r, expert, bias ? odds[expert] + bias[expert] : odds[expert]);
 }
 
 /* A group's score is the sum of its two best. */
-static void offer_best_groups(const moe_config *c, ranking *r, const float *odds, const float *bias)
+static void offer_best_groups(const moe_config *c, shortlist *r, const float *odds, const float *bias)
 {
     int32_t ids[MOE_MAX_GROUPS], size = c->experts / c->groups;
     float scores[MOE_MAX_GROUPS];
-    ranking groups = {c->groups_used, 0, ids, scores};
+    shortlist groups = {c->groups_used, 0, ids, scores};
     for (int group = 0; group < c->groups; group++) {
-        ranking two = {2, 0, (int32_t[2]){0}, (float[2]){0}};
+        shortlist two = {2, 0, (int32_t[2]){0}, (float[2]){0}};
         offer_experts(&two, odds, bias, group * size, size);
         offer(&groups, group, two.scores[0] + two.scores[1]);
     }
@@ -48,49 +48,31 @@ static void offer_best_groups(const moe_config *c, ranking *r, const float *odds
                 offer_experts(r, odds, bias, group * size, size);
 }
 
-void moe_choose_experts(const moe_runtime *e, int layer, float *scores, int32_t *chosen, float *weights)
+void moe_cpu_route(const moe_cpu_backend *cpu, const moe_op *op, int row)
 {
-    const moe_config *c = &e->model->config;
-    const moe_layer *l = &e->model->layers[layer];
+    const moe_config *c = &cpu->config.model->config;
+    const moe_routing *rule = &op->route.rule;
+    float *scores = moe_at(op->x, row, 0), *weights = op->route.choices.weights + row * c->top_k;
+    int32_t *chosen = op->route.choices.experts + row * c->top_k;
+    const float *compared[] = {scores, rule->selection_bias};
+    for (int i = 0; i < 2 && compared[i]; i++) /* comparing would pass over a NaN */
+        moe_note_unless_finite(op->route.check, moe_batch_index(op->x, row), compared[i], c->experts);
+
     if (c->sigmoid_router)
-        e->kernels.vector.activate(MOE_SIGMOID_GATE, scores, NULL, c->experts, scores);
+        cpu->kernels.vector.activate(MOE_SIGMOID_GATE, scores, NULL, c->experts, scores);
     else
-        e->kernels.vector.softmax(scores, c->experts);
-    ranking best = {c->top_k, 0, chosen, weights};
+        cpu->kernels.vector.softmax(scores, c->experts);
+    shortlist best = {c->top_k, 0, chosen, weights};
     if (c->groups > 1)
-        offer_best_groups(c, &best, scores, l->selection_bias);
+        offer_best_groups(c, &best, scores, rule->selection_bias);
     else
-        offer_experts(&best, scores, l->selection_bias, 0, c->experts);
+        offer_experts(&best, scores, rule->selection_bias, 0, c->experts);
 
     float sum = 0;
-    for (int rank = 0; rank < c->top_k; rank++)
-        sum += scores[chosen[rank]];
+    for (int k = 0; k < c->top_k; k++)
+        sum += scores[chosen[k]];
     float divisor = c->renormalise ? fmaxf(sum, 0x1p-14F) : 1;
-    for (int rank = 0; rank < c->top_k; rank++)
-        weights[rank] = scores[chosen[rank]] / divisor * (float)c->route_scale *
-                        (l->expert_scales ? l->expert_scales[chosen[rank]] : 1);
-}
-
-static void choose(void *engine, int row, int core)
-{
-    (void)core;
-    const moe_runtime *e = engine;
-    int at = row * e->model->config.top_k;
-    const float *ranked[] = {moe_row_of(e->scores, row), moe_current_layer(e)->selection_bias};
-    for (int i = 0; i < 2 && ranked[i]; i++) /* ranking would pass over a NaN */
-        moe_inspect(e, row, MOE_IN_FFN, ranked[i], e->model->config.experts);
-    moe_choose_experts(e, e->layer, moe_row_of(e->scores, row), e->chosen + at, e->chosen_weights + at);
-}
-
-void moe_route(moe_runtime *e, const moe_inputs *inputs)
-{
-    const moe_layer *l = moe_current_layer(e);
-    moe_buffer after_scores = {e->scores.data + e->model->config.experts, e->scores.stride};
-    moe_product products[] = {
-        moe_product_of(l->router, inputs, e->n_live, e->scores),
-        moe_product_of(l->shared_gate, inputs, e->n_live, after_scores),
-    };
-    moe_project(e, products, 2, MOE_PHASE_ROUTER);
-    moe_for_live_rows(e, choose);
-    moe_lap(e, MOE_PHASE_ROUTER);
+    for (int k = 0; k < c->top_k; k++)
+        weights[k] = scores[chosen[k]] / divisor * (float)c->route_scale *
+                     (rule->expert_scales ? rule->expert_scales[chosen[k]] : 1);
 }

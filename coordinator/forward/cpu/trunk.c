@@ -16,7 +16,8 @@ typedef struct {
 
 typedef struct {
     moe_mapping memory;
-    row_range *ranges; /* [matrix] */
+    row_range *ranges;  /* [matrix] */
+    _Atomic int *homes; /* [huge page of the memory] */
 } node_part;
 
 struct moe_trunk {
@@ -24,6 +25,7 @@ struct moe_trunk {
     const moe_model *model;
     const moe_affinity *affinity;
     moe_team *team;
+    int bind_errno;
 };
 
 uint64_t moe_trunk_bytes(const moe_model *model, const moe_node *node)
@@ -47,29 +49,28 @@ static moe_status open_part(moe_trunk *t, int d, moe_error *err)
         part->ranges[m->index] = (row_range){share.first, share.count, bytes};
         bytes += moe_round_up(moe_packed_bytes(m->type, share.count, m->cols), 64);
     }
-    return moe_map(-1, 0, bytes, &part->memory, err);
+    part->homes = calloc(bytes / MOE_HUGE_PAGE + 1, sizeof *part->homes);
+    return part->homes ? moe_map(-1, 0, bytes, &part->memory, err) : moe_fail(err, MOE_ENOMEM, "out of memory");
 }
 
 moe_status moe_trunk_open(const moe_model *model, const moe_affinity *affinity, moe_team *team, moe_trunk **out,
-                          int *bind_errno, moe_error *err)
+                          moe_error *err)
 {
-    *out = NULL;
-    *bind_errno = 0;
-    moe_trunk *t = malloc(sizeof *t);
+    moe_trunk *t = *out = malloc(sizeof *t);
     if (!t)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     *t = (moe_trunk){.model = model, .affinity = affinity, .team = team};
     for (int d = 0; d < affinity->n_nodes; d++) {
-        moe_status st = open_part(t, d, err);
-        if (st != MOE_OK) {
-            moe_trunk_close(t);
-            return st;
-        }
+        MOE_TRY(open_part(t, d, err));
         int cause = moe_bind(&t->parts[d].memory, affinity->nodes[d].bind_to);
-        *bind_errno = cause ? cause : *bind_errno;
+        t->bind_errno = cause ? cause : t->bind_errno;
     }
-    *out = t;
     return MOE_OK;
+}
+
+int moe_trunk_bind_errno(const moe_trunk *t)
+{
+    return t->bind_errno;
 }
 
 void moe_trunk_close(moe_trunk *t)
@@ -77,6 +78,7 @@ void moe_trunk_close(moe_trunk *t)
     for (int d = 0; t && d < t->affinity->n_nodes; d++) {
         moe_unmap(&t->parts[d].memory);
         free(t->parts[d].ranges);
+        free(t->parts[d].homes);
     }
     free(t);
 }
@@ -91,6 +93,29 @@ moe_row_range moe_trunk_rows(const moe_trunk *t, int node, const moe_matrix *m)
 {
     row_range range = t->parts[node].ranges[m->index];
     return (moe_row_range){range.first_row, range.rows, weights_at(&t->parts[node], m, 0)};
+}
+
+int moe_trunk_home(const moe_trunk *t, const uint8_t *weights)
+{
+    const node_part *part = t->parts;
+    while ((uintptr_t)weights - (uintptr_t)part->memory.data >= part->memory.bytes)
+        part++;
+    return part->homes[(weights - part->memory.data) / MOE_HUGE_PAGE];
+}
+
+/* Asks the kernel where the rows that `core` has just written lie. On a machine that is only described, and where the
+ * kernel will not say, that is the node of this first touch. */
+static void note_homes(const moe_trunk *t, const node_part *part, const uint8_t *from, const uint8_t *to, int core)
+{
+    for (size_t page = (from - part->memory.data) / MOE_HUGE_PAGE; from < to;
+         from = part->memory.data + ++page * MOE_HUGE_PAGE) {
+        int home = t->affinity->cores[core].node,
+            number = t->affinity->nodes[home].bind_to < 0 ? -1 : moe_node_of(from);
+        if (number >= 0)
+            for (home = t->affinity->n_nodes - 1; home > MOE_ANY_NODE && t->affinity->nodes[home].number != number;)
+                home--;
+        part->homes[page] = home;
+    }
 }
 
 typedef struct {
@@ -109,8 +134,8 @@ static void load_slice(void *context, int core)
     const moe_node *node = &l->trunk->affinity->nodes[d];
     const node_part *part = &l->trunk->parts[d];
     row_range range = part->ranges[m->index];
-    double rank = core - node->first_core;
-    moe_row_share slice = moe_share_rows(range.rows, rank / node->n_cores, (rank + 1) / node->n_cores, 0);
+    double nth = core - node->first_core;
+    moe_row_share slice = moe_share_rows(range.rows, nth / node->n_cores, (nth + 1) / node->n_cores, 0);
     int end = slice.first + slice.count;
     int step = MOE_GROUP_ROWS * (int)(1 + READ_BYTES / moe_packed_bytes(m->type, 1, m->cols));
 
@@ -123,6 +148,8 @@ static void load_slice(void *context, int core)
             moe_pack(m->type, buffer, moe_min(step, end - row), m->cols, weights_at(part, m, row));
     }
     free(buffer);
+    if (st == MOE_OK && slice.count && l->trunk->affinity->n_nodes > 1)
+        note_homes(l->trunk, part, weights_at(part, m, slice.first), weights_at(part, m, end), core);
     if (st != MOE_OK && atomic_compare_exchange_strong(&l->status, &none, st))
         *l->err = err;
 }

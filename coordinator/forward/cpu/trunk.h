@@ -16,9 +16,12 @@ typedef struct moe_trunk moe_trunk;
 /* Of the rows that a node holds. */
 uint64_t moe_trunk_bytes(const moe_model *model, const moe_node *node);
 
-/* Borrows its arguments, and maps the memory. `*bind_errno` says why binding it failed, or is 0. */
+/* Borrows its arguments, and maps the memory. Close it after a failure too. */
 moe_status moe_trunk_open(const moe_model *model, const moe_affinity *affinity, moe_team *team, moe_trunk **out,
-                          int *bind_errno, moe_error *err);
+                          moe_error *err);
+
+/* Why binding the memory to its nodes failed, or 0. */
+int moe_trunk_bind_errno(const moe_trunk *t);
 
 /* Accepts NULL. */
 void moe_trunk_close(moe_trunk *t);
@@ -28,5 +31,8 @@ moe_status moe_trunk_load(moe_trunk *t, const moe_matrix *m, moe_error *err);
 
 /* The rows that lie in a node's memory. Thread-safe. */
 moe_row_range moe_trunk_rows(const moe_trunk *t, int node, const moe_matrix *m);
+
+/* The node on which loading found these weights placed; MOE_ANY_NODE for one that is not in use. Thread-safe. */
+int moe_trunk_home(const moe_trunk *t, const uint8_t *weights);
 
 #endif

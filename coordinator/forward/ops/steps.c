@@ -1,69 +1,202 @@
-/* The steps that all blocks of a layer are made of. */
-#include "coordinator/forward/state.h"
+#include "coordinator/forward/ops/steps.h"
 
-unsigned moe_kind_bit(moe_type type)
+#include "base/memory.h"
+#include "base/numbers.h"
+
+#include <assert.h>
+#include <string.h>
+
+moe_buffer moe_heads(moe_buffer b, int heads)
 {
-    return 1U << moe_input_kind_of(type);
+    assert(b.heads == 1 && b.width % heads == 0);
+    b.heads = heads;
+    b.head_stride = b.width /= heads;
+    return b;
 }
 
-unsigned moe_kind_for(const moe_matrix *m)
+moe_buffer moe_flat(moe_buffer b)
 {
-    return m ? moe_kind_bit(m->type) : 0;
+    assert(b.heads == 1 || b.head_stride == (size_t)b.width);
+    b.head_stride = b.width *= b.heads;
+    b.heads = 1;
+    return b;
 }
 
-void moe_quantise_row(const moe_runtime *e, const float *values, int n, unsigned kinds, const moe_inputs *inputs,
-                      int row)
+moe_buffer moe_columns(moe_buffer b, int first, int width)
 {
-    for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++)
-        if (kinds >> kind & 1 && inputs->rows[kind][row] != values)
-            e->kernels.vector.quantise(kind, values, n, inputs->rows[kind][row]);
+    assert(first + width <= b.width);
+    b.data += first;
+    b.width = width;
+    return b;
 }
 
-void moe_normalise(const moe_runtime *e, const float *x, const float *weight, float *room, unsigned kinds,
-                   const moe_inputs *inputs, int row)
+static void *allocate(moe_pass *p, size_t bytes)
 {
-    const moe_config *c = &e->model->config;
-    room = kinds >> MOE_INPUT_F32 & 1 ? inputs->rows[MOE_INPUT_F32][row] : room;
-    e->kernels.vector.rms_norm(x, weight, (float)c->epsilon, c->width, room);
-    moe_quantise_row(e, room, c->width, kinds, inputs, row);
+    static uint8_t nowhere[1]; /* a pass that only measures still tells its buffers apart by their addresses */
+    uint8_t *start = (p->backend ? p->backend->scratch : nowhere) + p->used_bytes;
+    p->used_bytes += moe_round_up(moe_max(bytes, 1), 64);
+    p->peak_bytes = moe_max(p->peak_bytes, p->used_bytes);
+    assert(!p->backend || p->used_bytes <= p->backend->scratch_bytes);
+    return start;
 }
 
-void moe_join(const moe_runtime *e, int row, float *branch, const float *norm)
+/* A spare cache line keeps the same column of many rows out of one cache set. */
+moe_buffer moe_new(moe_pass *p, moe_buffer like, int heads, int width)
 {
-    const moe_config *c = &e->model->config;
-    if (norm)
-        e->kernels.vector.rms_norm(branch, norm, (float)c->epsilon, c->width, branch);
-    e->kernels.vector.add_scaled(moe_row_of(e->x, e->live[row]), (float)c->residual_scale, branch, c->width);
+    size_t stride = moe_round_up((size_t)heads * width, 16) + 16;
+    return (moe_buffer){
+        allocate(p, like.rows * stride * sizeof(float)), like.rows, heads, width, stride, width, like.selection};
 }
 
-moe_product moe_product_of(const moe_matrix *m, const moe_inputs *inputs, int n_rows, moe_buffer out)
+void moe_submit(moe_pass *p, moe_op op)
 {
-    return (moe_product){.matrix = m,
-                         .inputs = m ? (const void *const *)inputs->rows[moe_input_kind_of(m->type)] : NULL,
-                         .n_inputs = n_rows,
-                         .out = out.data,
-                         .out_stride = out.stride};
+    if (op.kind != MOE_OP_QUANTISE && op.kind != MOE_OP_PROJECT)
+        memset(p->quantised, 0, sizeof p->quantised);
+    op.batch = p->rows;
+    if (p->backend && p->status == MOE_OK && (op.x.rows || op.kind == MOE_OP_FINISH))
+        p->status = p->backend->submit(p->backend->context, &op, p->err);
 }
 
-void moe_project(moe_runtime *e, const moe_product *products, int n_products, moe_phase phase)
+static moe_buffer selected_rows(const moe_pass *p, moe_buffer b)
 {
-    moe_product present[MOE_MAX_FUSED];
-    int n = 0;
-    for (const moe_product *p = products; p < products + n_products; p++) {
-        if (!p->matrix || !p->n_inputs)
-            continue;
-        present[n++] = *p;
-        e->profile->bytes[phase] += p->matrix->bytes;
-        e->profile->macs[phase] += (uint64_t)p->n_inputs * p->matrix->rows * p->matrix->cols;
+    b.rows = p->n_selected;
+    b.selection = p->selection;
+    return b;
+}
+
+moe_buffer moe_select_into(moe_pass *p, moe_buffer out, moe_buffer x)
+{
+    assert(p->selection && !x.selection && x.heads == 1);
+    out = selected_rows(p, out);
+    moe_submit(p, (moe_op){MOE_OP_SELECT, .x = x, .out = out});
+    return out;
+}
+
+moe_buffer moe_needed_by(moe_pass *p, const moe_block *block, moe_buffer x)
+{
+    if (block < p->last_mixer || x.selection == p->selection)
+        return x;
+    return moe_select_into(p, moe_new(p, selected_rows(p, x), 1, x.width), x);
+}
+
+moe_buffer moe_copy_into(moe_pass *p, moe_buffer out, moe_buffer x)
+{
+    moe_submit(p, (moe_op){MOE_OP_COPY, .x = x, .out = out});
+    return out;
+}
+
+moe_buffer moe_norm(moe_pass *p, moe_buffer x, const float *weights)
+{
+    moe_buffer out = moe_new(p, x, x.heads, x.width);
+    moe_submit(p, (moe_op){MOE_OP_NORM, .x = x, .out = out, .norm = {weights, (float)p->config->epsilon}});
+    return out;
+}
+
+void moe_norm_in_place(moe_pass *p, moe_buffer x, const float *weights)
+{
+    moe_submit(p, (moe_op){MOE_OP_NORM, .x = x, .out = x, .norm = {weights, (float)p->config->epsilon}});
+}
+
+void moe_scale(moe_pass *p, moe_buffer x, float factor)
+{
+    moe_submit(p, (moe_op){MOE_OP_SCALE, .x = x, .factor = factor});
+}
+
+void moe_add(moe_pass *p, moe_buffer x, float factor, moe_buffer y)
+{
+    assert(x.selection == y.selection && x.width == y.width);
+    moe_submit(p, (moe_op){MOE_OP_ADD, .x = x, .y = y, .factor = factor});
+}
+
+void moe_gate(moe_pass *p, moe_buffer x, moe_activation activation, moe_buffer gate)
+{
+    assert(x.selection == gate.selection && x.width == gate.width);
+    moe_submit(p, (moe_op){MOE_OP_ACTIVATE, .x = gate, .y = x, .out = x, .activation = activation});
+}
+
+static moe_buffer quantise(moe_pass *p, moe_buffer x, moe_input_kind kind)
+{
+    if (kind == MOE_INPUT_F32)
+        return x;
+    if (p->quantised[kind].floats.data != x.data || p->quantised[kind].floats.width != x.width) {
+        p->quantised[kind].floats = x;
+        p->quantised[kind].codes = moe_new(p, x, x.heads, (int)(moe_input_bytes(kind, x.width) / sizeof(float)));
+        moe_submit(p, (moe_op){MOE_OP_QUANTISE, .x = x, .out = p->quantised[kind].codes, .input_kind = kind});
     }
-    moe_lap(e, MOE_PHASE_NORMS);
-    if (n)
-        moe_multiply(e, present, n);
-    moe_lap(e, phase);
+    return p->quantised[kind].codes;
 }
 
-void moe_project_live(moe_runtime *e, const moe_matrix *m, moe_buffer out)
+void moe_project_into(moe_pass *p, moe_phase phase, moe_buffer out, const moe_matrix *matrix, moe_buffer x)
 {
-    moe_product product = moe_product_of(m, &e->inputs, e->n_live, out);
-    moe_project(e, &product, 1, MOE_PHASE_PROJECTIONS);
+    assert(x.width == matrix->cols && x.rows == out.rows && x.heads == out.heads);
+    assert(out.heads * out.width == matrix->rows);
+    moe_buffer input = quantise(p, x, moe_input_kind_of(matrix->type));
+    moe_submit(p, (moe_op){MOE_OP_PROJECT, phase, .x = input, .out = out, .matrix = matrix});
+}
+
+moe_buffer moe_project_as(moe_pass *p, moe_phase phase, const moe_matrix *matrix, moe_buffer x)
+{
+    if (!matrix)
+        return (moe_buffer){0};
+    moe_buffer out = moe_new(p, x, x.heads, matrix->rows / x.heads);
+    moe_project_into(p, phase, out, matrix, x);
+    return out;
+}
+
+moe_buffer moe_project(moe_pass *p, const moe_matrix *matrix, moe_buffer x)
+{
+    return moe_project_as(p, MOE_PHASE_PROJECTIONS, matrix, x);
+}
+
+void moe_rotate(moe_pass *p, moe_buffer x)
+{
+    int rope = moe_layer_of(p)->rope;
+    moe_submit(
+        p, (moe_op){MOE_OP_ROTATE, MOE_PHASE_ATTENTION, .x = x, .y = p->angles[rope], .rope = &p->model->ropes[rope]});
+}
+
+void moe_store(moe_pass *p, const moe_kv *kv, moe_buffer keys, moe_buffer values)
+{
+    assert(!keys.selection && keys.heads == kv->heads && keys.width == kv->shape.head);
+    moe_submit(p, (moe_op){MOE_OP_STORE, MOE_PHASE_ATTENTION, .x = keys, .y = values, .kv = *kv});
+}
+
+moe_buffer moe_attend_to_cache(moe_pass *p, const moe_kv *kv, moe_buffer queries)
+{
+    assert(queries.heads % kv->heads == 0 && queries.width == kv->shape.head);
+    moe_buffer out = moe_columns(queries, 0, moe_value_head(kv->shape));
+    moe_submit(p, (moe_op){MOE_OP_ATTEND, MOE_PHASE_ATTENTION, .x = queries, .out = out, .kv = *kv});
+    return out;
+}
+
+void moe_check(moe_pass *p, moe_buffer x)
+{
+    moe_submit(p, (moe_op){MOE_OP_CHECK, .x = x, .check = {p->faults, moe_fault_place(p->model, p->block)}});
+}
+
+moe_choices moe_route(moe_pass *p, moe_routing rule, moe_buffer scores, bool is_prediction)
+{
+    size_t n = (size_t)scores.rows * p->config->top_k;
+    moe_choices choices = {.experts = allocate(p, n * sizeof(int32_t)), .rows = scores.rows};
+    choices.weights = allocate(p, n * sizeof(float));
+    moe_fault_note check = {is_prediction ? NULL : p->faults, moe_fault_place(p->model, p->block)};
+    moe_submit(p, (moe_op){MOE_OP_ROUTE, MOE_PHASE_ROUTER, .x = scores, .route = {rule, choices, check}});
+    return choices;
+}
+
+void moe_start_experts(moe_pass *p, moe_buffer x, moe_choices choices, moe_lookahead lookahead)
+{
+    moe_submit(p, (moe_op){MOE_OP_START_EXPERTS, MOE_PHASE_BUCKET, .x = x,
+                           .experts = {p->block->layer, choices, .lookahead = lookahead}});
+}
+
+moe_buffer moe_await_experts(moe_pass *p, moe_buffer x, moe_choices choices, const float *down_biases)
+{
+    moe_op op = {MOE_OP_AWAIT_EXPERTS, MOE_PHASE_HAND_OFF, .x = moe_new(p, x, 1, x.width),
+                 .experts = {p->block->layer, choices, .down_biases = down_biases}};
+    moe_submit(p, op);
+    op.kind = MOE_OP_COMBINE;
+    op.phase = MOE_PHASE_COMBINE;
+    moe_submit(p, op);
+    return op.x;
 }

@@ -47,12 +47,4 @@ typedef struct {
     moe_reads reads[MOE_MAX_CORES]; /* the report adds them up by node */
 } moe_profile;
 
-/* Counts bytes that `core` reads from the memory of node `home`. Each core may call it for itself at any time. */
-static inline void moe_count_read(moe_profile *p, const moe_affinity *affinity, int core, moe_read_kind kind, int home,
-                                  uint64_t bytes)
-{
-    moe_reads *r = &p->reads[core];
-    (affinity->cores[core].node == home ? r->local : r->remote)[kind] += bytes;
-}
-
 #endif

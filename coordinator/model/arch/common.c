@@ -1,5 +1,6 @@
-/* The keys that all architectures have. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/common.h"
+
+#include "coordinator/model/arch/architectures.h"
 #include "coordinator/model/config/rope.h"
 #include "shm/protocol.h"
 
@@ -23,7 +24,7 @@ static moe_status read_attention(moe_config *c, moe_error *err)
     c->attention_scale = 1 / sqrt(head);
     for (int i = 0; i < c->layers; i++) {
         moe_layer_config *l = &c->layer[i];
-        *l = (moe_layer_config){.kv_heads = c->heads, .head = head};
+        *l = (moe_layer_config){{MOE_BLOCK_ATTENTION, MOE_BLOCK_EXPERTS}, .kv_heads = c->heads, .head = head};
         MOE_TRY(moe_key_of_layer(c, "attention.head_count_kv", i, 1, c->heads, &l->kv_heads, err));
         if (c->heads % l->kv_heads)
             return moe_fail(err, MOE_EINPUT, "%s: %d KV heads do not divide %d heads", c->gguf->path, l->kv_heads,
@@ -80,6 +81,9 @@ static moe_status finish(moe_config *c, moe_error *err)
                             r->dims);
     if (c->dense_layers >= c->layers)
         c->experts = c->top_k = 0;
+    for (int i = 0; i < (c->experts ? c->dense_layers : c->layers); i++)
+        for (moe_block_kind *kind = c->layer[i].blocks; kind < c->layer[i].blocks + MOE_LAYER_BLOCKS; kind++)
+            *kind = *kind == MOE_BLOCK_EXPERTS ? MOE_BLOCK_DENSE_FFN : *kind;
     return MOE_OK;
 }
 

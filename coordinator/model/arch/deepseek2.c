@@ -1,5 +1,5 @@
 /* DeepSeek V2, V3 and R1, Kimi K2 and GLM-4.7-Flash: latent attention, and routing by groups. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/architectures.h"
 #include "coordinator/model/config/rope.h"
 #include "kernels/pack.h"
 
@@ -16,17 +16,18 @@ static moe_status read_sizes(moe_config *c, moe_error *err)
 {
     moe_latent_config *m = &c->latent;
     int rotated = c->ropes[0].dims, query = c->layer[0].head;
-    MOE_TRY(moe_key_int(c, "attention.kv_lora_rank", 1, MOE_MAX_HEAD - rotated, &m->rank, err));
+    MOE_TRY(moe_key_int(c, "attention.kv_lora_rank", 1, MOE_MAX_HEAD - rotated, &m->width, err));
     MOE_TRY(moe_key_int(c, "attention.value_length", 1, MOE_MAX_HEAD, &m->value, err));
     MOE_TRY(moe_key_int(c, "attention.value_length_mla", 1, MOE_MAX_HEAD, &m->value, err));
     MOE_TRY(moe_key_int(c, "attention.key_length_mla", rotated + 1, MOE_MAX_HEAD, &query, err));
     m->plain = query - rotated;
-    if (m->rank % 32 || m->value % MOE_GROUP_ROWS)
+    if (m->width % 32 || m->value % MOE_GROUP_ROWS)
         return moe_fail(err, MOE_EINPUT,
                         "%s: a latent of %d must be a multiple of 32, and a value head of %d one of %d", c->gguf->path,
-                        m->rank, m->value, MOE_GROUP_ROWS);
+                        m->width, m->value, MOE_GROUP_ROWS);
     for (int i = 0; i < c->layers; i++)
-        c->layer[i] = (moe_layer_config){.mixer = MOE_MIXER_LATENT, .kv_heads = 1, .head = m->rank + rotated};
+        c->layer[i] = (moe_layer_config){
+            {MOE_BLOCK_LATENT_ATTENTION, MOE_BLOCK_EXPERTS}, .kv_heads = 1, .head = m->width + rotated};
     return MOE_OK;
 }
 

@@ -1,5 +1,5 @@
 /* Gemma 4: experts beside a dense FFN. Sliding layers have heads and a RoPE of their own. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/architectures.h"
 
 #include <math.h>
 
@@ -37,9 +37,11 @@ moe_status moe_arch_gemma4(moe_config *c, moe_error *err)
     for (int i = 0; i < c->layers; i++) {
         int slides = -1;
         MOE_TRY(moe_key_of_layer(c, "attention.sliding_window_pattern", i, 0, 1, &slides, err));
-        if (slides)
-            c->layer[i] =
-                (moe_layer_config){.kv_heads = c->layer[i].kv_heads, .head = head, .window = window, .rope = 1};
+        if (slides) {
+            c->layer[i].head = head;
+            c->layer[i].window = window;
+            c->layer[i].rope = 1;
+        }
     }
     return MOE_OK;
 }

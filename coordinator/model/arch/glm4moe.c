@@ -1,5 +1,5 @@
 /* GLM-4.5, 4.6 and 4.7. Only the larger ones normalise queries and keys. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/architectures.h"
 
 moe_status moe_arch_glm4moe(moe_config *c, moe_error *err)
 {

@@ -1,5 +1,5 @@
 /* gpt-oss: every other layer slides, heads have sinks, and experts have biases. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/architectures.h"
 #include "coordinator/model/config/rope.h"
 
 moe_status moe_arch_gpt_oss(moe_config *c, moe_error *err)

@@ -1,5 +1,5 @@
 /* Granite 3 MoE: Mixtral with four scales. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/architectures.h"
 
 moe_status moe_arch_granitemoe(moe_config *c, moe_error *err)
 {

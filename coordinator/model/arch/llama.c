@@ -1,5 +1,5 @@
 /* Mixtral, and dense Llama and Mistral models. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/architectures.h"
 
 moe_status moe_arch_llama(moe_config *c, moe_error *err)
 {

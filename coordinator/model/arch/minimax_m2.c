@@ -1,5 +1,5 @@
 /* MiniMax-M2. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/architectures.h"
 
 moe_status moe_arch_minimax_m2(moe_config *c, moe_error *err)
 {

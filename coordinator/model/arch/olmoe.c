@@ -1,5 +1,5 @@
 /* OLMoE. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/architectures.h"
 
 moe_status moe_arch_olmoe(moe_config *c, moe_error *err)
 {

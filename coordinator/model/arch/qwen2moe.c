@@ -1,5 +1,5 @@
 /* Qwen1.5 and Qwen2, with or without experts. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/architectures.h"
 
 moe_status moe_arch_qwen2moe(moe_config *c, moe_error *err)
 {

@@ -1,5 +1,5 @@
 /* Qwen3.5 and 3.6, with or without experts. For text, their sectioned RoPE is the ordinary one. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/architectures.h"
 
 moe_status moe_arch_qwen35moe(moe_config *c, moe_error *err)
 {

@@ -1,5 +1,5 @@
 /* Qwen3, with or without experts, and Qwen3-Coder. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/architectures.h"
 
 moe_status moe_arch_qwen3moe(moe_config *c, moe_error *err)
 {

@@ -1,5 +1,5 @@
 /* Qwen3-Next: Gated DeltaNet, with gated attention in every few layers. */
-#include "coordinator/model/config/keys.h"
+#include "coordinator/model/arch/architectures.h"
 
 moe_status moe_arch_qwen3next(moe_config *c, moe_error *err)
 {
@@ -21,7 +21,7 @@ moe_status moe_arch_qwen3next(moe_config *c, moe_error *err)
     for (int i = 0; i < c->layers; i++) {
         int recurrent = (i + 1) % interval != 0;
         MOE_TRY(moe_key_of_layer(c, "attention.recurrent_layers", i, 0, 1, &recurrent, err));
-        c->layer[i].mixer = recurrent ? MOE_MIXER_DELTA : MOE_MIXER_ATTENTION;
+        c->layer[i].blocks[0] = recurrent ? MOE_BLOCK_DELTA_NET : MOE_BLOCK_ATTENTION;
     }
     return MOE_OK;
 }

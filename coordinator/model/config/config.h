@@ -6,15 +6,23 @@
 #include "kernels/kernels.h"
 #include "shm/source.h"
 
-enum { MOE_MAX_HEADS = 1024, MOE_MAX_GROUPS = 256, MOE_MAX_ROPES = 2 };
+enum { MOE_MAX_HEADS = 1024, MOE_MAX_GROUPS = 256, MOE_MAX_ROPES = 2, MOE_LAYER_BLOCKS = 2 };
 
 typedef enum { MOE_QK_NORM_NONE, MOE_QK_NORM_HEAD, MOE_QK_NORM_WHOLE } moe_qk_norm;
 
-/* The block that mixes a token with those before it. */
-typedef enum { MOE_MIXER_ATTENTION, MOE_MIXER_LATENT, MOE_MIXER_DELTA } moe_mixer;
+/* One row for each kind of block: its constant, and the name of its file and descriptor in forward/blocks/. */
+#define MOE_BLOCKS(X)                     \
+    X(ATTENTION, attention)               \
+    X(LATENT_ATTENTION, latent_attention) \
+    X(DELTA_NET, delta_net)               \
+    X(DENSE_FFN, dense_ffn)               \
+    X(EXPERTS, experts)
+
+#define MOE_BLOCK_CONSTANT(constant, name) MOE_BLOCK_##constant,
+typedef enum { MOE_NO_BLOCK, MOE_BLOCKS(MOE_BLOCK_CONSTANT) MOE_BLOCK_KINDS } moe_block_kind;
 
 typedef struct {
-    int dims;      /* of a head that turn */
+    int dims;      /* of a head that are rotated */
     bool adjacent; /* pairs are (2i, 2i + 1) rather than (i, i + dims / 2) */
     bool yarn;
     int original_context;
@@ -23,7 +31,8 @@ typedef struct {
 } moe_rope_config;
 
 typedef struct {
-    moe_mixer mixer;
+    /* In the order in which they run; MOE_NO_BLOCK is passed over. By default attention, then experts. */
+    moe_block_kind blocks[MOE_LAYER_BLOCKS];
     int kv_heads, head; /* as the cache holds them */
     int window;         /* positions that a query sees, its own among them; 0 for all */
     int rope;           /* index into moe_config.ropes */
@@ -31,7 +40,7 @@ typedef struct {
 
 /* Multi-head latent attention. A head's query is [plain, rotated]; the cache holds [latent, rotated]. */
 typedef struct {
-    int rank, plain, value;
+    int width, plain, value; /* of the latent, of a query's unrotated part, and of a head's value */
 } moe_latent_config;
 
 /* Gated DeltaNet. */
@@ -70,8 +79,5 @@ typedef struct {
 
     moe_layer_config layer[MOE_MAX_LAYERS];
 } moe_config;
-
-/* Borrows `g`. */
-moe_status moe_config_read(const moe_gguf *g, moe_config *c, moe_error *err);
 
 #endif

@@ -24,6 +24,7 @@ void moe_rope_use_yarn(moe_rope_config *c)
 void moe_rope_init(const moe_rope_config *c, const float *divisors, moe_rope *r)
 {
     r->pairs = c->dims / 2;
+    r->adjacent = c->adjacent;
     r->magnitude = c->magnitude;
     /* YaRN leaves the fast pairs as they are, stretches the slow ones, and blends between. */
     double low = c->yarn ? fmax(0, floor(pair_with_cycles(c, 32))) : 0;

@@ -7,6 +7,7 @@
 
 typedef struct {
     int pairs;
+    bool adjacent;                        /* as in moe_rope_config */
     double frequencies[MOE_MAX_HEAD / 2]; /* radians per position */
     double magnitude;
 } moe_rope;

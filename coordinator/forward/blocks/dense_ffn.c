@@ -1,0 +1,54 @@
+#include "coordinator/forward/blocks/dense_ffn.h"
+
+typedef struct {
+    const float *norm;
+    moe_ffn ffn;
+} weights;
+
+moe_ffn moe_bind_ffn(moe_binder *b, moe_need need, bool is_shared_expert)
+{
+    int width = b->config->width;
+    moe_ffn f = {.gate =
+                     moe_bind_matrix(b, is_shared_expert ? "ffn_gate_shexp" : "ffn_gate", need, width, MOE_ANY_SIZE)};
+    if (f.gate) {
+        f.up = moe_bind_matrix(b, is_shared_expert ? "ffn_up_shexp" : "ffn_up", MOE_REQUIRED, width, f.gate->rows);
+        f.down =
+            moe_bind_matrix(b, is_shared_expert ? "ffn_down_shexp" : "ffn_down", MOE_REQUIRED, f.gate->rows, width);
+    }
+    return f;
+}
+
+const float *moe_bind_ffn_norms(moe_binder *b, moe_join *join)
+{
+    const moe_config *c = b->config;
+    bool other_name = !c->post_norms && moe_bind_has(b, "post_attention_norm.weight");
+    const float *norm = moe_bind_norm(b, other_name ? "post_attention_norm" : "ffn_norm", c->width);
+    if (c->post_norms) {
+        join->norm = moe_bind_norm(b, "post_ffw_norm", c->width);
+        join->stream_scale = moe_bind_floats(b, "layer_output_scale.weight", MOE_OPTIONAL, 1, 1);
+    }
+    return norm;
+}
+
+static void bind(moe_binder *b, void *out, moe_join *join)
+{
+    weights *w = out;
+    w->norm = moe_bind_ffn_norms(b, join);
+    w->ffn = moe_bind_ffn(b, MOE_REQUIRED, false);
+}
+
+moe_buffer moe_run_ffn(moe_pass *p, const moe_ffn *ffn, moe_buffer x)
+{
+    moe_buffer gates = moe_project(p, ffn->gate, x);
+    moe_buffer hidden = moe_project(p, ffn->up, x);
+    moe_gate(p, hidden, p->config->activation, gates);
+    return moe_project(p, ffn->down, hidden);
+}
+
+static moe_buffer run(moe_pass *p, const void *bound, moe_buffer x)
+{
+    const weights *w = bound;
+    return moe_run_ffn(p, &w->ffn, moe_norm(p, x, w->norm));
+}
+
+const moe_block_type moe_block_dense_ffn = {"feed-forward", sizeof(weights), bind, NULL, run};

@@ -1,0 +1,36 @@
+/* The CPU's operations, by the file that holds them. */
+#ifndef MOE_FORWARD_CPU_OPERATIONS_H
+#define MOE_FORWARD_CPU_OPERATIONS_H
+
+#include "coordinator/forward/cpu/state.h"
+
+/* An operation is a function of the whole batch, or one of each row, or the first and then the second. */
+typedef void moe_row_fn(const moe_cpu_backend *cpu, const moe_op *op, int row);
+typedef moe_status moe_batch_fn(moe_cpu_backend *cpu, const moe_op *op, moe_error *err);
+
+/* rows.c */
+moe_row_fn moe_cpu_copy, moe_cpu_quantise, moe_cpu_norm, moe_cpu_scale, moe_cpu_divide, moe_cpu_soft_cap;
+moe_row_fn moe_cpu_add, moe_cpu_add_gated, moe_cpu_activate, moe_cpu_decay, moe_cpu_angles, moe_cpu_rotate;
+moe_row_fn moe_cpu_check, moe_cpu_dequantise;
+moe_batch_fn moe_cpu_embed, moe_cpu_select;
+void moe_note_unless_finite(moe_fault_note note, int batch_row, const float *values, size_t n);
+
+/* multiply.c: runs the waiting projections in one dispatch. A thread reads only the rows on its own node. */
+void moe_cpu_project(moe_cpu_backend *cpu);
+
+/* attend.c */
+moe_row_fn moe_cpu_store;
+moe_batch_fn moe_cpu_attend;
+int moe_attention_scratch_floats(const moe_config *c);
+
+/* recur.c */
+moe_batch_fn moe_cpu_convolve, moe_cpu_delta_rule;
+
+/* route.c */
+moe_row_fn moe_cpu_route;
+
+/* experts.c */
+moe_batch_fn moe_cpu_start_experts, moe_cpu_await_experts;
+moe_row_fn moe_cpu_combine;
+
+#endif

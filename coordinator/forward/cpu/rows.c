@@ -1,0 +1,144 @@
+/* The operations that take one row at a time, and need nothing but that row. */
+#include "coordinator/forward/cpu/operations.h"
+#include "kernels/half.h"
+#include "kernels/mathf.h"
+#include "kernels/pack.h"
+
+#include <string.h>
+
+/* Loops over blocks of a fixed length let the compiler use vectors. */
+enum { BLOCK = 16 };
+
+void moe_cpu_copy(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    (void)cpu;
+    for (int h = 0; h < op->x.heads; h++)
+        memcpy(moe_at(op->out, row, h), moe_at(op->x, row, h), op->x.width * sizeof(float));
+}
+
+void moe_cpu_quantise(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    for (int h = 0; h < op->x.heads; h++)
+        cpu->kernels.vector.quantise(op->input_kind, moe_at(op->x, row, h), op->x.width, moe_at(op->out, row, h));
+}
+
+void moe_cpu_norm(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    for (int h = 0; h < op->x.heads; h++)
+        cpu->kernels.vector.rms_norm(moe_at(op->x, row, h), op->norm.weights, op->norm.epsilon, op->x.width,
+                                     moe_at(op->out, row, h));
+}
+
+void moe_cpu_scale(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    for (int h = 0; h < op->x.heads; h++)
+        cpu->kernels.vector.scale(op->factor, moe_at(op->x, row, h), op->x.width, moe_at(op->x, row, h));
+}
+
+void moe_cpu_divide(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    (void)cpu;
+    float *x = moe_at(op->x, row, 0), divisor = op->factor;
+    size_t i = 0, n = op->x.width;
+    for (; i + BLOCK <= n; i += BLOCK)
+        for (size_t j = 0; j < BLOCK; j++)
+            x[i + j] /= divisor;
+    for (; i < n; i++)
+        x[i] /= divisor;
+}
+
+void moe_cpu_soft_cap(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    cpu->kernels.vector.soft_cap(moe_at(op->x, row, 0), op->x.width, op->factor);
+}
+
+void moe_cpu_add(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    cpu->kernels.vector.add_scaled(moe_at(op->x, row, 0), op->factor, moe_at(op->y, row, 0), op->x.width);
+}
+
+void moe_cpu_add_gated(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    float factor;
+    cpu->kernels.vector.activate(MOE_SIGMOID_GATE, moe_at(op->gate, row, 0), NULL, 1, &factor);
+    cpu->kernels.vector.add_scaled(moe_at(op->x, row, 0), factor, moe_at(op->y, row, 0), op->x.width);
+}
+
+void moe_cpu_activate(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    cpu->kernels.vector.activate(op->activation, moe_at(op->x, row, 0), op->y.data ? moe_at(op->y, row, 0) : NULL,
+                                 op->x.width, moe_at(op->out, row, 0));
+}
+
+static double softplus(double x)
+{
+    return x < 20 ? moe_log(1 + moe_exp(x)) : x;
+}
+
+void moe_cpu_decay(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    (void)cpu;
+    float *x = moe_at(op->x, row, 0);
+    for (int i = 0; i < op->x.width; i++)
+        x[i] = (float)moe_exp(op->decay.rate[i] * softplus(x[i] + op->decay.bias[i]));
+}
+
+void moe_cpu_angles(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    (void)cpu;
+    float *cosines = moe_at(op->x, row, 0);
+    moe_rope_angles(op->rope, moe_row_of(op, row)->position, cosines, cosines + op->rope->pairs);
+}
+
+void moe_cpu_rotate(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    const moe_rope *r = op->rope;
+    const float *cosines = moe_at(op->y, moe_batch_index(op->x, row), 0);
+    for (int h = 0; h < op->x.heads; h++)
+        cpu->kernels.vector.rotate(moe_at(op->x, row, h), cosines, cosines + r->pairs, r->pairs, r->adjacent);
+}
+
+/* Only an exponent of all ones carries into the top bit. */
+void moe_note_unless_finite(moe_fault_note note, int batch_row, const float *values, size_t n)
+{
+    if (!note.places || note.places[batch_row])
+        return;
+    uint32_t carries[BLOCK] = {0}, carry = 0;
+    size_t i = 0;
+    for (; i + BLOCK <= n; i += BLOCK)
+        for (size_t j = 0; j < BLOCK; j++)
+            carries[j] |= (moe_float_bits(values[i + j]) & 0x7f800000) + 0x800000;
+    for (size_t j = 0; j < BLOCK; j++)
+        carry |= carries[j] | (i + j < n ? (moe_float_bits(values[i + j]) & 0x7f800000) + 0x800000 : 0);
+    if (carry >> 31)
+        note.places[batch_row] = note.place;
+}
+
+void moe_cpu_check(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    (void)cpu;
+    moe_note_unless_finite(op->check, moe_batch_index(op->x, row), moe_at(op->x, row, 0), op->x.width);
+}
+
+void moe_cpu_dequantise(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    moe_dequantise(cpu->config.model->embedding->type, moe_at(op->y, row, 0), op->x.width, moe_at(op->x, row, 0));
+}
+
+/* The rows are read from the file, so the table itself needs no memory. */
+moe_status moe_cpu_embed(moe_cpu_backend *cpu, const moe_op *op, moe_error *err)
+{
+    const moe_model *m = cpu->config.model;
+    for (int row = 0; row < op->x.rows; row++)
+        MOE_TRY(moe_model_read_rows(m, m->embedding, moe_row_of(op, row)->token, 1, moe_at(op->y, row, 0), err));
+    return moe_model_check_file(m, m->embedding->file, err);
+}
+
+/* Selections rise, so a row is read before it is overwritten. */
+moe_status moe_cpu_select(moe_cpu_backend *cpu, const moe_op *op, moe_error *err)
+{
+    (void)cpu, (void)err;
+    for (int row = 0; row < op->out.rows; row++)
+        memmove(moe_at(op->out, row, 0), moe_at(op->x, op->out.selection[row], 0), op->x.width * sizeof(float));
+    return MOE_OK;
+}

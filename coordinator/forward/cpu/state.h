@@ -1,0 +1,70 @@
+/* The state of the CPU's back end. */
+#ifndef MOE_FORWARD_CPU_STATE_H
+#define MOE_FORWARD_CPU_STATE_H
+
+#include "base/memory.h"
+#include "coordinator/forward/cpu/trunk.h"
+#include "coordinator/forward/ops/ops.h"
+#include "coordinator/forward/profile/recorder.h"
+
+/* The most row operations, and the most projections, that share one dispatch. */
+enum { MOE_MAX_ROW_OPS = 24, MOE_MAX_FUSED = 6 };
+
+/* Rows that a thread claims at a time in the operations that go row by row. */
+enum { MOE_ROW_GRAIN = 8 };
+
+/* What it points to must outlive the back end. */
+typedef struct {
+    const moe_model *model;
+    const moe_affinity *affinity;
+    moe_team *team;
+    moe_pool *pool; /* NULL for a dense model */
+    moe_recorder *recorder;
+    moe_memory_guard guard;
+    moe_isa isa;
+    int batch;
+    size_t scratch_bytes;
+} moe_cpu_config;
+
+/* What one node's threads claim in a dispatch of projections. */
+typedef struct {
+    moe_work_cursor cursor;
+    moe_work_item *items;
+    uint8_t *copies; /* of the inputs, in the node's memory; with several nodes only */
+} moe_work_list;
+
+/* Queries that attend together: consecutive rows of one sequence within one chunk. */
+typedef struct {
+    int first, count;
+    int first_chunk, chunks;
+    size_t first_partial; /* when chunks are tasks of their own: where theirs start, in tokens */
+} moe_query_tile;
+
+/* Consecutive rows of one sequence. */
+typedef struct moe_row_run {
+    int first, count;
+    struct moe_row_run *next; /* of the same sequence */
+} moe_row_run;
+
+typedef struct {
+    moe_work_list work_lists[MOE_MAX_NODES];
+    moe_backend backend;
+    moe_cpu_config config;
+    moe_kernels kernels;
+    moe_trunk *trunk;
+
+    /* Submitted, and still to run: the row operations, and then the projections. */
+    moe_op row_ops[MOE_MAX_ROW_OPS], projections[MOE_MAX_FUSED];
+    int n_row_ops, n_projections;
+
+    /* The scratch memory of a pass, and the lists below. It holds nothing between passes, so it may be cleared. */
+    moe_mapping memory;
+    size_t copy_bytes; /* of the `copies` in each work list */
+    moe_query_tile *tiles;
+    moe_row_run *runs, **first_runs;
+    moe_buffer attention_scratch; /* a row for each core */
+
+    moe_mapping partials; /* attention's results for each chunk; grows with the context */
+} moe_cpu_backend;
+
+#endif

@@ -1,0 +1,161 @@
+/*
+ * The operations that blocks are written in, and that a back end provides: the CPU's is in forward/cpu/.
+ *
+ * Each works on a batch of rows, one for each token. A back end may delay and fuse operations, as long as the result is
+ * that of running them in order, and has the bits of the reference kernels.
+ */
+#ifndef MOE_FORWARD_OPS_OPS_H
+#define MOE_FORWARD_OPS_OPS_H
+
+#include "coordinator/cache/cache.h"
+#include "coordinator/forward/profile/profile.h"
+#include "coordinator/model/model.h"
+
+/* One token of a pass. */
+typedef struct {
+    moe_sequence *sequence;
+    int32_t position; /* the sequence's length, counting its earlier rows in this batch */
+    int32_t token;
+    bool wants_logits;
+} moe_row;
+
+/* Floats, [row][head][width], in the back end's memory. Only the back end looks at them. */
+typedef struct {
+    float *data;
+    int rows, heads, width;
+    size_t stride, head_stride;
+    const int *selection; /* [row]: its index in the batch; NULL if the buffer has all rows */
+} moe_buffer;
+
+static inline float *moe_at(moe_buffer b, int row, int head)
+{
+    return b.data + row * b.stride + head * b.head_stride;
+}
+
+static inline int moe_batch_index(moe_buffer b, int row)
+{
+    return b.selection ? b.selection[row] : row;
+}
+
+/* The rule by which a router's scores become experts. The config has the rest of it. */
+typedef struct {
+    const float *selection_bias, *expert_scales; /* [expert], or NULL */
+} moe_routing;
+
+/* [row][top_k], the best first, in the back end's memory. */
+typedef struct {
+    int32_t *experts;
+    float *weights;
+    int rows;
+} moe_choices;
+
+/* The experts of the next layer that the workers should begin to read from disk. */
+typedef struct {
+    bool all;
+    moe_choices predicted; /* has no rows for none */
+} moe_lookahead;
+
+/* Where to note rows that are not finite. */
+typedef struct {
+    int *places; /* [row of the batch], in the host's memory, or NULL; only a 0 is overwritten */
+    int place;
+} moe_fault_note;
+
+/* Operations change `x` in place unless they have an `out`. Those up to MOE_OP_COMBINE take each row by itself. */
+typedef enum {
+    MOE_OP_COPY,          /* out = x */
+    MOE_OP_QUANTISE,      /* out = each head of x as a matmul's input of `input_kind` */
+    MOE_OP_NORM,          /* out = each head of x over its RMS, times `norm.weights` */
+    MOE_OP_SCALE,         /* x *= factor */
+    MOE_OP_DIVIDE,        /* x /= factor */
+    MOE_OP_SOFT_CAP,      /* x = factor * tanh(x / factor) */
+    MOE_OP_ADD,           /* x += factor * y */
+    MOE_OP_ADD_GATED,     /* x += sigmoid(gate) * y, with one gate in each row */
+    MOE_OP_ACTIVATE,      /* out = activation(x) * y; without y, activation(x) */
+    MOE_OP_DECAY,         /* x = exp(rate * softplus(x + bias)) */
+    MOE_OP_ANGLES,        /* x = the cosines and then the sines of `rope` at the row's position */
+    MOE_OP_ROTATE,        /* rotates each head of x by the angles y, which have all rows */
+    MOE_OP_STORE,         /* writes keys x and values y to the KV cache; without y, a value is the start of its key */
+    MOE_OP_CHECK,         /* notes `check.place` for rows of x that are not finite */
+    MOE_OP_ROUTE,         /* turns the scores x, which it overwrites, into choices */
+    MOE_OP_COMBINE,       /* x = the weighted sum of the chosen experts' outputs, in the order of the choices */
+    MOE_OP_PROJECT,       /* out = matrix * x + bias, with x quantised; each head of x has its own rows of the matrix */
+    MOE_OP_EMBED,         /* x = the row's token in the embedding table; y has room for it as the file stores it */
+    MOE_OP_SELECT,        /* out = the rows of x that its selection names; the two may start at one address */
+    MOE_OP_ATTEND,        /* out = what the queries x gather from the KV cache; each head of it overwrites its query */
+    MOE_OP_CONVOLVE,      /* x = silu(causal convolution of x) */
+    MOE_OP_DELTA_RULE,    /* x, the values, become DeltaNet's outputs */
+    MOE_OP_START_EXPERTS, /* hands x to the workers' experts; others may run until they are awaited */
+    MOE_OP_AWAIT_EXPERTS,
+    MOE_OP_FINISH, /* returns when all earlier operations have; the scratch memory may then be used anew */
+    MOE_OP_KINDS
+} moe_op_kind;
+
+/* One layer's keys and values. */
+typedef struct {
+    moe_cache_place place;
+    moe_kv_shape shape;
+    int heads, window;
+    float scale;        /* of the scores */
+    const float *sinks; /* [query head], or NULL */
+} moe_kv;
+
+typedef struct {
+    moe_op_kind kind;
+    moe_phase phase; /* that its time counts for */
+    const moe_row *batch;
+    moe_buffer x, y, out; /* y and out have as many rows as x, unless they say otherwise */
+    union {
+        float factor;
+        moe_buffer gate;
+        moe_input_kind input_kind;
+        moe_activation activation;
+        const moe_rope *rope;
+        const moe_matrix *matrix;
+        moe_kv kv;
+        moe_fault_note check;
+        struct {
+            const float *weights; /* NULL for ones */
+            float epsilon;
+        } norm;
+        struct {
+            const float *rate, *bias;
+        } decay;
+        struct {
+            moe_routing rule;
+            moe_choices choices;
+            moe_fault_note check; /* of the scores and the bias */
+        } route;
+        struct {
+            int layer;
+            moe_choices choices;
+            moe_lookahead lookahead;  /* at the start */
+            const float *down_biases; /* for combining: [expert][width], or NULL */
+        } experts;
+        struct {
+            moe_cache_place history;
+            const float *taps; /* [head][tap][width] */
+            int n_taps;
+        } convolution;
+        struct {
+            moe_cache_place state;
+            moe_buffer queries, keys, strengths, decays;
+            bool tiled; /* as in moe_delta_config */
+        } delta;
+    };
+} moe_op;
+
+static inline const moe_row *moe_row_of(const moe_op *op, int row)
+{
+    return &op->batch[moe_batch_index(op->x, row)];
+}
+
+/* One thread at a time submits to a back end. After a failure, nothing that was submitted is still to run. */
+typedef struct {
+    void *context;
+    moe_status (*submit)(void *context, const moe_op *op, moe_error *err);
+    uint8_t *scratch; /* for buffers */
+    size_t scratch_bytes;
+} moe_backend;
+
+#endif

@@ -1,0 +1,28 @@
+/* How a model is to be run. */
+#ifndef MOE_RUNTIME_SETTINGS_H
+#define MOE_RUNTIME_SETTINGS_H
+
+#include "coordinator/experts/prefetch.h"
+
+#include <stdio.h>
+
+/* None of these changes a bit of the logits, except kv_type. */
+typedef struct {
+    int threads;      /* 0: the physical cores that may be used */
+    int workers;      /* 0: one for each NUMA node in use */
+    int batch;        /* most rows in one pass */
+    int widest_batch; /* if not 0, the runtime may choose another batch, up to this, when experts come from the disk */
+    int least_positions;   /* of KV cache, that must fit from the start */
+    int64_t memory_budget; /* for all processes; 0 for what is available */
+    const char *pack_path; /* may be NULL */
+    bool avoid_uring;
+    FILE *trace;          /* gets a timeline, which is whole once the runtime is closed; may be NULL */
+    const moe_link *link; /* to the other hosts, or NULL */
+    moe_prefetch_mode prefetch;
+    moe_isa isa;
+    moe_kv_type kv_type;
+    void (*on_progress)(uint64_t loaded_bytes, uint64_t total_bytes); /* may be NULL */
+    void (*on_warning)(const char *message);                          /* may be NULL */
+} moe_settings;
+
+#endif
