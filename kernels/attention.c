@@ -1,7 +1,7 @@
 /* Attention over one chunk; attention.h has the layout. Compiled once for each instruction set. */
 #include "kernels/attention.h"
 
-#include "kernels/half.h"
+#include "kernels/simd/half.h"
 #include "kernels/simd/transpose.h"
 #include "kernels/simd/vector_math.h"
 

@@ -1,7 +1,7 @@
 #include "coordinator/model/model.h"
 
-#include "kernels/half.h"
 #include "kernels/pack.h"
+#include "kernels/simd/half.h"
 
 #include <math.h>
 #include <stdlib.h>

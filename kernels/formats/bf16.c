@@ -18,5 +18,5 @@ INLINE vf load_weights(const void *p)
     return (vf)(load_u16(p) << 16);
 }
 
-#include "kernels/simd/float_tiles.h"
+#include "kernels/formats/float_tiles.h"
 #endif

@@ -8,8 +8,8 @@
 #define MOE_KERNELS_FORMATS_COMMON_H
 
 #include "kernels/format.h"
-#include "kernels/half.h"
 #include "kernels/pack.h"
+#include "kernels/simd/half.h"
 #include "kernels/simd/lanes.h"
 
 #define MOE_PLAIN (MOE_LANES == 1)

@@ -13,5 +13,5 @@ INLINE vf load_weights(const void *p)
     return load_halves(p);
 }
 
-#include "kernels/simd/float_tiles.h"
+#include "kernels/formats/float_tiles.h"
 #endif

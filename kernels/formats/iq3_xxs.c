@@ -59,5 +59,5 @@ INLINE vf unpack_d(lane_block b)
     return load_halves(odd_bytes(b)) * 0.25F;
 }
 
-#include "kernels/simd/int_tiles.h"
+#include "kernels/formats/int_tiles.h"
 #endif

@@ -31,5 +31,5 @@ INLINE vf unpack_d(lane_block b)
     return (vf)select_bits((vu)((vi)e < 2), (e + 1) << 21, (e - 1) << 23); /* the two smallest are subnormal */
 }
 
-#include "kernels/simd/int_tiles.h"
+#include "kernels/formats/int_tiles.h"
 #endif

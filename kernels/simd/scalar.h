@@ -1,5 +1,5 @@
 /* One lane in plain C. Matmuls have a reference of their own, so the primitives that only they use are absent. */
-#include "kernels/half.h"
+#include "kernels/simd/half.h"
 
 #include <math.h>
 

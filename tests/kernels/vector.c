@@ -1,5 +1,5 @@
-#include "kernels/half.h"
 #include "kernels/mathf.h"
+#include "kernels/simd/half.h"
 #include "tests/kernels/harness.h"
 
 #include <math.h>

@@ -36,9 +36,6 @@ RECURSIVE_GROUPS = {
     frozenset(f"{folder}/{name}" for name in names.split()) for folder, names in (key.split(":") for key in RECURSIVE)
 }
 
-# The kernels' templates are headers, and two of them reach out of simd/ into the folders that instantiate them.
-OUT_OF_FOLDER = {("kernels/simd/scalar.h", "kernels/half.h"), ("kernels/simd/strips.h", "kernels/formats/common.h")}
-
 COMMENT_OR_LITERAL = re.compile(r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL)
 # clang-format starts a definition in the first column, and gives its opening brace a line.
 DEFINITION = re.compile(r"^(?!static\b)\w[^(){};=#]*?\b(moe_\w+)(?:\([^{};]*\)\n\{|(?:\[\w*\])* =)", re.MULTILINE)
@@ -95,7 +92,7 @@ def circles(edges):
 
 def folder_circles(sources):
     """Among single folders, and among whole subtrees that are side by side."""
-    pairs = [(PurePath(a).parent, PurePath(b).parent) for a, b in (includes(sources) | calls(sources)) - OUT_OF_FOLDER]
+    pairs = [(PurePath(a).parent, PurePath(b).parent) for a, b in includes(sources) | calls(sources)]
     subtrees = {
         (f"{x}/**", f"{y}/**")
         for a, b in pairs
@@ -131,7 +128,7 @@ def test_files_form_no_circle():
 
 def test_every_exception_is_needed():
     sources = read_sources()
-    assert file_circles(sources).keys() >= RECURSIVE_GROUPS and includes(sources) >= OUT_OF_FOLDER
+    assert file_circles(sources).keys() >= RECURSIVE_GROUPS
 
 
 def test_every_prototype_has_a_definition_that_is_seen():

@@ -1,8 +1,8 @@
 /* The operations that take one row at a time, and need nothing but that row. */
 #include "coordinator/forward/cpu/operations.h"
-#include "kernels/half.h"
 #include "kernels/mathf.h"
 #include "kernels/pack.h"
+#include "kernels/simd/half.h"
 
 #include <string.h>
 

@@ -11,7 +11,7 @@
  * A few inputs are multiplied straight from the packed weights, at the pace of memory. More inputs share a panel of
  * weights that is unpacked once into L1. The integer sums are exact, so the two ways agree.
  */
-#include "kernels/simd/strips.h"
+#include "kernels/formats/strips.h"
 
 #ifdef SUB
 #define SCALED 1

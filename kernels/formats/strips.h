@@ -1,6 +1,6 @@
 /* The outer loops of every SIMD matmul. The including file defines multiply_strip. */
-#ifndef MOE_KERNELS_SIMD_STRIPS_H
-#define MOE_KERNELS_SIMD_STRIPS_H
+#ifndef MOE_KERNELS_FORMATS_STRIPS_H
+#define MOE_KERNELS_FORMATS_STRIPS_H
 
 #include "kernels/formats/common.h"
 

@@ -1,6 +1,6 @@
 /* IEEE half precision in portable C, with the results of the F16C and Arm instructions. */
-#ifndef MOE_KERNELS_HALF_H
-#define MOE_KERNELS_HALF_H
+#ifndef MOE_KERNELS_SIMD_HALF_H
+#define MOE_KERNELS_SIMD_HALF_H
 
 #include <stdint.h>
 

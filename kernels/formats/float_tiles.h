@@ -1,5 +1,5 @@
 /* The matmul of every float format: one fused multiply-add per weight, in column order. Needs load_weights(). */
-#include "kernels/simd/strips.h"
+#include "kernels/formats/strips.h"
 
 /* Columns that all inputs visit before the next ones, so that the weights stay in L1. */
 enum { PANEL_COLS = 256 / BYTES * 2, VECTORS = FLOAT_TILE_VECTORS, TILE_ROWS = VECTORS * LANES };
