@@ -27,7 +27,7 @@ moe_prefix_match moe_prefixes_find(const moe_prefixes *p, const int32_t *ids, in
         const moe_prefix *entry = &p->entries[i];
         int common = common_length(entry, ids, count);
         best.common = MAX(best.common, common);
-        if (common > best.usable && (!p->recurrent || common == moe_sequence_length(entry->sequence))) {
+        if (common > best.usable && common >= moe_sequence_earliest(entry->sequence)) {
             best.sequence = entry->sequence;
             best.usable = common;
         }
@@ -59,20 +59,32 @@ void moe_prefixes_touch(moe_prefixes *p, const moe_sequence *sequence)
     }
 }
 
+/* Whether `a` serves every length that `b` does. */
+static bool covers(const moe_prefix *a, const moe_prefix *b)
+{
+    int length = moe_sequence_length(b->sequence);
+    return moe_sequence_earliest(a->sequence) <= moe_sequence_earliest(b->sequence) &&
+           common_length(a, b->ids, length) == length;
+}
+
 void moe_prefixes_keep(moe_prefixes *p, moe_sequence *sequence, const int32_t *ids)
 {
-    int length = moe_sequence_length(sequence);
-    moe_prefix_match known = moe_prefixes_find(p, ids, length);
-    moe_prefix entry = {sequence, known.usable < length ? malloc(length * sizeof *ids) : NULL};
+    size_t bytes = moe_sequence_length(sequence) * sizeof *ids;
+    moe_prefix entry = {sequence, bytes ? malloc(bytes) : NULL};
     if (!entry.ids) {
-        moe_prefixes_touch(p, known.sequence);
         drop(entry);
         return;
     }
-    memcpy(entry.ids, ids, length * sizeof *ids);
-    for (int i = p->count - 1; i >= 0 && !p->recurrent; i--)
-        if (common_length(&p->entries[i], ids, length) == moe_sequence_length(p->entries[i].sequence))
+    memcpy(entry.ids, ids, bytes);
+    moe_sequence_slide(sequence);
+    for (int i = p->count - 1; i >= 0; i--) {
+        if (covers(&p->entries[i], &entry)) {
+            drop(entry);
+            entry = take_out(p, i);
+        } else if (covers(&entry, &p->entries[i])) {
             drop(take_out(p, i));
+        }
+    }
     if (p->count == MOE_MAX_PREFIXES)
         moe_prefixes_evict(p);
     p->entries[p->count++] = entry;

@@ -1,6 +1,6 @@
 /*
- * Sequences that are kept for later jobs that begin alike. Any part of one can be reused, unless the model has
- * recurrent state, which cannot be wound back: then an entry is a checkpoint, and serves only as a whole.
+ * Sequences that are kept for later jobs that begin alike. An entry serves any length from moe_sequence_earliest to its
+ * own: all of them with full attention, and with a sliding window or recurrent state only those at its end.
  */
 #ifndef MOE_CACHE_PREFIXES_H
 #define MOE_CACHE_PREFIXES_H
@@ -16,9 +16,8 @@ typedef struct {
     int32_t *ids; /* one for each of its positions */
 } moe_prefix;
 
-/* Starts as {0}, but for `recurrent`. */
+/* Starts as {0}. */
 typedef struct {
-    bool recurrent;
     int count;
     moe_prefix entries[MOE_MAX_PREFIXES]; /* the least recently used first */
 } moe_prefixes;

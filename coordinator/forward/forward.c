@@ -121,6 +121,8 @@ moe_status moe_forward_run(moe_forward *f, const moe_row *rows, int n_rows, moe_
     f->pass = (moe_pass){c->model, &c->model->config,   c->kv_type, c->backend, &c->prefetcher,
                          rows,     .faults = f->faults, .err = err};
     moe_forward_forget(f);
+    for (int row = 0; row < n_rows; row++)
+        moe_sequence_slide(rows[row].sequence);
     moe_status st = MOE_OK;
     int admitted = 0;
     while (admitted < n_rows && (st = admit(f, admitted, err)) == MOE_OK)

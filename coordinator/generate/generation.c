@@ -192,10 +192,19 @@ moe_status moe_generate(const moe_service *service, const moe_request *request, 
     for (int i = 0; i < count; i++) {
         const moe_tokens *prompt = &request->prompts[i / request->n];
         g->choices[i] = (choice){.owner = g, .index = i, .prompt = prompt};
-        jobs[i] =
-            (moe_job){prompt->ids,    prompt->count,      request->max_tokens, listener->cancel,
-                      &g->choices[i], request->n_history, on_progress,         request->score_prompt ? on_score : NULL,
-                      on_choose,      on_finish};
+        jobs[i] = (moe_job){
+            .prompt = prompt->ids,
+            .n_prompt = prompt->count,
+            .max_tokens = request->max_tokens,
+            .cancel = listener->cancel,
+            .context = &g->choices[i],
+            .n_history = request->n_history,
+            .n_preamble = request->n_preamble,
+            .progress = on_progress,
+            .score = request->score_prompt ? on_score : NULL,
+            .choose = on_choose,
+            .finish = on_finish,
+        };
     }
     moe_status st = moe_scheduler_submit(service->scheduler, jobs, count, err);
     if (st != MOE_OK)

@@ -92,13 +92,12 @@ static void settle(moe_scheduler *s, moe_task *t)
     if (t->n_drafts)
         drop_rejected_drafts(s, t);
     assert(moe_task_pending(t) >= 0); /* no rejected draft is left in the sequence */
-    if (t->over)
-        return;
+    for (int at = t->checkpoint; at <= moe_sequence_length(t->sequence) && t->result.end != MOE_JOB_FAILED;
+         at = moe_next_checkpoint(s, t, at))
+        moe_keep_prefix(s, t, at);
     bool replied = t->text.count > t->job.n_prompt;
-    if ((int)t->text.count >= t->limit && (replied || !moe_task_pending(t)))
+    if (!t->over && (int)t->text.count >= t->limit && (replied || !moe_task_pending(t)))
         moe_task_end(t, MOE_JOB_LENGTH);
-    else if (moe_sequence_length(t->sequence) == t->checkpoint)
-        moe_keep_prefix(s, t);
 }
 
 static void report_progress(moe_scheduler *s)

@@ -13,7 +13,7 @@ static int rows_lacking(const moe_task *t)
 {
     if (!t->sequence)
         return 0;
-    return MIN(moe_task_pending(t), t->checkpoint - moe_sequence_length(t->sequence)) - t->n_rows;
+    return MIN(moe_task_pending(t), t->end - moe_sequence_length(t->sequence)) - t->n_rows;
 }
 
 static int grant(moe_task *t, int most)
@@ -31,8 +31,7 @@ static int grant_drafts(moe_scheduler *s, moe_task *t, int most)
     int n = moe_drafter_draft(&t->drafter, &t->text, most, t->drafts);
     moe_error ignored;
     /* Catching up without drafts keeps a recurrent reply from falling further behind. */
-    if (n && s->prefixes.recurrent &&
-        (t->n_rows > 1 || moe_sequence_fork(t->sequence, &t->before_drafts, &ignored) != MOE_OK))
+    if (n && s->recurrent && (t->n_rows > 1 || moe_sequence_fork(t->sequence, &t->before_drafts, &ignored) != MOE_OK))
         return 0;
     t->n_drafts = n;
     return n;
@@ -93,7 +92,8 @@ bool moe_plan_pass(moe_scheduler *s)
     moe_task *t;
     TAILQ_FOREACH (t, &s->running, link) {
         t->n_rows = t->n_drafts = 0;
-        t->checkpoint = t->sequence ? moe_next_checkpoint(s, t) : INT_MAX;
+        t->checkpoint = t->sequence ? moe_next_checkpoint(s, t, moe_sequence_length(t->sequence)) : INT_MAX;
+        t->end = s->recurrent ? t->checkpoint : INT_MAX; /* windows can be wound back to it after the pass */
     }
     int reply_rows = plan_replies(s), room = s->batch - reply_rows;
     int prompt_rows = plan_prompts(s, reply_rows ? MIN(room, s->settings.stream_rows) : room);

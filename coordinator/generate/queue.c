@@ -23,7 +23,9 @@ moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings
     s->settings.stream_rows = settings->stream_rows ? settings->stream_rows : s->batch;
     if (settings->cache_bytes < 0)
         s->settings.cache_bytes = (int64_t)(moe_available_memory("") / DEFAULT_CACHE_SHARE) + 1;
-    s->prefixes.recurrent = moe_cache_layout_of(moe_runtime_cache(runtime))->state_bytes > 0;
+    const moe_cache_layout *layout = moe_cache_layout_of(moe_runtime_cache(runtime));
+    s->recurrent = layout->state_bytes > 0;
+    s->window = layout->window;
     TAILQ_INIT(&s->running);
     TAILQ_INIT(&s->waiting);
     pthread_mutex_init(&s->lock, NULL);
@@ -179,7 +181,7 @@ static void retire(moe_scheduler *s, bool all)
         TAILQ_REMOVE(&s->running, t, link);
         TAILQ_INSERT_TAIL(&ended, t, link);
         if (t->sequence && t->result.end != MOE_JOB_FAILED)
-            moe_keep_prefix(s, t);
+            moe_keep_prefix(s, t, moe_sequence_length(t->sequence));
         moe_sequence_close(t->sequence);
         s->stats.ended[t->result.end]++;
         s->stats.running--;

@@ -1,5 +1,6 @@
 #include "coordinator/generate/request.h"
 
+#include "base/json.h"
 #include "coordinator/cache/prefixes.h"
 
 #include <assert.h>
@@ -46,19 +47,34 @@ static moe_status render(const moe_service *service, const json_t *chat, unsigne
     return st;
 }
 
-/* Templates write a past answer differently from one to come, most of all its reasoning. So the next turn shares with
- * this prompt only what comes before the answer's opening. The last token is left out, as it is always computed. */
-static int history_length(const moe_service *service, const json_t *chat, unsigned flags, const moe_tokens *prompt)
+/* The tokens that `prompt` shares with the chat that has `value`, which it takes, for its `key`. The last token is left
+ * out, as it is always computed. */
+static int length_shared_with(const moe_service *service, const json_t *chat, unsigned flags, const char *key,
+                              json_t *value, const moe_tokens *prompt)
 {
-    json_t *unanswered = json_copy((json_t *)chat);
-    moe_tokens history = {0};
+    json_t *variant = json_copy((json_t *)chat);
+    moe_tokens other = {0};
     int length = 0;
-    if (json_object_set_new(unanswered, "add_generation_prompt", json_false()) == 0 &&
-        render(service, unanswered, flags, &history, &(moe_error){""}) == MOE_OK)
-        length = moe_common_length(prompt->ids, history.ids, MIN((int)prompt->count - 1, (int)history.count));
-    moe_tokens_free(&history);
-    json_decref(unanswered);
+    if (json_object_set_new(variant, key, value) == 0 &&
+        render(service, variant, flags, &other, &(moe_error){""}) == MOE_OK)
+        length = moe_common_length(prompt->ids, other.ids, MIN((int)prompt->count - 1, (int)other.count));
+    moe_tokens_free(&other);
+    json_decref(variant);
     return length;
+}
+
+/* The messages before the user's first, and an empty one in its place. */
+static json_t *preamble_of(const json_t *chat)
+{
+    json_t *preamble = json_array(), *message;
+    size_t i;
+    json_array_foreach (json_object_get(chat, "messages"), i, message) {
+        if (moe_json_is_text(json_object_get(message, "role"), "user"))
+            break;
+        json_array_append(preamble, message);
+    }
+    json_array_append_new(preamble, json_pack("{ss ss}", "role", "user", "content", ""));
+    return preamble;
 }
 
 moe_status moe_request_set_chat(moe_request *r, const moe_service *service, const json_t *chat, unsigned flags,
@@ -67,8 +83,12 @@ moe_status moe_request_set_chat(moe_request *r, const moe_service *service, cons
     assert(!r->n_prompts);
     r->reply.family = moe_reply_family_of(moe_chat_source(service->chat, true));
     MOE_TRY(render(service, chat, flags, moe_request_add_prompt(r), err));
+    /* Templates write a past answer differently from one to come, most of all its reasoning. So the next turn shares
+     * with this prompt only what comes before the answer's opening. */
     if (flags & MOE_CHAT_FIND_HISTORY)
-        r->n_history = history_length(service, chat, flags, r->prompts);
+        r->n_history = length_shared_with(service, chat, flags, "add_generation_prompt", json_false(), r->prompts);
+    else if (service->window && r->prompts->count > (size_t)service->window)
+        r->n_preamble = length_shared_with(service, chat, flags, "messages", preamble_of(chat), r->prompts);
     return MOE_OK;
 }
 

@@ -11,13 +11,13 @@ enum { MOE_MAX_CHOICES = 128, MOE_MAX_STOPS = 32, MOE_MAX_TOP_LOGPROBS = 20, MOE
 /* It points into itself, so it must not move. It owns all that its fields point to, except the vocabulary. */
 typedef struct {
     moe_tokens prompts[MOE_MAX_CHOICES];
-    int n_prompts, n;      /* each prompt gets `n` replies, which are called choices; at most MOE_MAX_CHOICES in all */
-    int n_history;         /* of a chat's prompt, as in moe_job */
-    int max_tokens;        /* of each choice; negative without a limit */
-    int top_logprobs;      /* alternatives for each token, or MOE_NO_LOGPROBS */
-    bool score_prompt;     /* the prompts' tokens get log-probabilities too */
-    moe_sampling sampling; /* choice i of a prompt adds i to the seed; `biases` is from malloc */
-    moe_reply_setup reply; /* how a reply is parsed; without a family, all of it is content */
+    int n_prompts, n; /* each prompt gets `n` replies, which are called choices; at most MOE_MAX_CHOICES in all */
+    int n_history, n_preamble;  /* of a chat's prompt, as in moe_job */
+    int max_tokens;             /* of each choice; negative without a limit */
+    int top_logprobs;           /* alternatives for each token, or MOE_NO_LOGPROBS */
+    bool score_prompt;          /* the prompts' tokens get log-probabilities too */
+    moe_sampling sampling;      /* choice i of a prompt adds i to the seed; `biases` is from malloc */
+    moe_reply_setup reply;      /* how a reply is parsed; without a family, all of it is content */
     moe_constraint *constraint; /* may be NULL */
     char *stops[MOE_MAX_STOPS];
     json_t *tools;

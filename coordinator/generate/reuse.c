@@ -8,8 +8,11 @@ enum {
     WORTH_SHARING = 32,    /* tokens that justify a wait or a checkpoint */
     PROMPT_TAIL = 16,      /* a template's last tokens may differ in the next turn, so the checkpoint precedes them */
     CHECKPOINT_GAP = 2048, /* bounds what an edit in the middle of a long prompt costs */
+    WINDOWS_IN_GAP = 32,   /* keeps those checkpoints a small share of what windows give back */
     TURN_CHECKPOINTS = 2,  /* what the next turn needs: the prompt's tail and the reply's end */
 };
+
+_Static_assert((int)PROMPT_TAIL <= (int)MOE_WINDOW_MARGIN, "a window can be wound back over the tail");
 
 /* The last token must be computed for its logits, and so must all that are still to be scored. */
 static int reusable_length(const moe_task *t)
@@ -27,10 +30,10 @@ static moe_prefix_match find_prefix(const moe_scheduler *s, const moe_task *t)
     moe_prefix_match best = moe_prefixes_find(&s->prefixes, t->text.ids, reusable_length(t));
     const moe_task *other;
     TAILQ_FOREACH (other, &s->running, link) {
-        if (!other->sequence || s->prefixes.recurrent)
+        if (!other->sequence || s->recurrent)
             continue;
         int usable = MIN(shared_length(t, other), moe_sequence_length(other->sequence));
-        if (usable > best.usable)
+        if (usable > best.usable && usable >= moe_sequence_earliest(other->sequence))
             best = (moe_prefix_match){other->sequence, usable, usable};
     }
     return best;
@@ -44,7 +47,7 @@ static bool follows_another(moe_scheduler *s, const moe_task *t, int known)
         if (!other->sequence)
             continue;
         int length = moe_sequence_length(other->sequence);
-        int shared = MIN(shared_length(t, other), (int)other->job.n_prompt - (s->prefixes.recurrent ? PROMPT_TAIL : 0));
+        int shared = MIN(shared_length(t, other), (int)other->job.n_prompt - (s->recurrent ? PROMPT_TAIL : 0));
         if (shared > length && shared >= known + WORTH_SHARING) {
             other->branch = other->branch > length ? MIN(other->branch, shared) : shared;
             return true;
@@ -85,16 +88,19 @@ moe_status moe_start_tasks(moe_scheduler *s, moe_error *err)
     return MOE_OK;
 }
 
-int moe_next_checkpoint(const moe_scheduler *s, const moe_task *t)
+/* A window's checkpoint keeps a margin behind it, so the one at the prompt's end serves the prompt's tail too. */
+int moe_next_checkpoint(const moe_scheduler *s, const moe_task *t, int length)
 {
-    int length = moe_sequence_length(t->sequence), tail = (int)t->job.n_prompt - PROMPT_TAIL;
-    if (!s->prefixes.recurrent || !s->settings.cache_bytes)
+    int last = (int)t->job.n_prompt - (s->recurrent ? PROMPT_TAIL : 0);
+    if (!(s->recurrent || s->window) || !s->settings.cache_bytes)
         return INT_MAX;
     if (t->job.n_history)
         return t->job.n_history > length ? t->job.n_history : INT_MAX;
-    if (length >= tail || tail < WORTH_SHARING)
+    if (length >= last || last < WORTH_SHARING)
         return INT_MAX;
-    int next = MIN(tail, (length / CHECKPOINT_GAP + 1) * CHECKPOINT_GAP);
+    int64_t gap = MAX(CHECKPOINT_GAP, (int64_t)WINDOWS_IN_GAP * s->window);
+    int next = (int)MIN(last, (length / gap + 1) * gap);
+    next = t->job.n_preamble > length ? MIN(next, t->job.n_preamble) : next;
     return t->branch > length ? MIN(next, t->branch) : next;
 }
 
@@ -109,14 +115,15 @@ static int64_t kept_bytes(const moe_scheduler *s)
     return bytes;
 }
 
-void moe_keep_prefix(moe_scheduler *s, const moe_task *t)
+void moe_keep_prefix(moe_scheduler *s, const moe_task *t, int length)
 {
     moe_sequence *copy;
     moe_error ignored;
     if (!s->settings.cache_bytes || moe_sequence_fork(t->sequence, &copy, &ignored) != MOE_OK)
         return;
+    moe_sequence_truncate(copy, length);
     moe_prefixes_keep(&s->prefixes, copy, t->text.ids);
-    int spared = s->prefixes.recurrent ? TURN_CHECKPOINTS : 1;
+    int spared = s->recurrent || s->window ? TURN_CHECKPOINTS : 1;
     while (s->prefixes.count > spared && kept_bytes(s) > s->settings.cache_bytes)
         moe_prefixes_evict(&s->prefixes);
 }

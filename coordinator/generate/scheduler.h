@@ -51,9 +51,13 @@ typedef struct {
     const atomic_bool *cancel; /* may be NULL; once it is true, the job joins no further pass */
     void *context;
 
-    /* If not 0, the leading tokens that the next turn of a chat will begin with. Recurrent state is then kept at that
-     * length, and nowhere else in the prompt. */
+    /* If not 0, the leading tokens that the next turn of a chat will begin with. A sequence that cannot be wound back
+     * gets a checkpoint at that length, and nowhere else in the prompt. */
     int n_history;
+
+    /* If not 0, the leading tokens that other chats may begin with: system prompt and tools. It is worth a checkpoint.
+     */
+    int n_preamble;
 
     /* May be NULL. Called after each pass that computed a part of the prompt; `n_done` includes the cached tokens. */
     void (*progress)(void *context, int n_done);

@@ -11,6 +11,7 @@ typedef struct {
     const moe_vocab *vocab;
     const moe_chat *chat; /* may be NULL if no request is a chat */
     moe_scheduler *scheduler;
+    int window; /* the widest sliding window of the model, or 0 */
 } moe_service;
 
 #endif

@@ -26,7 +26,8 @@ typedef struct moe_task {
     /* The pass under way. */
     int n_rows, n_drafts;
     int32_t drafts[MOE_MAX_DRAFT];
-    int checkpoint;              /* a length at which the sequence is to be kept */
+    int checkpoint;              /* the next length at which the sequence is to be kept */
+    int end;                     /* a length that the pass must not go beyond */
     moe_sequence *before_drafts; /* for recurrent state, which cannot be wound back */
 
     bool over;
@@ -44,6 +45,8 @@ struct moe_scheduler {
     int batch;
     moe_task_list running; /* the oldest first */
     bool short_of_memory;  /* until a job ends, only the oldest starts and nothing is drafted */
+    bool recurrent;        /* the model has recurrent state */
+    int window;            /* its widest sliding window, or 0 */
     moe_prefixes prefixes;
     moe_scheduler_stats stats;
     moe_status lost; /* why the runtime cannot be used any more */
@@ -87,11 +90,11 @@ static inline void moe_task_fail(moe_task *t, moe_status status)
 /* reuse.c: gives a sequence, with the longest known prefix in it, to each running task that should start now. */
 moe_status moe_start_tasks(moe_scheduler *s, moe_error *err);
 
-/* reuse.c: the next length at which a task's recurrent state is to be kept, or INT_MAX. */
-int moe_next_checkpoint(const moe_scheduler *s, const moe_task *t);
+/* reuse.c: the first length after `length` at which a task's sequence is to be kept, or INT_MAX. */
+int moe_next_checkpoint(const moe_scheduler *s, const moe_task *t, int length);
 
-/* reuse.c: keeps a copy of the task's sequence for later jobs, within the limit on memory. */
-void moe_keep_prefix(moe_scheduler *s, const moe_task *t);
+/* reuse.c: keeps the first `length` positions of the task's sequence for later jobs, within the limit on memory. */
+void moe_keep_prefix(moe_scheduler *s, const moe_task *t, int length);
 
 /* reuse.c: makes room after an allocation failed with `cause`. If there is none to make, a task fails. */
 void moe_relieve_memory(moe_scheduler *s, const moe_error *cause);

@@ -116,13 +116,16 @@ def test_text_that_cannot_be_written():
         assert_error(run(SAMPLE, "--raw", "-p", PROMPT, "--temp", 0, stdout=full), 1, "standard output")
 
 
-def test_perplexity_is_that_of_the_logits(tmp_path):
-    ids = [1, *run_json("tokenize", SAMPLE, "-f", ROOT / "LICENSE")]
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_perplexity_is_that_of_the_logits(model, tmp_path, recurrent):
+    """Each chunk starts afresh, without the recurrent state of the one before."""
+    path = model("qwen35moe") if recurrent else SAMPLE
+    ids = [1, *run_json("tokenize", path, "-f", ROOT / "LICENSE")]
     surprises = []
     for chunk in (ids[:100], [1, *ids[101:200]]):
-        rows = logits(SAMPLE, chunk, tmp_path).astype(float)
+        rows = logits(path, chunk, tmp_path).astype(float)
         surprises += [np.log(np.exp(rows[i]).sum()) - rows[i, chunk[i + 1]] for i in range(50, 99)]
-    result = run_json("perplexity", SAMPLE, "-f", ROOT / "LICENSE", "-c", 100, "--chunks", 2, "-b", 33, "--json")
+    result = run_json("perplexity", path, "-f", ROOT / "LICENSE", "-c", 100, "--chunks", 2, "-b", 33, "--json")
     assert result["perplexity"] == pytest.approx(np.exp(np.mean(surprises)), rel=1e-5)
 
 

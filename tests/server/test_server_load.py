@@ -141,7 +141,7 @@ def test_the_queue_is_bounded_and_those_who_leave_it_free_their_place(small):
             assert read_response(patient).status == 200
 
 
-def test_many_choices_of_one_request_do_not_take_every_turn(small):
+def test_many_choices_of_one_request_do_not_keep_others_waiting(small):
     many = encode_post(TEXT, {"prompt": "a", "max_tokens": 30000, "ignore_eos": True, "n": 4})
     with serve(small(), "-np", 2) as server, ExitStack() as stack:
         blockers = [stack.enter_context(server.connect(ENDLESS)) for _ in range(2)]

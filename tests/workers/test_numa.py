@@ -131,12 +131,16 @@ def test_plan_as_a_table(big):
     assert "does not fit" in run_ok("plan", big[0], "--mem-budget", "100M").decode()
 
 
+def count_reads(model, nodes, *flags):
+    env = os.environ | {"HWLOC_SYNTHETIC": f"node:{nodes} core:1 pu:1"}
+    flags += ("-p", 0, "-n", 8, "-r", 1, "-t", nodes, "--no-limits", "--profile", "--json")
+    return run_json("bench", model(hidden=512, experts=128, top_k=8, layers=2), *flags, env=env)["profile"]["decode"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("nodes", [2, 4, 8])
 def test_nodes_read_their_own_memory_and_equally_much(model, nodes):
-    env = os.environ | {"HWLOC_SYNTHETIC": f"node:{nodes} core:1 pu:1"}
-    flags = ["-p", 0, "-n", 8, "-d", 1016, "-r", 1, "-t", nodes, "--no-limits", "--profile", "--json"]
-    counts = run_json("bench", model(hidden=512, experts=128, top_k=8, layers=2), *flags, env=env)["profile"]["decode"]
+    counts = count_reads(model, nodes, "-d", 1016)
     read = [node["weight_bytes"] + node["kv_bytes"] for node in counts["nodes"]]
     assert all(node["kv_bytes"] > 0 for node in counts["nodes"])
     assert sum(read) == pytest.approx(counts["gb_s"] * counts["ms"] * 1e6, rel=0.01)
@@ -144,9 +148,20 @@ def test_nodes_read_their_own_memory_and_equally_much(model, nodes):
     assert max(read) <= 1.05 * sum(read) / nodes
 
 
+def test_reads_of_a_shard_that_spans_nodes_are_not_local(model):
+    counts = count_reads(model, 2, "--workers", 1)
+    phases = counts["parts"]["experts"]["parts"]
+    experts = sum(phases[name]["gb_s"] * phases[name]["ms"] * 1e6 for name in ("gate_up", "down"))
+    remote = sum(node["weight_bytes"] + node["kv_bytes"] - node["local_bytes"] for node in counts["nodes"])
+    assert remote == pytest.approx(experts, rel=0.01)
+
+
 def test_profile_says_where_the_pages_are(model):
     if not os.path.exists("/proc/self/numa_maps"):
         pytest.skip("this kernel has no NUMA support")
     result = run_json("bench", model(), "-p", 4, "-n", 0, "-r", 1, "--no-limits", "--profile", "--json")
-    for worker in result["profile"]["prefill"]["workers"]:
-        assert worker["local_pages"] > 0.99 and worker["cpus"] and worker["barrier_ms"] >= 0
+    prefill = result["profile"]["prefill"]
+    assert prefill["workers"]
+    for worker in prefill["workers"]:
+        assert worker["local_pages"] > 0.99 and worker["cpus"]
+        assert 0 < worker["barrier_ms"] < prefill["parts"]["experts"]["ms"] - worker["ms"]

@@ -54,8 +54,8 @@ static moe_status check_tools(const json_t *tools, bool *any_strict, moe_error *
 static moe_status read_format(const json_t *format, moe_reply_shape *shape, moe_error *err)
 {
     const json_t *type = json_object_get(format, "type");
-    const json_t *holder = moe_json_is_text(type, "json_schema") ? json_object_get(format, "json_schema") : format;
-    shape->schema = json_object_get(holder, "schema");
+    const json_t *parent = moe_json_is_text(type, "json_schema") ? json_object_get(format, "json_schema") : format;
+    shape->schema = json_object_get(parent, "schema");
     if (moe_json_is_absent(format) || moe_json_is_text(type, "text"))
         shape->content = MOE_CONTENT_TEXT;
     else if (moe_json_is_text(type, "json_object"))

@@ -36,19 +36,21 @@ static moe_status plan(moe_run *r, moe_error *err)
         json_array_append_new(trunk, node_json(&p, d));
     for (int w = 0; w < s->workers; w++)
         json_array_append_new(workers, moe_worker_json(&p, w));
-    json_t *all = json_pack("{so so so si si sI s{sI sI sI sI sf}}", "workers", workers, "trunk", trunk, "hosts", hosts,
-                            "threads", s->threads, "batch", s->batch, "expert_bytes",
-                            (json_int_t)r->model->expert_bytes, "memory", "limit_bytes", (json_int_t)p.limit_bytes,
-                            "least_bytes", (json_int_t)p.least_bytes, "all_bytes", (json_int_t)p.all_bytes,
-                            "kv_bytes_per_token", (json_int_t)p.kv_bytes_per_token, "resident_share", p.resident_share);
+    json_t *all =
+        json_pack("{so so so si si sI s{sI sI sI sI sI sf}}", "workers", workers, "trunk", trunk, "hosts", hosts,
+                  "threads", s->threads, "batch", s->batch, "expert_bytes", (json_int_t)r->model->expert_bytes,
+                  "memory", "limit_bytes", (json_int_t)p.limit_bytes, "least_bytes", (json_int_t)p.least_bytes,
+                  "all_bytes", (json_int_t)p.all_bytes, "kv_bytes_per_token", (json_int_t)p.kv_bytes_per_token,
+                  "kv_window_bytes", (json_int_t)p.kv_window_bytes, "resident_share", p.resident_share);
     if (r->options->json || !all)
         return moe_output_json(all, err);
     moe_print_hosts(stdout, &p);
     print_parts("trunk", trunk);
     print_parts("worker", workers);
     json_decref(all);
-    printf("\nneeds at least %.0f MiB, with batches of %d; the KV cache takes %.1f MiB for each 1,000 tokens\n",
+    printf("\nneeds at least %.0f MiB, with batches of %d; the KV cache takes %.1f MiB for each 1,000 tokens",
            p.least_bytes * 0x1p-20 + 0.5, s->batch, 1000 * p.kv_bytes_per_token * 0x1p-20);
+    printf(p.kv_window_bytes ? ", and up to %.1f MiB for sliding windows\n" : "\n", p.kv_window_bytes * 0x1p-20);
     if (p.least_bytes > p.limit_bytes)
         printf("does not fit in %.0f MiB\n", p.limit_bytes * 0x1p-20);
     else

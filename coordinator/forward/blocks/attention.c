@@ -80,7 +80,7 @@ static moe_buffer run(moe_pass *p, const void *bound, moe_buffer x)
     values = moe_heads(values, l->kv_heads);
     if (c->value_norm)
         moe_norm_in_place(p, values, NULL);
-    moe_store(p, &kv, norm_and_rotate(p, keys, l->kv_heads, w->key_norm), values);
+    moe_store_in_cache(p, &kv, norm_and_rotate(p, keys, l->kv_heads, w->key_norm), values);
     moe_buffer gathered = moe_flat(moe_attend_to_cache(p, &kv, norm_and_rotate(p, queries, c->heads, w->query_norm)));
     if (w->output_gate)
         moe_gate(p, gathered, MOE_SIGMOID_GATE, gates);

@@ -86,7 +86,7 @@ static moe_buffer run(moe_pass *p, const void *bound, moe_buffer x)
 
     moe_norm_in_place(p, moe_columns(keys, 0, latent), w->latent_norm);
     moe_rotate(p, moe_columns(keys, latent, rotated));
-    moe_store(p, &kv, keys, (moe_buffer){0});
+    moe_store_in_cache(p, &kv, keys, (moe_buffer){0});
 
     moe_buffer absorbed = moe_new(p, queries, c->heads, latent + rotated);
     moe_rotate(p, moe_copy_into(p, moe_columns(absorbed, latent, rotated), moe_columns(queries, plain, rotated)));

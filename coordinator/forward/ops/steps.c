@@ -155,7 +155,7 @@ void moe_rotate(moe_pass *p, moe_buffer x)
         p, (moe_op){MOE_OP_ROTATE, MOE_PHASE_ATTENTION, .x = x, .y = p->angles[rope], .rope = &p->model->ropes[rope]});
 }
 
-void moe_store(moe_pass *p, const moe_kv *kv, moe_buffer keys, moe_buffer values)
+void moe_store_in_cache(moe_pass *p, const moe_kv *kv, moe_buffer keys, moe_buffer values)
 {
     assert(!keys.selection && keys.heads == kv->heads && keys.width == kv->shape.head);
     moe_submit(p, (moe_op){MOE_OP_STORE, MOE_PHASE_ATTENTION, .x = keys, .y = values, .kv = *kv});

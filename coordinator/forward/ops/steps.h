@@ -89,7 +89,7 @@ void moe_project_into(moe_pass *p, moe_phase phase, moe_buffer out, const moe_ma
 void moe_rotate(moe_pass *p, moe_buffer x);
 
 /* The queries see the keys that were just stored too. The result takes over their memory. */
-void moe_store(moe_pass *p, const moe_kv *kv, moe_buffer keys, moe_buffer values);
+void moe_store_in_cache(moe_pass *p, const moe_kv *kv, moe_buffer keys, moe_buffer values);
 moe_buffer moe_attend_to_cache(moe_pass *p, const moe_kv *kv, moe_buffer queries);
 
 /* Notes the running block as the fault of each row that is not finite. */

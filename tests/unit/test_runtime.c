@@ -156,6 +156,36 @@ MOE_TEST(recurrent_state_follows_forks_and_rollbacks)
     moe_cache_close(cache);
 }
 
+MOE_TEST(windows_give_back_their_pages_and_say_how_far_they_wind_back)
+{
+    enum { FULL_BYTES = 4096, WINDOW_BYTES = 64 * FULL_BYTES, WINDOW = 200, CHUNKS = 20 };
+    static const moe_affinity affinity = {.n_cores = 1, .n_nodes = 1, .nodes = {{.bind_to = -1, .n_cores = 1}}};
+    moe_cache_layout layout = {0};
+    moe_cache_layout_add(&layout, (moe_cache_need){.page_bytes = FULL_BYTES});
+    moe_cache_place place = moe_cache_layout_add(&layout, (moe_cache_need){WINDOW_BYTES, .window = WINDOW});
+    moe_cache *cache;
+    moe_sequence *s, *checkpoint = NULL;
+    assert_int_equal(moe_cache_open(&layout, &affinity, (moe_memory_guard){grant, NULL}, &cache, &err), MOE_OK);
+    assert_int_equal(moe_sequence_open(cache, &s, &err), MOE_OK);
+    for (int position = 0; position < CHUNKS * MOE_CHUNK; position++) {
+        if (position == 5 * MOE_CHUNK)
+            assert_int_equal(moe_sequence_fork(s, &checkpoint, &err), MOE_OK);
+        moe_sequence_slide(s);
+        assert_true(!moe_sequence_earliest(s) || moe_sequence_earliest(s) <= position - MOE_WINDOW_MARGIN);
+        assert_int_equal(moe_sequence_extend(s, &err), MOE_OK);
+        *moe_sequence_page(s, place, position / MOE_CHUNK) = position / MOE_CHUNK;
+    }
+    assert_int_equal(moe_sequence_bytes(s), CHUNKS * FULL_BYTES + 2 * WINDOW_BYTES);
+    assert_int_equal(moe_sequence_earliest(s), (CHUNKS - 2) * MOE_CHUNK + WINDOW - 1);
+    assert_int_equal(moe_cache_used_bytes(cache), CHUNKS * FULL_BYTES + 4 * WINDOW_BYTES);
+    assert_int_equal(*moe_sequence_page(checkpoint, place, 3), 3); /* the pages that `s` reused were others */
+    moe_sequence_close(checkpoint);
+    moe_sequence_truncate(s, 0);
+    assert_int_equal(moe_cache_used_bytes(cache), 0);
+    moe_sequence_close(s);
+    moe_cache_close(cache);
+}
+
 int main(int argc, char **argv)
 {
     if (moe_is_worker(argc, argv))
@@ -165,6 +195,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(forks_and_rollbacks_change_nothing),
         cmocka_unit_test(a_refused_batch_leaves_its_sequences_as_they_were),
         cmocka_unit_test(recurrent_state_follows_forks_and_rollbacks),
+        cmocka_unit_test(windows_give_back_their_pages_and_say_how_far_they_wind_back),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
