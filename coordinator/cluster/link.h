@@ -30,7 +30,7 @@ typedef struct {
     /* After a failure: gives up on all that is still posted, so that its memory may be freed. */
     void (*abandon)(void);
 
-    /* Every rank of a job that went well calls it last. A rank that exits without makes the launcher end the rest. */
+    /* Every rank of a job that went well calls it last. A rank that exits with an error instead ends the job. */
     void (*finish)(void);
 } moe_link;
 

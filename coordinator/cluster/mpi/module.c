@@ -1,7 +1,7 @@
 /*
  * The link, on MPI. MPI's own waits spin for ever, so nothing here blocks in it: waits poll, and soon sleep.
  *
- * A thread in the background moves large messages while the cores compute. It also sends each peer a pulse every
+ * A thread in the background moves large messages while the cores compute. It also sends each peer a heartbeat every
  * second, since MPI does not notice a host that has frozen or lost its network.
  */
 #include "base/clock.h"
@@ -15,7 +15,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { DATA_TAG, PULSE_TAG };
+enum { DATA_TAG, HEARTBEAT_TAG };
 enum { SPIN_NS = 2000000, LEAST_NAP_US = 50, MOST_NAP_US = 5000, PUSH_NS = 500000, SECOND_NS = 1000000000 };
 
 typedef struct {
@@ -79,16 +79,16 @@ static bool await(int peer)
     }
 }
 
-static void exchange_pulses(int peer)
+static void exchange_heartbeats(int peer)
 {
     MPI_Request request;
-    MPI_Isend(NULL, 0, MPI_BYTE, peer, PULSE_TAG, MPI_COMM_WORLD, &request);
+    MPI_Isend(NULL, 0, MPI_BYTE, peer, HEARTBEAT_TAG, MPI_COMM_WORLD, &request);
     MPI_Request_free(&request);
     peers[peer].silent_rounds++; /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker): a freed request needs no wait */
     for (int found = 1, misses = 0; misses < 16; misses += !found) { /* a probe does not always look at the network */
-        MPI_Iprobe(peer, PULSE_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+        MPI_Iprobe(peer, HEARTBEAT_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
         if (found) {
-            MPI_Recv(NULL, 0, MPI_BYTE, peer, PULSE_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Recv(NULL, 0, MPI_BYTE, peer, HEARTBEAT_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
             peers[peer].silent_rounds = 0;
         }
     }
@@ -97,16 +97,16 @@ static void exchange_pulses(int peer)
 static void *tend(void *unused)
 {
     pthread_mutex_lock(&lock);
-    for (uint64_t next_pulse_ns = 0; !stopped;) {
-        bool pulses = moe_now_ns() >= next_pulse_ns, settled = true;
-        next_pulse_ns = pulses ? moe_now_ns() + SECOND_NS : next_pulse_ns;
+    for (uint64_t next_heartbeat_ns = 0; !stopped;) {
+        bool heartbeats = moe_now_ns() >= next_heartbeat_ns, settled = true;
+        next_heartbeat_ns = heartbeats ? moe_now_ns() + SECOND_NS : next_heartbeat_ns;
         for (int peer = self.rank ? 0 : 1; peer < (self.rank ? 1 : self.size); peer++) {
-            if (pulses)
-                exchange_pulses(peer);
+            if (heartbeats)
+                exchange_heartbeats(peer);
             settled &= is_settled(&peers[peer]);
         }
         pushing &= !settled;
-        uint64_t until_ns = pushing ? moe_now_ns() + PUSH_NS : next_pulse_ns;
+        uint64_t until_ns = pushing ? moe_now_ns() + PUSH_NS : next_heartbeat_ns;
         pthread_cond_clockwait(&wake, &lock, CLOCK_MONOTONIC,
                                &(struct timespec){(time_t)(until_ns / SECOND_NS), (long)(until_ns % SECOND_NS)});
     }
@@ -133,6 +133,19 @@ static void finish(void)
     MPI_Finalize();
 }
 
+/* A rank that merely exits may be outrun by a peer that dies of writing to it, whose exit code would be the job's. */
+static void abort_after_failure(int status, void *unused)
+{
+    (void)unused;
+    int finalized;
+    pthread_mutex_lock(&lock);
+    if (status && MPI_Finalized(&finalized) == MPI_SUCCESS && !finalized) {
+        fflush(NULL);
+        MPI_Abort(MPI_COMM_WORLD, status);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
 moe_link_start_fn moe_link_start;
 
 const moe_link *moe_link_start(const char *version, size_t link_bytes)
@@ -146,6 +159,7 @@ const moe_link *moe_link_start(const char *version, size_t link_bytes)
     setenv("OMPI_MCA_btl_tcp_max_send_size", bytes, 0);
     int provided;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
+    on_exit(abort_after_failure, NULL);
     self = (moe_link){0, 0, post_send, post_receive, push, await, abandon, finish};
     MPI_Comm_rank(MPI_COMM_WORLD, &self.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &self.size);
