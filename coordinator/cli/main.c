@@ -12,12 +12,22 @@
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
-static moe_handler *const handlers[MOE_CMD_COUNT] = {
-    [MOE_CMD_SERVE] = moe_cmd_serve,       [MOE_CMD_BATCH] = moe_cmd_batch,   [MOE_CMD_TEMPLATE] = moe_cmd_template,
-    [MOE_CMD_PLAN] = moe_cmd_plan,         [MOE_CMD_PACK] = moe_cmd_pack,     [MOE_CMD_GENERATE] = moe_cmd_generate,
-    [MOE_CMD_BENCH] = moe_cmd_bench,       [MOE_CMD_LOGITS] = moe_cmd_logits, [MOE_CMD_PERPLEXITY] = moe_cmd_perplexity,
-    [MOE_CMD_TOKENIZE] = moe_cmd_tokenize, [MOE_CMD_INFO] = moe_cmd_info,
-};
+static moe_status handle(const moe_options *o, moe_error *err)
+{
+    static const struct {
+        moe_model_command *with_model;
+        moe_handler *without;
+    } commands[MOE_CMD_COUNT] = {
+        [MOE_CMD_GENERATE] = {moe_cmd_generate, NULL}, [MOE_CMD_SERVE] = {moe_cmd_serve, NULL},
+        [MOE_CMD_BATCH] = {moe_cmd_batch, NULL},       [MOE_CMD_PLAN] = {moe_cmd_plan, NULL},
+        [MOE_CMD_PACK] = {moe_cmd_pack, NULL},         [MOE_CMD_BENCH] = {moe_cmd_bench, NULL},
+        [MOE_CMD_LOGITS] = {moe_cmd_logits, NULL},     [MOE_CMD_PERPLEXITY] = {moe_cmd_perplexity, NULL},
+        [MOE_CMD_TEMPLATE] = {NULL, moe_cmd_template}, [MOE_CMD_TOKENIZE] = {NULL, moe_cmd_tokenize},
+        [MOE_CMD_INFO] = {NULL, moe_cmd_info},
+    };
+    moe_handler *without = commands[o->command].without;
+    return without ? without(o, err) : moe_run_command(o, commands[o->command].with_model, err);
+}
 
 static moe_status run_command(moe_options options, moe_error *err)
 {
@@ -26,7 +36,7 @@ static moe_status run_command(moe_options options, moe_error *err)
         MOE_TRY(moe_hub_fetch(options.hub_model, options.cache_dir, downloaded, err));
         options.model = downloaded;
     }
-    return moe_run_on_ranks(&options, handlers[options.command], err);
+    return moe_run_on_ranks(&options, handle, err);
 }
 
 static moe_status obey(int argc, char **argv, moe_error *err)

@@ -66,11 +66,6 @@ void moe_forward_close(moe_forward *f)
     free(f);
 }
 
-void moe_forward_forget(moe_forward *f)
-{
-    f->state = (moe_buffer){0};
-}
-
 static moe_status admit(moe_forward *f, int row, moe_error *err)
 {
     moe_pass *p = &f->pass;
@@ -94,7 +89,7 @@ static moe_status run_layers(moe_forward *f, int n_rows, moe_error *err)
     moe_buffer x = moe_embed(p, n_rows);
     for (int layer = 0; layer < p->config->layers && p->status == MOE_OK; layer++) {
         uint64_t start = r->lap_ns;
-        MOE_TRY(f->config.before_layer(f->config.context, err));
+        MOE_TRY(f->config.make_room(f->config.context, 0, err));
         x = moe_run_layer(p, layer, x);
         moe_timeline_span(&r->timeline, "layer", "layer", layer, start, r->lap_ns);
     }
@@ -120,7 +115,8 @@ moe_status moe_forward_run(moe_forward *f, const moe_row *rows, int n_rows, moe_
     moe_forward_config *c = &f->config;
     f->pass = (moe_pass){c->model, &c->model->config,   c->kv_type, c->backend, &c->prefetcher,
                          rows,     .faults = f->faults, .err = err};
-    moe_forward_forget(f);
+    f->state = (moe_buffer){0};
+    MOE_TRY(c->make_room(c->context, n_rows, err));
     for (int row = 0; row < n_rows; row++)
         moe_sequence_slide(rows[row].sequence);
     moe_status st = MOE_OK;

@@ -23,8 +23,9 @@ typedef struct {
     moe_prefetcher prefetcher;
     moe_recorder *recorder;
 
-    /* Called before each layer, while neither the back end nor the pool is at work. */
-    moe_status (*before_layer)(void *context, moe_error *err);
+    /* Called while neither the back end nor the pool is at work: before a pass, when it may clear the scratch memory,
+     * and with no rows before each layer. */
+    moe_status (*make_room)(void *context, int n_rows, moe_error *err);
     void *context;
 } moe_forward_config;
 
@@ -38,9 +39,6 @@ void moe_forward_close(moe_forward *f);
 /* Appends each row to its sequence; any mix of sequences will do. A failure leaves the sequences as they were, or
  * empty if their recurrent state had begun to change. */
 moe_status moe_forward_run(moe_forward *f, const moe_row *rows, int n_rows, moe_error *err);
-
-/* Forgets the last pass, so that the scratch memory may be cleared. */
-void moe_forward_forget(moe_forward *f);
 
 /* Writes out[count][vocab] for the last pass's rows that wanted logits, from the `first` of them. All are finite: a
  * row whose sequence has met other values fails, with the layer that gave them. */

@@ -36,4 +36,8 @@ const moe_matrix *moe_bind_view(moe_binder *b, const char *role, int cols, int a
 /* Lists a view of `t`, which may be NULL, among the trunk's matrices. */
 moe_matrix *moe_bind_rows(moe_binder *b, const moe_tensor *t, moe_view view, int rows);
 
+/* Notes where the experts of `b->layer` lie in the files, for the workers. Returns the biases of their down
+ * projections, [expert][width], or NULL. */
+const float *moe_bind_experts(moe_binder *b);
+
 #endif

@@ -1,4 +1,5 @@
-#include "coordinator/model/experts.h"
+/* Finds a layer's routed experts, in every arrangement that files have. */
+#include "coordinator/model/binder.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 #include "coordinator/model/open.h"
 
 #include "base/arena.h"
-#include "coordinator/model/arch/common.h"
+#include "coordinator/model/arch/architectures.h"
 
 #include <stdlib.h>
 #include <string.h>

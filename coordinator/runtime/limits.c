@@ -1,8 +1,8 @@
-#include "coordinator/runtime/limits.h"
-
+/* Measures what the machine can do at best, for the benchmark. */
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "coordinator/runtime/local_host.h"
 
 #include <math.h>
 #include <string.h>

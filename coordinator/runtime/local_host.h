@@ -36,4 +36,11 @@ moe_status moe_local_host_launch(moe_local_host *h, moe_status (*load)(void *con
 /* Tells `on_progress` that this much of the trunk is loaded, and how far the workers are. */
 void moe_local_host_report(const moe_local_host *h, uint64_t trunk_bytes);
 
+typedef struct {
+    double bandwidth_gb_s, int8_gmac_s;
+} moe_limits;
+
+/* limits.c: measures memory bandwidth and int8 peak on the host's cores. The caller holds the budget's lock. */
+moe_status moe_measure_limits(moe_local_host *h, moe_limits *out, moe_error *err);
+
 #endif

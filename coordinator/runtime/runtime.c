@@ -1,7 +1,7 @@
 #include "coordinator/runtime/runtime.h"
 
 #include "base/numbers.h"
-#include "coordinator/forward/cpu/cpu.h"
+#include "coordinator/forward/cpu/backend.h"
 #include "coordinator/forward/forward.h"
 
 #include <fcntl.h>
@@ -38,9 +38,9 @@ static void shrink(void *runtime, bool buffers)
     moe_cache_trim(r->cache);
 }
 
-static moe_status follow_budget(void *budget, moe_error *err)
+static moe_status make_room(void *budget, int n_rows, moe_error *err)
 {
-    return moe_budget_follow(budget, err);
+    return n_rows ? moe_budget_admit(budget, n_rows, err) : moe_budget_follow(budget, err);
 }
 
 /* Embeddings are read row by row as tokens come. Without this each new token could wait for the disk. */
@@ -52,18 +52,18 @@ static void read_embeddings_ahead(const moe_model *m)
         posix_fadvise(m->config.gguf->files[t->file].fd, (off_t)(t->offset + at), STEP_BYTES, POSIX_FADV_WILLNEED);
 }
 
-static moe_status load_trunk(const moe_local_host *h, moe_trunk *trunk, moe_error *err)
+static moe_status load_trunk(const moe_local_host *h, const moe_cpu_backend *cpu, moe_error *err)
 {
-    if (moe_trunk_bind_errno(trunk) && h->settings.on_warning) {
+    if (cpu->bind_errno && h->settings.on_warning) {
         moe_error note;
         moe_error_set(&note, "cannot bind memory to NUMA nodes (%s); relying on first touch",
-                      strerror(moe_trunk_bind_errno(trunk)));
+                      strerror(cpu->bind_errno));
         h->settings.on_warning(note.message);
     }
     uint64_t loaded_bytes = 0;
     for (const moe_matrix *m = h->model->matrices; m < h->model->matrices + h->model->n_matrices; m++) {
         moe_local_host_report(h, loaded_bytes);
-        MOE_TRY(moe_trunk_load(trunk, m, err));
+        MOE_TRY(moe_trunk_load(cpu->trunk, m, err));
         loaded_bytes += m->bytes;
     }
     read_embeddings_ahead(h->model);
@@ -92,7 +92,7 @@ static moe_status load(void *runtime, moe_error *err)
         .scratch_bytes = moe_forward_scratch_bytes(h->model, s->batch),
     };
     MOE_TRY(moe_cpu_open(&cpu, &r->cpu, err));
-    MOE_TRY(load_trunk(h, r->cpu->trunk, err));
+    MOE_TRY(load_trunk(h, r->cpu, err));
     if (h->budget.share >= 1)
         madvise(r->cpu->memory.data, r->cpu->memory.bytes, MADV_POPULATE_WRITE);
     moe_forward_config forward = {
@@ -102,7 +102,7 @@ static moe_status load(void *runtime, moe_error *err)
         .backend = &r->cpu->backend,
         .prefetcher = {s->prefetch, h->pool, .experts = h->model->config.experts, .top_k = h->model->config.top_k},
         .recorder = &r->recorder,
-        .before_layer = follow_budget,
+        .make_room = make_room,
         .context = &h->budget,
     };
     return moe_forward_open(&forward, &r->forward, err);
@@ -120,8 +120,7 @@ static moe_status recruit_hosts(moe_runtime *r, moe_error *err)
     return moe_local_host_hold(h, 0, moe_hosts_at(r->others, 0)->n_held, r->others, err);
 }
 
-static moe_status set_up(moe_runtime *r, const moe_model *model, const moe_settings *settings, bool only_plan,
-                         moe_error *err)
+static moe_status set_up(moe_runtime *r, const moe_model *model, const moe_settings *settings, moe_error *err)
 {
     moe_local_host *h = &r->host;
     moe_timeline *timeline = &r->recorder.timeline;
@@ -139,11 +138,12 @@ static moe_status set_up(moe_runtime *r, const moe_model *model, const moe_setti
 
     if (settings->link)
         MOE_TRY(recruit_hosts(r, err));
-    moe_budget_plan(&h->budget, only_plan);
+    moe_budget_plan(&h->budget, settings->only_plan);
     if (r->others)
-        MOE_TRY(moe_hosts_assign(r->others, only_plan ? MOE_ORDER_PLAN : MOE_ORDER_LOAD, h->settings.batch, err));
+        MOE_TRY(
+            moe_hosts_assign(r->others, settings->only_plan ? MOE_ORDER_PLAN : MOE_ORDER_LOAD, h->settings.batch, err));
     pthread_mutex_lock(&h->budget.lock); /* the watcher must not use the link before the others have answered */
-    moe_status st = only_plan ? MOE_OK : moe_local_host_launch(h, load, err);
+    moe_status st = settings->only_plan ? MOE_OK : moe_local_host_launch(h, load, err);
     if (st == MOE_OK && r->others && (st = moe_hosts_await(r->others, err)) != MOE_OK)
         moe_budget_stop(&h->budget);
     pthread_mutex_unlock(&h->budget.lock);
@@ -151,26 +151,15 @@ static moe_status set_up(moe_runtime *r, const moe_model *model, const moe_setti
     return st;
 }
 
-static moe_status create(const moe_model *model, const moe_settings *settings, bool only_plan, moe_runtime **out,
-                         moe_error *err)
+moe_status moe_runtime_open(const moe_model *model, const moe_settings *settings, moe_runtime **out, moe_error *err)
 {
     *out = calloc(1, sizeof **out);
-    moe_status st = *out ? set_up(*out, model, settings, only_plan, err) : moe_fail(err, MOE_ENOMEM, "out of memory");
+    moe_status st = *out ? set_up(*out, model, settings, err) : moe_fail(err, MOE_ENOMEM, "out of memory");
     if (st != MOE_OK) {
         moe_runtime_close(*out);
         *out = NULL;
     }
     return st;
-}
-
-moe_status moe_runtime_plan(const moe_model *model, const moe_settings *settings, moe_runtime **out, moe_error *err)
-{
-    return create(model, settings, true, out, err);
-}
-
-moe_status moe_runtime_open(const moe_model *model, const moe_settings *settings, moe_runtime **out, moe_error *err)
-{
-    return create(model, settings, false, out, err);
 }
 
 void moe_runtime_close(moe_runtime *r)
@@ -229,10 +218,7 @@ moe_status moe_runtime_forward(moe_runtime *r, const moe_row *rows, int n_rows, 
     if (n_rows < 1 || n_rows > r->host.settings.batch)
         return moe_fail(err, MOE_EINPUT, "a batch must have from 1 to %d rows, not %d", r->host.settings.batch, n_rows);
     uint64_t start = begin_work(r);
-    moe_forward_forget(r->forward);
-    moe_status st = moe_budget_admit(&r->host.budget, n_rows, err);
-    if (st == MOE_OK)
-        st = moe_forward_run(r->forward, rows, n_rows, err);
+    moe_status st = moe_forward_run(r->forward, rows, n_rows, err);
     r->recorder.profile->tokens += n_rows;
     moe_timeline_span(&r->recorder.timeline, "pass", "tokens", n_rows, start, r->recorder.lap_ns);
     moe_timeline_flush(&r->recorder.timeline);

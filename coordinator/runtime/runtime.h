@@ -6,7 +6,7 @@
 #define MOE_RUNTIME_RUNTIME_H
 
 #include "coordinator/forward/ops/ops.h"
-#include "coordinator/runtime/limits.h"
+#include "coordinator/runtime/local_host.h"
 
 typedef struct moe_runtime moe_runtime;
 
@@ -23,10 +23,6 @@ typedef struct {
     uint64_t kv_window_bytes;        /* of those windows */
     double resident_share;           /* of the experts */
 } moe_placement;
-
-/* Decides as moe_runtime_open does, except that a budget counts even if this machine lacks the memory. It starts and
- * loads nothing, so the runtime is good only for its settings and placement. */
-moe_status moe_runtime_plan(const moe_model *model, const moe_settings *settings, moe_runtime **out, moe_error *err);
 
 /* Valid until the runtime is closed. */
 moe_placement moe_runtime_placement(moe_runtime *r);

@@ -16,7 +16,8 @@ typedef struct {
     int64_t memory_budget; /* for all processes; 0 for what is available */
     const char *pack_path; /* may be NULL */
     bool avoid_uring;
-    FILE *trace;          /* gets a timeline, which is whole once the runtime is closed; may be NULL */
+    bool only_plan; /* load nothing, and trust the budget whatever the machine has; only the placement is then of use */
+    FILE *trace;    /* gets a timeline, which is whole once the runtime is closed; may be NULL */
     const moe_link *link; /* to the other hosts, or NULL */
     moe_prefetch_mode prefetch;
     moe_isa isa;

@@ -170,26 +170,12 @@ void moe_team_for_nodes(moe_team *t, const int *counts, void (*task)(void *conte
     moe_team_run(t, run_node_loop, &(node_loop){t, task, context});
 }
 
-typedef struct {
-    const moe_affinity *affinity;
-    int rows;
-    void (*copy)(void *, int, int);
-    void *context;
-} copying;
-
-static void copy_slice(void *context, int core)
-{
-    const copying *c = context;
-    int node = c->affinity->cores[core].node;
-    const moe_node *own = &c->affinity->nodes[node];
-    for (int row = core - own->first_core; row < c->rows; row += own->n_cores)
-        c->copy(c->context, node, row);
-}
-
-bool moe_team_copy_rows(moe_team *t, int rows, void (*copy)(void *context, int node, int row), void *context)
+bool moe_team_copy_rows(moe_team *t, int rows, void (*copy)(void *context, int node, int row, int core), void *context)
 {
     if (t->affinity->n_nodes == 1 || rows < MIN_COPIED_ROWS)
         return false;
-    moe_team_run(t, copy_slice, &(copying){t->affinity, rows, copy, context});
+    for (int node = 0; node < t->affinity->n_nodes; node++)
+        assign(&t->groups[node], 0, rows);
+    moe_team_run(t, run_node_loop, &(node_loop){t, copy, context});
     return true;
 }

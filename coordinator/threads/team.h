@@ -26,6 +26,6 @@ void moe_team_for_nodes(moe_team *t, const int *counts, void (*task)(void *conte
  * Has each node `copy` rows into its own memory, so that they cross between nodes once however often they are read.
  * Does nothing and returns false on one node, and for so few rows that they stay in the caches anyway.
  */
-bool moe_team_copy_rows(moe_team *t, int rows, void (*copy)(void *context, int node, int row), void *context);
+bool moe_team_copy_rows(moe_team *t, int rows, void (*copy)(void *context, int node, int row, int core), void *context);
 
 #endif

@@ -86,7 +86,7 @@ static moe_status run_batch(moe_run *r, job *j, moe_error *err)
     return report(r, j, err);
 }
 
-static moe_status command(moe_run *r, moe_error *err)
+moe_status moe_cmd_batch(moe_run *r, moe_error *err)
 {
     job j = {0};
     moe_status st = run_batch(r, &j, err);
@@ -94,9 +94,4 @@ static moe_status command(moe_run *r, moe_error *err)
     moe_batch_close(j.batch);
     free(j.input.bytes);
     return st;
-}
-
-moe_status moe_cmd_batch(const moe_options *o, moe_error *err)
-{
-    return moe_run_command(o, command, err);
 }

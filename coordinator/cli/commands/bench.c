@@ -145,7 +145,7 @@ static moe_status bench(moe_run *r, workspace *w, moe_error *err)
     return report(r, parts, err);
 }
 
-static moe_status command(moe_run *r, moe_error *err)
+moe_status moe_cmd_bench(moe_run *r, moe_error *err)
 {
     workspace w = {0};
     moe_status st = bench(r, &w, err);
@@ -153,9 +153,4 @@ static moe_status command(moe_run *r, moe_error *err)
     free(w.ids);
     free(w.rates);
     return st;
-}
-
-moe_status moe_cmd_bench(const moe_options *o, moe_error *err)
-{
-    return moe_run_command(o, command, err);
 }

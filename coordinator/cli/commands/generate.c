@@ -96,7 +96,7 @@ static moe_status generate(moe_run *r, generation *g, moe_error *err)
     return is_interactive(o) ? moe_terminal_chat(&g->conversation, err) : answer_once(r, g, err);
 }
 
-static moe_status command(moe_run *r, moe_error *err)
+moe_status moe_cmd_generate(moe_run *r, moe_error *err)
 {
     generation g = {0};
     moe_status st = generate(r, &g, err);
@@ -105,12 +105,4 @@ static moe_status command(moe_run *r, moe_error *err)
     moe_request_free(&g.request);
     moe_conversation_close(&g.conversation);
     return st;
-}
-
-moe_status moe_cmd_generate(const moe_options *o, moe_error *err)
-{
-    if (o->raw && (o->system || o->template_file))
-        return moe_fail(err, MOE_EUSAGE, "%s has no effect with --raw; use one of them",
-                        o->system ? "--system" : "--chat-template-file");
-    return moe_run_command(o, command, err);
 }

@@ -36,8 +36,9 @@ static moe_status check_output(const moe_run *r, moe_error *err)
                : moe_check_destination(o, r->gguf, r->settings.pack_path, "-o", o->output, err);
 }
 
-static moe_status write_logits(moe_run *r, moe_tokens *tokens, moe_error *err)
+moe_status moe_cmd_logits(moe_run *r, moe_error *err)
 {
+    moe_tokens *tokens = &r->tokens;
     const moe_options *o = r->options;
     MOE_TRY(check_output(r, err));
     MOE_TRY(moe_read_tokens(o->tokens, r->model->vocab, tokens, err));
@@ -56,17 +57,4 @@ static moe_status write_logits(moe_run *r, moe_tokens *tokens, moe_error *err)
     return moe_run_report(
         r, json_pack("{sI si so}", "rows", (json_int_t)tokens->count, "columns", d.vocab, "memory", moe_run_memory(r)),
         err);
-}
-
-static moe_status command(moe_run *r, moe_error *err)
-{
-    moe_tokens tokens = {0};
-    moe_status st = write_logits(r, &tokens, err);
-    moe_tokens_free(&tokens);
-    return st;
-}
-
-moe_status moe_cmd_logits(const moe_options *o, moe_error *err)
-{
-    return moe_run_command(o, command, err);
 }

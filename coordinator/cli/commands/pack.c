@@ -10,7 +10,7 @@ static void draw_progress(uint64_t done_bytes, uint64_t total_bytes)
     moe_draw_progress("packing", done_bytes, total_bytes);
 }
 
-static moe_status pack(moe_run *r, moe_error *err)
+moe_status moe_cmd_pack(moe_run *r, moe_error *err)
 {
     if (!r->model->config.experts) {
         fprintf(stderr, "%s has no routed experts, so there is nothing to pack\n", r->gguf->path);
@@ -26,9 +26,4 @@ static moe_status pack(moe_run *r, moe_error *err)
     if (st == MOE_OK)
         fprintf(stderr, "wrote %.0f MiB to %s\n", bytes * 0x1p-20, r->pack_path);
     return st;
-}
-
-moe_status moe_cmd_pack(const moe_options *o, moe_error *err)
-{
-    return moe_run_command(o, pack, err);
 }

@@ -49,8 +49,9 @@ static moe_status read_tokens(moe_run *r, moe_tokens *tokens, moe_error *err)
     return st;
 }
 
-static moe_status measure(moe_run *r, moe_tokens *tokens, moe_error *err)
+moe_status moe_cmd_perplexity(moe_run *r, moe_error *err)
 {
+    moe_tokens *tokens = &r->tokens;
     MOE_TRY(read_tokens(r, tokens, err));
     MOE_TRY(moe_run_load_sequence(r, r->context, err));
     size_t chunks = tokens->count / r->context;
@@ -81,17 +82,4 @@ static moe_status measure(moe_run *r, moe_tokens *tokens, moe_error *err)
                                     "scored_tokens", (json_int_t)s.count, "chunks", (json_int_t)chunks, "memory",
                                     moe_run_memory(r)),
                           err);
-}
-
-static moe_status command(moe_run *r, moe_error *err)
-{
-    moe_tokens tokens = {0};
-    moe_status st = measure(r, &tokens, err);
-    moe_tokens_free(&tokens);
-    return st;
-}
-
-moe_status moe_cmd_perplexity(const moe_options *o, moe_error *err)
-{
-    return moe_run_command(o, command, err);
 }

@@ -23,10 +23,11 @@ static void print_parts(const char *title, const json_t *parts)
     }
 }
 
-static moe_status plan(moe_run *r, moe_error *err)
+moe_status moe_cmd_plan(moe_run *r, moe_error *err)
 {
     moe_run_expect(r, SIZE_MAX);
-    MOE_TRY(moe_runtime_plan(r->model, &r->settings, &r->runtime, err));
+    r->settings.only_plan = true;
+    MOE_TRY(moe_runtime_open(r->model, &r->settings, &r->runtime, err));
     moe_placement p = moe_runtime_placement(r->runtime);
     const moe_settings *s = moe_runtime_settings(r->runtime);
     json_t *trunk = json_array(), *workers = json_array(), *hosts = json_array();
@@ -56,9 +57,4 @@ static moe_status plan(moe_run *r, moe_error *err)
     else
         moe_print_resident_share(stdout, &p);
     return MOE_OK;
-}
-
-moe_status moe_cmd_plan(const moe_options *o, moe_error *err)
-{
-    return moe_run_command(o, plan, err);
 }

@@ -51,7 +51,7 @@ static moe_status serve(moe_run *r, moe_run_service *s, moe_server **server, moe
     return moe_run_report(r, NULL, err);
 }
 
-static moe_status command(moe_run *r, moe_error *err)
+moe_status moe_cmd_serve(moe_run *r, moe_error *err)
 {
     moe_run_service s = {0};
     moe_server *server = NULL;
@@ -59,9 +59,4 @@ static moe_status command(moe_run *r, moe_error *err)
     moe_server_close(server);
     moe_service_close(&s);
     return st;
-}
-
-moe_status moe_cmd_serve(const moe_options *o, moe_error *err)
-{
-    return moe_run_command(o, command, err);
 }

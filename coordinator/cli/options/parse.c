@@ -141,6 +141,9 @@ static moe_status check_complete(const moe_options *o, moe_error *err)
         return moe_fail(err, MOE_EUSAGE, "-hf and '%s' both name the model; use one of them", o->model);
     if (o->model && moe_resembles_repository(o->model))
         return moe_fail(err, MOE_EINPUT, "%s: no such file; to download a repository, put -hf before it", o->model);
+    if (o->raw && (o->system || o->template_file))
+        return moe_fail(err, MOE_EUSAGE, "%s has no effect with --raw; use one of them",
+                        o->system ? "--system" : "--chat-template-file");
     if (o->prompt && o->file)
         return moe_fail(err, MOE_EUSAGE, "-p and -f both give the text; use one of them");
     if (moe_is_standard_stream(o->template_file) &&

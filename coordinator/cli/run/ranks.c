@@ -1,7 +1,7 @@
 #include "coordinator/cli/run/ranks.h"
-#include "coordinator/runtime/guest.h"
 
 #include "coordinator/cli/run/run.h"
+#include "coordinator/runtime/guest.h"
 
 #include <unistd.h>
 

@@ -75,7 +75,7 @@ static moe_status open_headers(moe_run *r, moe_error *err)
     return MOE_OK;
 }
 
-moe_status moe_run_command(const moe_options *o, moe_status (*command)(moe_run *, moe_error *), moe_error *err)
+moe_status moe_run_command(const moe_options *o, moe_model_command *command, moe_error *err)
 {
     moe_run r = {.options = o};
     moe_status st = open_headers(&r, err);
@@ -83,6 +83,7 @@ moe_status moe_run_command(const moe_options *o, moe_status (*command)(moe_run *
         st = command(&r, err);
     free(r.prefill.choices);
     free(r.decode.choices);
+    moe_tokens_free(&r.tokens);
     free(r.rows);
     free(r.logits);
     moe_sequence_close(r.sequence);

@@ -14,7 +14,8 @@ typedef struct {
     moe_settings settings;
     moe_gguf *gguf;
     moe_model *model;
-    moe_vocab *vocab; /* after moe_run_open_vocab */
+    moe_vocab *vocab;  /* after moe_run_open_vocab */
+    moe_tokens tokens; /* the input of a command that generates nothing */
     int context;
     char pack_path[PATH_MAX];
 
@@ -29,8 +30,10 @@ typedef struct {
     float *logits;
 } moe_run;
 
+typedef moe_status moe_model_command(moe_run *r, moe_error *err);
+
 /* Opens the model's headers, calls `command`, and closes all again. The command checks its input, and then loads. */
-moe_status moe_run_command(const moe_options *o, moe_status (*command)(moe_run *, moe_error *), moe_error *err);
+moe_status moe_run_command(const moe_options *o, moe_model_command *command, moe_error *err);
 
 moe_status moe_run_open_vocab(moe_run *r, moe_error *err);
 

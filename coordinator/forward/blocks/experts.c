@@ -1,5 +1,4 @@
 /* A mixture of experts: a router, the routed experts that the workers run, and in many models a shared expert. */
-#include "coordinator/model/experts.h"
 #include "coordinator/forward/blocks/dense_ffn.h"
 
 #include <math.h>

@@ -21,8 +21,9 @@ static void quantise(void *context, int row, int core)
     }
 }
 
-static void copy_input(void *context, int node, int row)
+static void copy_input(void *context, int node, int row, int core)
 {
+    (void)core;
     const hand_off *h = context;
     for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++)
         if (h->kinds >> kind & 1)

@@ -63,8 +63,9 @@ static int plan_copies(dispatch *job)
     return rows;
 }
 
-static void copy_row(void *context, int node, int row)
+static void copy_row(void *context, int node, int row, int core)
 {
+    (void)core;
     const dispatch *job = context;
     for (int i = 0; i < job->cpu->n_projections; i++) {
         moe_buffer x = job->cpu->projections[i].x;

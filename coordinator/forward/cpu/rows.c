@@ -9,13 +9,6 @@
 /* Loops over blocks of a fixed length let the compiler use vectors. */
 enum { BLOCK = 16 };
 
-void moe_cpu_copy(const moe_cpu_backend *cpu, const moe_op *op, int row)
-{
-    (void)cpu;
-    for (int h = 0; h < op->x.heads; h++)
-        memcpy(moe_at(op->out, row, h), moe_at(op->x, row, h), op->x.width * sizeof(float));
-}
-
 void moe_cpu_quantise(const moe_cpu_backend *cpu, const moe_op *op, int row)
 {
     for (int h = 0; h < op->x.heads; h++)

@@ -25,7 +25,6 @@ struct moe_trunk {
     const moe_model *model;
     const moe_affinity *affinity;
     moe_team *team;
-    int bind_errno;
 };
 
 uint64_t moe_trunk_bytes(const moe_model *model, const moe_node *node)
@@ -54,7 +53,7 @@ static moe_status open_part(moe_trunk *t, int d, moe_error *err)
 }
 
 moe_status moe_trunk_open(const moe_model *model, const moe_affinity *affinity, moe_team *team, moe_trunk **out,
-                          moe_error *err)
+                          int *bind_errno, moe_error *err)
 {
     moe_trunk *t = *out = malloc(sizeof *t);
     if (!t)
@@ -63,14 +62,9 @@ moe_status moe_trunk_open(const moe_model *model, const moe_affinity *affinity, 
     for (int d = 0; d < affinity->n_nodes; d++) {
         MOE_TRY(open_part(t, d, err));
         int cause = moe_bind(&t->parts[d].memory, affinity->nodes[d].bind_to);
-        t->bind_errno = cause ? cause : t->bind_errno;
+        *bind_errno = cause ? cause : *bind_errno;
     }
     return MOE_OK;
-}
-
-int moe_trunk_bind_errno(const moe_trunk *t)
-{
-    return t->bind_errno;
 }
 
 void moe_trunk_close(moe_trunk *t)
@@ -103,19 +97,14 @@ int moe_trunk_home(const moe_trunk *t, const uint8_t *weights)
     return part->homes[(weights - part->memory.data) / MOE_HUGE_PAGE];
 }
 
-/* Asks the kernel where the rows that `core` has just written lie. On a machine that is only described, and where the
+/* Asks the kernel where a page lies that `core` has just written. On a machine that is only described, and where the
  * kernel will not say, that is the node of this first touch. */
-static void note_homes(const moe_trunk *t, const node_part *part, const uint8_t *from, const uint8_t *to, int core)
+static int find_home(const moe_affinity *a, const uint8_t *page, int core)
 {
-    for (size_t page = (from - part->memory.data) / MOE_HUGE_PAGE; from < to;
-         from = part->memory.data + ++page * MOE_HUGE_PAGE) {
-        int home = t->affinity->cores[core].node,
-            number = t->affinity->nodes[home].bind_to < 0 ? -1 : moe_node_of(from);
-        if (number >= 0)
-            for (home = t->affinity->n_nodes - 1; home > MOE_ANY_NODE && t->affinity->nodes[home].number != number;)
-                home--;
-        part->homes[page] = home;
-    }
+    int number = a->nodes[0].bind_to == MOE_ANY_NODE ? -1 : moe_node_of(page), node = a->n_nodes - 1;
+    while (node > MOE_ANY_NODE && a->nodes[node].number != number)
+        node--;
+    return number < 0 ? a->cores[core].node : node;
 }
 
 typedef struct {
@@ -147,9 +136,10 @@ static void load_slice(void *context, int core)
         if (st == MOE_OK)
             moe_pack(m->type, buffer, moe_min(step, end - row), m->cols, weights_at(part, m, row));
     }
+    for (const uint8_t *at = weights_at(part, m, slice.first); at < weights_at(part, m, end);
+         at += MOE_HUGE_PAGE - (uintptr_t)at % MOE_HUGE_PAGE)
+        part->homes[(at - part->memory.data) / MOE_HUGE_PAGE] = find_home(l->trunk->affinity, at, core);
     free(buffer);
-    if (st == MOE_OK && slice.count && l->trunk->affinity->n_nodes > 1)
-        note_homes(l->trunk, part, weights_at(part, m, slice.first), weights_at(part, m, end), core);
     if (st != MOE_OK && atomic_compare_exchange_strong(&l->status, &none, st))
         *l->err = err;
 }

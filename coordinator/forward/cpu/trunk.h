@@ -16,12 +16,10 @@ typedef struct moe_trunk moe_trunk;
 /* Of the rows that a node holds. */
 uint64_t moe_trunk_bytes(const moe_model *model, const moe_node *node);
 
-/* Borrows its arguments, and maps the memory. Close it after a failure too. */
+/* Borrows its arguments, and maps the memory. Sets `*bind_errno` if binding that to its nodes fails. Close it after an
+ * error too. */
 moe_status moe_trunk_open(const moe_model *model, const moe_affinity *affinity, moe_team *team, moe_trunk **out,
-                          moe_error *err);
-
-/* Why binding the memory to its nodes failed, or 0. */
-int moe_trunk_bind_errno(const moe_trunk *t);
+                          int *bind_errno, moe_error *err);
 
 /* Accepts NULL. */
 void moe_trunk_close(moe_trunk *t);

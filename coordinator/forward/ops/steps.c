@@ -81,7 +81,7 @@ moe_buffer moe_needed_by(moe_pass *p, const moe_block *block, moe_buffer x)
 
 moe_buffer moe_copy_into(moe_pass *p, moe_buffer out, moe_buffer x)
 {
-    moe_submit(p, (moe_op){MOE_OP_COPY, .x = x, .out = out});
+    moe_submit(p, (moe_op){MOE_OP_COPY, .x = x, .out = out, .input_kind = MOE_INPUT_F32});
     return out;
 }
 

@@ -29,4 +29,7 @@
 #define MOE_DECLARE_ARCHITECTURE(name, function) moe_status moe_arch_##function(moe_config *c, moe_error *err);
 MOE_ARCHITECTURES(MOE_DECLARE_ARCHITECTURE) /* NOLINT(readability-redundant-declaration): rows share functions */
 
+/* Reads the keys that all architectures have, and then those of the file's own. Borrows `g`. */
+moe_status moe_config_read(const moe_gguf *g, moe_config *c, moe_error *err);
+
 #endif

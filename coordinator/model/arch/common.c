@@ -1,5 +1,4 @@
-#include "coordinator/model/arch/common.h"
-
+/* The keys that all architectures have. */
 #include "coordinator/model/arch/architectures.h"
 #include "coordinator/model/config/rope.h"
 #include "shm/protocol.h"

@@ -3,8 +3,6 @@
  * neighbouring row operations run in one dispatch, each row through all of them, and neighbouring projections in
  * another.
  */
-#include "coordinator/forward/cpu/cpu.h"
-
 #include "base/numbers.h"
 #include "coordinator/forward/cpu/operations.h"
 
@@ -18,7 +16,7 @@ static const struct {
     moe_row_fn *row;
     moe_batch_fn *batch;
 } operations[MOE_OP_KINDS] = {
-    [MOE_OP_COPY].row = moe_cpu_copy,
+    [MOE_OP_COPY].row = moe_cpu_quantise, /* to floats */
     [MOE_OP_QUANTISE].row = moe_cpu_quantise,
     [MOE_OP_NORM].row = moe_cpu_norm,
     [MOE_OP_SCALE].row = moe_cpu_scale,
@@ -159,7 +157,7 @@ moe_status moe_cpu_open(const moe_cpu_config *config, moe_cpu_backend **out, moe
     MOE_TRY(moe_map(-1, 0, lay_out(cpu), &cpu->memory, err));
     moe_interleave(&cpu->memory, config->affinity);
     lay_out(cpu);
-    return moe_trunk_open(config->model, config->affinity, config->team, &cpu->trunk, err);
+    return moe_trunk_open(config->model, config->affinity, config->team, &cpu->trunk, &cpu->bind_errno, err);
 }
 
 void moe_cpu_close(moe_cpu_backend *cpu)

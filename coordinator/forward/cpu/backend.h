@@ -1,6 +1,6 @@
-/* The state of the CPU's back end. */
-#ifndef MOE_FORWARD_CPU_STATE_H
-#define MOE_FORWARD_CPU_STATE_H
+/* The back end that runs operations on the coordinator's threads, and experts on the workers. */
+#ifndef MOE_FORWARD_CPU_BACKEND_H
+#define MOE_FORWARD_CPU_BACKEND_H
 
 #include "base/memory.h"
 #include "coordinator/forward/cpu/trunk.h"
@@ -52,6 +52,7 @@ typedef struct {
     moe_cpu_config config;
     moe_kernels kernels;
     moe_trunk *trunk;
+    int bind_errno; /* why the trunk could not be bound to its nodes, or 0 */
 
     /* Submitted, and still to run: the row operations, and then the projections. */
     moe_op row_ops[MOE_MAX_ROW_OPS], projections[MOE_MAX_FUSED];
@@ -66,5 +67,14 @@ typedef struct {
 
     moe_mapping partials; /* attention's results for each chunk; grows with the context */
 } moe_cpu_backend;
+
+/* The memory that it needs besides the trunk and the scratch memory of a pass. */
+size_t moe_cpu_list_bytes(const moe_model *model, const moe_affinity *affinity, int batch);
+
+/* Maps its memory, and the trunk's, whose matrices the caller then loads. Close it after a failure too. */
+moe_status moe_cpu_open(const moe_cpu_config *config, moe_cpu_backend **out, moe_error *err);
+
+/* Accepts NULL. */
+void moe_cpu_close(moe_cpu_backend *cpu);
 
 #endif
