@@ -3,6 +3,7 @@ project(moerun VERSION 0.1.0 LANGUAGES C)
 
 option(MOE_WERROR "Treat warnings as errors" OFF)
 option(MOE_MPI "Build the module for several hosts, if Open MPI is found" ON)
+option(MOE_CUDA "Build the kernels for NVIDIA GPUs, if nvcc is found" ON)
 option(MOE_ALL_ISAS "Build the kernels for instruction sets beyond AVX2 and NEON too" ON)
 option(MOE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(MOE_FUZZ "Build the libFuzzer targets too; needs clang and MOE_SANITIZE" OFF)

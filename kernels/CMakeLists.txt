@@ -2,6 +2,8 @@ add_library(moe_kernels STATIC codebooks.c isa.c kernels.c mathf.c pack.c refere
 target_link_libraries(moe_kernels PUBLIC m)
 target_compile_definitions(moe_kernels PRIVATE MOE_ALL_ISAS=$<BOOL:${MOE_ALL_ISAS}>)
 
+add_subdirectory(gpu)
+
 file(GLOB formats CONFIGURE_DEPENDS formats/*.c)
 file(GLOB codebook_formats CONFIGURE_DEPENDS formats/iq[123]*.c)
 set(unsanitized_formats ${formats})

@@ -8,17 +8,10 @@
 #ifndef MOE_KERNELS_KERNELS_H
 #define MOE_KERNELS_KERNELS_H
 
+#include "kernels/activation.h"
 #include "kernels/attention.h"
 #include "kernels/delta.h"
 #include "kernels/matmul.h"
-
-typedef enum {
-    MOE_SWIGLU,         /* silu(gate) * up */
-    MOE_CLAMPED_SWIGLU, /* gpt-oss: g * sigmoid(1.702 g) * (u + 1), with g at most 7 and u within +-7 */
-    MOE_GEGLU,          /* gelu(gate) * up, in the tanh form */
-    MOE_SIGMOID_GATE,   /* sigmoid(gate) * up */
-    MOE_ACTIVATIONS
-} moe_activation;
 
 typedef struct {
     /* Writes moe_input_bytes(kind, n) bytes. */

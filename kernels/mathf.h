@@ -8,6 +8,9 @@ double moe_exp(double x);
 /* For a finite x > 0. */
 double moe_log(double x);
 
+/* exp(rate * softplus(x + bias)) */
+float moe_decay(float x, float rate, float bias);
+
 /* For a finite base > 0. */
 double moe_pow(double base, double exponent);
 

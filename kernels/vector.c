@@ -64,21 +64,8 @@ static void rms_norm(const float *x, const float *weight, float epsilon, int n, 
 
 static void activate(moe_activation kind, const float *gate, const float *up, int n, float *out)
 {
-    for (int i = 0; i < n; i += LANES) {
-        vf g = load_some(gate + i, n - i, 0), u = load_or_ones(up, i, n);
-        if (kind == MOE_SWIGLU) {
-            g = times_sigmoid(g, g);
-        } else if (kind == MOE_CLAMPED_SWIGLU) {
-            g = at_most(g, 7);
-            g = times_sigmoid(g, g * 1.702F);
-            u = 1.0F - at_most(-at_most(u, 7), 7);
-        } else if (kind == MOE_GEGLU) { /* (1 + tanh z) / 2 is sigmoid(2 z) */
-            g = times_sigmoid(g, fused(g * g, splat(0.044715F), splat(1)) * g * 1.59576912F);
-        } else {
-            g = times_sigmoid(splat(1), g);
-        }
-        store_some(out + i, n - i, g * u);
-    }
+    for (int i = 0; i < n; i += LANES)
+        store_some(out + i, n - i, activated(kind, load_some(gate + i, n - i, 0), load_or_ones(up, i, n)));
 }
 
 static void add_scaled(float *y, float a, const float *x, int n)
@@ -96,7 +83,7 @@ static void multiply(float a, const float *x, int n, float *out)
 static void soft_cap(float *x, int n, float cap)
 {
     for (int i = 0; i < n; i += LANES)
-        store_some(x + i, n - i, times_sigmoid(splat(2 * cap), load_some(x + i, n - i, 0) * (2 / cap)) - cap);
+        store_some(x + i, n - i, soft_capped(load_some(x + i, n - i, 0), cap));
 }
 
 static void softmax(float *x, int n)

@@ -41,15 +41,6 @@ static void sleep_on(moe_event *e, uint32_t count)
     atomic_fetch_sub(&e->sleepers, 1);
 }
 
-static void relax(void)
-{
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#else
-    __asm__ volatile("yield");
-#endif
-}
-
 /*
  * Yields the CPU, and returns whether to keep polling. Another program that takes it keeps it for a whole time slice,
  * which a post cannot cut short as it can a sleep. So after a slow yield this thread sleeps instead of polling, for a
@@ -82,7 +73,7 @@ bool moe_event_await(moe_event *e, uint32_t epoch, bool spin, const _Atomic uint
         if (!spin) {
             sleep_on(e, count);
         } else if (polls % POLLS_PER_CLOCK) {
-            relax();
+            moe_relax();
         } else {
             uint64_t now = moe_now_ns();
             if (!start)

@@ -12,6 +12,16 @@ typedef struct {
     _Atomic uint32_t sleepers;
 } moe_event;
 
+/* For the body of a loop that polls. */
+static inline void moe_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("yield");
+#endif
+}
+
 void moe_event_post(moe_event *e);
 
 /*

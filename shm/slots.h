@@ -35,6 +35,12 @@ typedef struct {
     moe_slot_class classes[MOE_MAX_LAYERS * MOE_HALVES];
 } moe_slot_layout;
 
+/* A shard's segment is its slots, and then a label for each. */
+static inline size_t moe_segment_bytes(const moe_slot_layout *layout)
+{
+    return layout->bytes + layout->n_slots * sizeof(int32_t);
+}
+
 /* Gate and up get the same rows, since the activation combines them row by row. */
 moe_row_share moe_portion_rows(moe_portion p, const moe_layer_source *layers, int layer, int matrix);
 

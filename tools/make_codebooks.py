@@ -24,6 +24,11 @@ CREDIT = """\
  */
 """
 
+PLACEMENT = """#ifndef MOE_GPU
+#include "kernels/codebooks.h"
+#define MOE_CODEBOOK _Alignas(64)
+#endif
+"""
 LAYOUT = """\
 /*
  * An entry is four or eight digits, each the rank of a level. Every codebook stands here in two forms:
@@ -51,14 +56,14 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent.parent / "kernels")
     folder = parser.parse_args().folder
     header = f"{CREDIT}#ifndef MOE_KERNELS_CODEBOOKS_H\n#define MOE_KERNELS_CODEBOOKS_H\n\n#include <stdint.h>\n\n{LAYOUT}"
-    source = f'{CREDIT}#include "kernels/codebooks.h"\n\n/* clang-format off */\n'
+    source = f"{CREDIT}{PLACEMENT}\n/* clang-format off */\n"
     for name, book in BOOKS.items():
         for form, bits, values in zip(("entries", "planes"), (32, 8), tables(book), strict=True):
             declaration = f"const uint{bits}_t moe_{name}_{form}[{len(values)}]"
             numbers = " ".join(f"0x{value:0{bits // 4}x}," for value in values)
             lines = textwrap.fill(numbers, 120, initial_indent="    ", subsequent_indent="    ")
             header += f"extern {declaration};\n"
-            source += f"_Alignas(64) {declaration} = {{\n{lines}\n}};\n"
+            source += f"MOE_CODEBOOK {declaration} = {{\n{lines}\n}};\n"
     (folder / "codebooks.h").write_text(header + "\n#endif\n")
     (folder / "codebooks.c").write_text(source)
 

@@ -58,7 +58,7 @@ moe_status moe_shard_open(moe_exchange *x, moe_worker_plan *plan, moe_shard *s, 
     for (int layer = 0; layer < x->n_layers; layer++)
         MOE_TRY(open_layer(s, layer, err));
     moe_lay_out_slots(plan->portion, sources_of(s), x->n_layers, x->n_experts, &s->layout);
-    size_t bytes = s->layout.bytes + s->layout.n_slots * sizeof *s->labels;
+    size_t bytes = moe_segment_bytes(&s->layout);
     if (ftruncate(plan->shard_fd, (off_t)bytes))
         return moe_fail(err, MOE_ESYSTEM, "cannot size its shard to %zu bytes: %s", bytes, strerror(errno));
     MOE_TRY(moe_map(plan->shard_fd, 0, bytes, &s->memory, err));

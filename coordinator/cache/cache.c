@@ -1,7 +1,6 @@
 #include "coordinator/cache/cache.h"
 
 #include "base/numbers.h"
-#include "coordinator/cache/pages.h"
 #include "kernels/attention.h"
 
 #include <assert.h>
@@ -14,6 +13,7 @@ struct moe_cache {
     moe_cache_layout layout;
     const moe_affinity *affinity;
     moe_memory_guard guard;
+    moe_device_memory device;
     moe_pages pages[MOE_RETENTIONS];
     _Atomic size_t n_sequences;
     int next_node; /* of a first page; short sequences would otherwise all lie on one */
@@ -30,13 +30,23 @@ struct moe_sequence {
     int length, first_node;
     moe_fault fault;
     page_table tables[MOE_RETENTIONS];
+    uint64_t device_state;
     _Alignas(64) uint8_t state[];
 };
+
+static size_t host_state_bytes(const moe_cache_layout *layout)
+{
+    return layout->state_bytes - layout->device_state_bytes;
+}
 
 moe_cache_place moe_cache_layout_add(moe_cache_layout *layout, moe_cache_need need)
 {
     moe_retention retention = need.window ? MOE_RETAIN_WINDOW : MOE_RETAIN_ALL;
-    moe_cache_place place = {retention, layout->page_bytes[retention], layout->state_bytes};
+    size_t *device_page = &layout->device_page_bytes[retention], *device_state = &layout->device_state_bytes;
+    moe_cache_place place = {retention, need.on_device ? *device_page : layout->page_bytes[retention] - *device_page,
+                             need.on_device ? *device_state : host_state_bytes(layout), need.on_device};
+    *device_page += need.on_device ? need.page_bytes : 0;
+    *device_state += need.on_device ? need.state_bytes : 0;
     layout->page_bytes[retention] += need.page_bytes;
     layout->state_bytes += need.state_bytes;
     layout->window = moe_max(layout->window, need.window);
@@ -63,18 +73,30 @@ static int chunks_for(int length)
 size_t moe_cache_layout_bytes(const moe_cache_layout *layout, int positions, int n_nodes)
 {
     size_t chunks = moe_round_up(chunks_for(positions) + 1, (size_t)slab_pages(layout) * n_nodes);
-    return chunks * chunk_bytes(layout) + 2 * layout->state_bytes;
+    size_t on_device = layout->device_page_bytes[MOE_RETAIN_ALL] + layout->device_page_bytes[MOE_RETAIN_WINDOW];
+    return chunks * (chunk_bytes(layout) - on_device) + 2 * host_state_bytes(layout);
+}
+
+size_t moe_cache_device_bytes(const moe_cache_layout *layout, int positions, int batch)
+{
+    int kept[] = {positions,
+                  (int)moe_min(positions, 2 * ((int64_t)layout->window + MOE_WINDOW_MARGIN + MOE_CHUNK) + batch)};
+    size_t bytes = 2 * layout->device_state_bytes;
+    for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
+        bytes += moe_round_up(chunks_for(kept[r]) + 1, slab_pages(layout)) * layout->device_page_bytes[r];
+    return bytes;
 }
 
 moe_status moe_cache_open(const moe_cache_layout *layout, const moe_affinity *affinity, moe_memory_guard guard,
-                          moe_cache **out, moe_error *err)
+                          moe_device_memory device, moe_cache **out, moe_error *err)
 {
     moe_cache *c = *out = malloc(sizeof *c);
     if (!c)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    *c = (moe_cache){.layout = *layout, .affinity = affinity, .guard = guard};
+    *c = (moe_cache){.layout = *layout, .affinity = affinity, .guard = guard, .device = device};
     for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
-        c->pages[r] = (moe_pages){.page_bytes = layout->page_bytes[r], .slab_pages = slab_pages(layout)};
+        c->pages[r] = (moe_pages){layout->page_bytes[r] - layout->device_page_bytes[r], layout->device_page_bytes[r],
+                                  &c->device, .slab_pages = slab_pages(layout)};
     return MOE_OK;
 }
 
@@ -96,13 +118,13 @@ size_t moe_cache_used_bytes(const moe_cache *c)
 {
     size_t bytes = c->n_sequences * c->layout.state_bytes;
     for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
-        bytes += c->pages[r].n_used * c->pages[r].page_bytes;
+        bytes += c->pages[r].n_used * c->layout.page_bytes[r];
     return bytes;
 }
 
 size_t moe_cache_bytes(const moe_cache *c)
 {
-    size_t bytes = c->n_sequences * c->layout.state_bytes;
+    size_t bytes = c->n_sequences * host_state_bytes(&c->layout);
     for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
         bytes += c->pages[r].held_bytes;
     return bytes;
@@ -137,18 +159,40 @@ static void release_from(moe_sequence *s, int chunk)
     }
 }
 
+/* Without a `source` it writes zeros. */
+static void copy_state(moe_sequence *s, const moe_sequence *source)
+{
+    const moe_cache *c = s->cache;
+    if (source)
+        memcpy(s->state, source->state, host_state_bytes(&c->layout));
+    else
+        memset(s->state, 0, host_state_bytes(&c->layout));
+    if (s->device_state)
+        c->device.copy(c->device.context, s->device_state, source ? source->device_state : 0,
+                       c->layout.device_state_bytes);
+}
+
 moe_status moe_sequence_open(moe_cache *c, moe_sequence **out, moe_error *err)
 {
     *out = NULL;
-    if (c->layout.state_bytes)
-        MOE_TRY(c->guard.reserve(c->guard.context, c->layout.state_bytes, err));
-    size_t bytes = moe_round_up(sizeof **out + c->layout.state_bytes, _Alignof(moe_sequence));
-    *out = aligned_alloc(_Alignof(moe_sequence), bytes);
-    if (!*out)
+    size_t state_bytes = host_state_bytes(&c->layout);
+    if (state_bytes)
+        MOE_TRY(c->guard.reserve(c->guard.context, state_bytes, err));
+    moe_sequence *s =
+        aligned_alloc(_Alignof(moe_sequence), moe_round_up(sizeof *s + state_bytes, _Alignof(moe_sequence)));
+    if (!s)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    memset(*out, 0, bytes);
-    (*out)->cache = c;
+    *s = (moe_sequence){.cache = c};
+    moe_status st = MOE_OK;
+    if (c->layout.device_state_bytes)
+        st = c->device.allocate(c->device.context, c->layout.device_state_bytes, &s->device_state, err);
+    if (st != MOE_OK) {
+        free(s);
+        return st;
+    }
+    copy_state(s, NULL);
     c->n_sequences++;
+    *out = s;
     return MOE_OK;
 }
 
@@ -159,6 +203,8 @@ void moe_sequence_close(moe_sequence *s)
     release_from(s, 0);
     for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
         free(s->tables[r].pages);
+    if (s->device_state)
+        s->cache->device.free(s->cache->device.context, s->device_state);
     s->cache->n_sequences--;
     free(s);
 }
@@ -189,7 +235,7 @@ moe_status moe_sequence_assign(moe_sequence *s, const moe_sequence *source, moe_
         for (t->first = t->end = source->tables[r].first; t->end < source->tables[r].end; t->end++)
             (t->pages[t->end] = source->tables[r].pages[t->end])->users++;
     }
-    memcpy(s->state, source->state, s->cache->layout.state_bytes);
+    copy_state(s, source);
     return MOE_OK;
 }
 
@@ -220,7 +266,7 @@ void moe_sequence_truncate(moe_sequence *s, int length)
     if (length <= s->fault.position)
         s->fault = (moe_fault){0};
     if (!length)
-        memset(s->state, 0, s->cache->layout.state_bytes);
+        copy_state(s, NULL);
 }
 
 void moe_sequence_slide(moe_sequence *s)
@@ -238,18 +284,21 @@ static moe_status own_page(moe_sequence *s, moe_retention r, int chunk, moe_erro
     moe_pages *pages = &c->pages[r];
     page_table *t = &s->tables[r];
     moe_page *held = chunk < t->end ? t->pages[chunk] : NULL;
-    if (!pages->page_bytes || (held && held->users == 1))
+    if (!c->layout.page_bytes[r] || (held && held->users == 1))
         return MOE_OK;
     int node = (s->first_node + chunk) % c->affinity->n_nodes;
     MOE_TRY(make_room(t, chunk + 1, err));
     if (!pages->free[node]) {
-        MOE_TRY(c->guard.reserve(c->guard.context, pages->slab_pages * pages->page_bytes, err));
+        MOE_TRY(c->guard.reserve(c->guard.context, pages->slab_pages * pages->host_bytes, err));
         MOE_TRY(moe_pages_grow(pages, c->affinity, node, err));
     }
     t->pages[chunk] = moe_pages_take(pages, node);
     t->end = chunk + 1;
     if (held) {
-        memcpy(t->pages[chunk]->data, held->data, pages->page_bytes);
+        if (pages->host_bytes)
+            memcpy(t->pages[chunk]->data, held->data, pages->host_bytes);
+        if (pages->device_bytes)
+            c->device.copy(c->device.context, t->pages[chunk]->device_data, held->device_data, pages->device_bytes);
         moe_pages_release(pages, held);
     }
     return MOE_OK;
@@ -304,4 +353,16 @@ uint8_t *moe_sequence_page(const moe_sequence *s, moe_cache_place place, int chu
 void *moe_sequence_state(const moe_sequence *s, moe_cache_place place)
 {
     return (void *)(s->state + place.state_offset);
+}
+
+void moe_sequence_device_pages(const moe_sequence *s, moe_retention retention, uint64_t *out)
+{
+    const page_table *t = &s->tables[retention];
+    for (int chunk = 0; chunk < chunks_for(s->length); chunk++)
+        out[chunk] = chunk >= t->first && chunk < t->end ? t->pages[chunk]->device_data : 0;
+}
+
+uint64_t moe_sequence_device_state(const moe_sequence *s)
+{
+    return s->device_state;
 }

@@ -2,13 +2,13 @@
  * The paged KV cache, and the sequences that use it. Not thread-safe.
  *
  * A page holds MOE_CHUNK positions of all layers that keep their keys and values equally long: a retention class.
+ * A part of each page, and of the recurrent state, may lie on a device.
  * Sequences share pages, and copy one only to append to it. So a checkpoint is a fork that is left alone.
  */
 #ifndef MOE_CACHE_CACHE_H
 #define MOE_CACHE_CACHE_H
 
-#include "base/affinity.h"
-#include "base/error.h"
+#include "coordinator/cache/pages.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -24,24 +24,28 @@ typedef struct {
     size_t page_bytes;  /* for each chunk of positions */
     int window;         /* the latest positions that it reads; 0 for all */
     size_t state_bytes; /* of recurrent state */
+    bool on_device;
 } moe_cache_need;
 
 /* Where that lies. */
 typedef struct {
     moe_retention retention;
-    size_t page_offset, state_offset;
+    size_t page_offset, state_offset; /* within the host's part, or the device's */
+    bool on_device;
 } moe_cache_place;
 
 /* What all blocks remember. Starts as {0}. */
 typedef struct {
     size_t page_bytes[MOE_RETENTIONS], state_bytes;
-    int window; /* the widest */
+    size_t device_page_bytes[MOE_RETENTIONS], device_state_bytes; /* of those */
+    int window;                                                   /* the widest */
 } moe_cache_layout;
 
 moe_cache_place moe_cache_layout_add(moe_cache_layout *layout, moe_cache_need need);
 
-/* The most memory that one sequence of `positions` and a checkpoint of it take. */
+/* The most memory that one sequence of `positions` and a checkpoint of it take: of the host, and of the device. */
 size_t moe_cache_layout_bytes(const moe_cache_layout *layout, int positions, int n_nodes);
+size_t moe_cache_device_bytes(const moe_cache_layout *layout, int positions, int batch);
 
 typedef struct moe_cache moe_cache;
 typedef struct moe_sequence moe_sequence;
@@ -59,7 +63,7 @@ typedef struct {
 
 /* Pages are striped over the nodes of `affinity`, which is borrowed. */
 moe_status moe_cache_open(const moe_cache_layout *layout, const moe_affinity *affinity, moe_memory_guard guard,
-                          moe_cache **out, moe_error *err);
+                          moe_device_memory device, moe_cache **out, moe_error *err);
 
 /* Accepts NULL. Close the sequences first. */
 void moe_cache_close(moe_cache *c);
@@ -69,7 +73,7 @@ const moe_cache_layout *moe_cache_layout_of(const moe_cache *c);
 /* Of the pages and states that sequences hold now. */
 size_t moe_cache_used_bytes(const moe_cache *c);
 
-/* The memory that the cache has taken, free pages included. Thread-safe. */
+/* The host's memory that the cache has taken, free pages included. Thread-safe. */
 size_t moe_cache_bytes(const moe_cache *c);
 
 /* Gives back the memory of free pages, where a whole slab of them is free. */
@@ -112,5 +116,9 @@ moe_fault *moe_sequence_fault(moe_sequence *s);
 int moe_sequence_node(const moe_sequence *s, moe_cache_place place, int chunk);
 uint8_t *moe_sequence_page(const moe_sequence *s, moe_cache_place place, int chunk);
 void *moe_sequence_state(const moe_sequence *s, moe_cache_place place);
+
+/* The addresses of the device's parts. `out` gets one for each chunk, and 0 for those that are not held. */
+void moe_sequence_device_pages(const moe_sequence *s, moe_retention retention, uint64_t *out);
+uint64_t moe_sequence_device_state(const moe_sequence *s);
 
 #endif

@@ -20,16 +20,24 @@ static void list_if_free(moe_pages *p, moe_page *page)
 
 moe_status moe_pages_grow(moe_pages *p, const moe_affinity *affinity, int node, moe_error *err)
 {
-    size_t bytes = p->slab_pages * p->page_bytes;
+    size_t bytes = p->slab_pages * p->host_bytes;
     slab *s = calloc(1, sizeof *s + p->slab_pages * sizeof *s->pages);
-    moe_status st = s ? moe_map(-1, 0, bytes, &s->memory, err) : moe_fail(err, MOE_ENOMEM, "out of memory");
+    if (!s)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    uint64_t address = 0;
+    moe_status st = bytes ? moe_map(-1, 0, bytes, &s->memory, err) : MOE_OK;
+    if (st == MOE_OK && p->device_bytes)
+        st = p->device->allocate(p->device->context, p->slab_pages * p->device_bytes, &address, err);
     if (st != MOE_OK) {
+        moe_unmap(&s->memory);
         free(s);
         return st;
     }
-    moe_bind(&s->memory, affinity->nodes[node].bind_to);
+    if (bytes)
+        moe_bind(&s->memory, affinity->nodes[node].bind_to);
     for (int i = p->slab_pages - 1; i >= 0; i--) {
-        s->pages[i] = (moe_page){.data = s->memory.data + i * p->page_bytes, .node = node};
+        s->pages[i] =
+            (moe_page){bytes ? s->memory.data + i * p->host_bytes : NULL, address + i * p->device_bytes, .node = node};
         list_if_free(p, &s->pages[i]);
     }
     p->held_bytes += bytes;
@@ -69,8 +77,10 @@ void moe_pages_trim(moe_pages *p)
             continue;
         }
         *link = s->next;
-        p->held_bytes -= p->slab_pages * p->page_bytes;
+        p->held_bytes -= p->slab_pages * p->host_bytes;
         moe_unmap(&s->memory);
+        if (p->device_bytes)
+            p->device->free(p->device->context, s->pages[0].device_data);
         free(s);
     }
 }

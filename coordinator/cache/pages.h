@@ -4,18 +4,28 @@
 
 #include "base/memory.h"
 
+/* A device's memory. Copies take effect before its next pass, and one from 0 writes zeros. */
+typedef struct {
+    moe_status (*allocate)(void *context, size_t bytes, uint64_t *address, moe_error *err);
+    void (*free)(void *context, uint64_t address);
+    void (*copy)(void *context, uint64_t to, uint64_t from, size_t bytes);
+    void *context;
+} moe_device_memory;
+
 typedef struct moe_page {
     uint8_t *data;
+    uint64_t device_data;
     int users, node;
     struct moe_page *next_free;
 } moe_page;
 
-/* The caller sets the first two, and zeros the rest. */
+/* The caller sets the first four, and zeros the rest. */
 typedef struct {
-    size_t page_bytes;
+    size_t host_bytes, device_bytes; /* of a page */
+    const moe_device_memory *device;
     int slab_pages;
     size_t n_used;
-    _Atomic size_t held_bytes;
+    _Atomic size_t held_bytes; /* of the host's memory */
     struct moe_slab *slabs;
     moe_page *free[MOE_MAX_NODES];
 } moe_pages;

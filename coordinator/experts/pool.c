@@ -124,7 +124,7 @@ static moe_status fill_exchange(moe_pool *p, moe_error *err)
     return MOE_OK;
 }
 
-moe_status moe_pool_launch(moe_pool *p, int max_tokens, double share, moe_error *err)
+moe_status moe_pool_launch(moe_pool *p, int max_tokens, double share, moe_loading loading, moe_error *err)
 {
     const moe_pool_config *c = &p->config;
     moe_exchange_lay_out(c, max_tokens, &p->plan);
@@ -132,9 +132,11 @@ moe_status moe_pool_launch(moe_pool *p, int max_tokens, double share, moe_error 
     MOE_TRY(moe_map(p->exchange_fd, 0, p->plan.bytes, &p->mapping, err));
     moe_interleave(&p->mapping, c->affinity);
     moe_exchange *x = p->x = memcpy(p->mapping.data, &p->plan, sizeof p->plan);
+    if (loading == MOE_LOAD_SHARDS && share >= 1)
+        p->config.pack_path = NULL;
     MOE_TRY(fill_exchange(p, err));
     set_share(p, share);
-    x->preload = true;
+    x->preload = loading != MOE_LOAD_NOTHING;
 
     p->sorter = (moe_sorter){x, c->top_k, calloc(x->max_choices, sizeof(int32_t)),
                              calloc(MOE_MAX_SORT_PARTS, x->n_experts * sizeof(int32_t))};

@@ -26,8 +26,15 @@ uint64_t moe_pool_buffer_bytes(const moe_pool *p, int tokens);
 uint64_t moe_pool_worker_bytes(const moe_pool *p, double share, int tokens);
 double moe_pool_share_for(const moe_pool *p, int64_t bytes, int tokens);
 
+/* What workers load at the start, if all their experts fit. */
+typedef enum {
+    MOE_LOAD_ANYHOW,  /* their shards, or a pack that they map */
+    MOE_LOAD_SHARDS,  /* for a device to copy from */
+    MOE_LOAD_NOTHING, /* since a device holds the experts; they read any that they are asked for */
+} moe_loading;
+
 /* Starts the workers. With a share of 1 they load while the caller goes on; otherwise they read as steps need it. */
-moe_status moe_pool_launch(moe_pool *p, int max_tokens, double share, moe_error *err);
+moe_status moe_pool_launch(moe_pool *p, int max_tokens, double share, moe_loading loading, moe_error *err);
 
 /* Waits at most `timeout_ms` for the workers to finish loading. Call it until `*ready`. */
 moe_status moe_pool_await_load(moe_pool *p, int timeout_ms, bool *ready, moe_error *err);

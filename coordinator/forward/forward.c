@@ -24,16 +24,18 @@ struct moe_forward {
 void moe_bind_block(moe_binder *b, moe_block *block)
 {
     void *weights = moe_bind_array(b, 1, moe_block_types[block->kind]->weights_bytes);
+    block->first_matrix = b->model->n_matrices;
     if (weights)
         moe_block_types[block->kind]->bind(b, weights, &block->join);
+    block->n_matrices = b->model->n_matrices - block->first_matrix;
     block->weights = weights;
 }
 
-moe_cache_layout moe_forward_cache_layout(const moe_model *m, moe_kv_type type)
+moe_cache_layout moe_forward_cache_layout(const moe_model *m, moe_kv_type type, const moe_offload *offload)
 {
     moe_cache_layout layout = {0};
     for (const moe_block *b = m->blocks; b < m->blocks + m->n_blocks; b++)
-        moe_place_block(m, b, type, &layout);
+        moe_place_block(m, b, type, offload, &layout);
     return layout;
 }
 
@@ -113,8 +115,9 @@ static void settle_faults(moe_forward *f, const moe_row *rows, int n_rows)
 moe_status moe_forward_run(moe_forward *f, const moe_row *rows, int n_rows, moe_error *err)
 {
     moe_forward_config *c = &f->config;
-    f->pass = (moe_pass){c->model, &c->model->config,   c->kv_type, c->backend, &c->prefetcher,
-                         rows,     .faults = f->faults, .err = err};
+    f->pass =
+        (moe_pass){c->model,      &c->model->config, c->kv_type, c->cpu,    &c->prefetcher, rows, .faults = f->faults,
+                   .cpu = c->cpu, c->device,         c->offload, .err = err};
     f->state = (moe_buffer){0};
     MOE_TRY(c->make_room(c->context, n_rows, err));
     for (int row = 0; row < n_rows; row++)

@@ -11,7 +11,7 @@
 void moe_bind_block(moe_binder *b, moe_block *block);
 
 /* What a model remembers of a sequence, and the scratch memory of a pass of `batch` rows. */
-moe_cache_layout moe_forward_cache_layout(const moe_model *m, moe_kv_type type);
+moe_cache_layout moe_forward_cache_layout(const moe_model *m, moe_kv_type type, const moe_offload *offload);
 size_t moe_forward_scratch_bytes(const moe_model *m, int batch);
 
 /* What it points to must outlive the pass. */
@@ -19,11 +19,12 @@ typedef struct {
     const moe_model *model;
     moe_kv_type kv_type;
     int batch;
-    const moe_backend *backend;
+    const moe_backend *cpu, *device;
+    const moe_offload *offload; /* NULL without a device */
     moe_prefetcher prefetcher;
     moe_recorder *recorder;
 
-    /* Called while neither the back end nor the pool is at work: before a pass, when it may clear the scratch memory,
+    /* Called while neither a back end nor the pool is at work: before a pass, when it may clear the scratch memory,
      * and with no rows before each layer. */
     moe_status (*make_room)(void *context, int n_rows, moe_error *err);
     void *context;

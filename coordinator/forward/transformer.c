@@ -3,18 +3,42 @@
 #define DESCRIPTOR(constant, name) [MOE_BLOCK_##constant] = &moe_block_##name,
 const moe_block_type *const moe_block_types[MOE_BLOCK_KINDS] = {MOE_BLOCKS(DESCRIPTOR)};
 
-moe_cache_place moe_place_block(const moe_model *m, const moe_block *block, moe_kv_type type, moe_cache_layout *layout)
+moe_cache_place moe_place_block(const moe_model *m, const moe_block *block, moe_kv_type type,
+                                const moe_offload *offload, moe_cache_layout *layout)
 {
     const moe_block_type *t = moe_block_types[block->kind];
-    return t->need ? moe_cache_layout_add(layout, t->need(&m->config, &m->config.layer[block->layer], type))
-                   : (moe_cache_place){0};
+    moe_cache_need need = t->need ? t->need(&m->config, &m->config.layer[block->layer], type) : (moe_cache_need){0};
+    need.on_device = moe_is_offloaded(m, offload, block);
+    return moe_cache_layout_add(layout, need);
 }
 
-/* Waits for the back end, and frees the scratch memory beyond `kept_bytes`. */
-static void finish(moe_pass *p, size_t kept_bytes)
+/* Frees the scratch memory beyond `kept_bytes`. `kind` says whether that waits for the back end. */
+static void release(moe_pass *p, moe_op_kind kind, size_t kept_bytes)
 {
-    moe_submit(p, (moe_op){.kind = MOE_OP_FINISH});
+    moe_submit(p, (moe_op){.kind = kind});
     p->used_bytes = kept_bytes;
+}
+
+/* Takes the residual stream to the device or back, if it is not there. Nothing else lasts from block to block. */
+static void move_to(moe_pass *p, bool on_device, moe_buffer x)
+{
+    const moe_backend *backend = on_device ? p->device : p->cpu;
+    if (backend == p->backend)
+        return;
+    if (!on_device)
+        moe_submit(p, (moe_op){MOE_OP_DOWNLOAD, .x = x, .out = x});
+    release(p, MOE_OP_FINISH, p->used_bytes);
+    p->backend = backend;
+    if (on_device && !p->device_has_begun) {
+        p->device_has_begun = true;
+        moe_submit(
+            p, (moe_op){MOE_OP_BEGIN, .x = p->angles[0], .out = {.rows = p->n_selected, .selection = p->selection}});
+        for (int i = 0; i < MOE_MAX_ROPES; i++)
+            if (p->angles[i].width)
+                moe_submit(p, (moe_op){MOE_OP_UPLOAD, .x = p->angles[i]});
+    }
+    if (on_device)
+        moe_submit(p, (moe_op){MOE_OP_UPLOAD, .x = x});
 }
 
 moe_buffer moe_embed(moe_pass *p, int n_rows)
@@ -33,7 +57,7 @@ moe_buffer moe_embed(moe_pass *p, int n_rows)
     moe_check(p, x);
     for (int i = 0; i < MOE_MAX_ROPES; i++)
         moe_submit(p, (moe_op){MOE_OP_ANGLES, .x = p->angles[i], .rope = &m->ropes[i]});
-    finish(p, lasting_bytes);
+    release(p, MOE_OP_RELEASE, lasting_bytes);
     return x;
 }
 
@@ -58,29 +82,52 @@ moe_buffer moe_run_layer(moe_pass *p, int layer, moe_buffer x)
     for (const moe_block *b = p->block ? p->block + 1 : m->blocks; b < m->blocks + m->n_blocks && b->layer == layer;
          b++) {
         p->block = b;
-        p->place = moe_place_block(m, b, p->kv_type, &p->placed);
+        p->place = moe_place_block(m, b, p->kv_type, p->offload, &p->placed);
+        move_to(p, p->place.on_device, x);
         x = join(p, x, moe_block_types[b->kind]->run(p, b->weights, x));
     }
-    finish(p, lasting_bytes);
+    release(p, MOE_OP_RELEASE, lasting_bytes);
     return x;
 }
 
 moe_buffer moe_norm_output(moe_pass *p, moe_buffer x)
 {
+    move_to(p, p->offload && p->offload->output, x);
     moe_buffer state = moe_norm(p, x, p->model->output_norm);
-    finish(p, p->used_bytes);
+    release(p, MOE_OP_FINISH, p->used_bytes);
     return state;
 }
 
-void moe_unembed(moe_pass *p, moe_buffer logits, moe_buffer state, moe_fault_note overflow)
+static void make_logits(moe_pass *p, moe_buffer logits, moe_buffer state, moe_fault_note overflow)
 {
     const moe_config *c = p->config;
-    size_t lasting_bytes = p->used_bytes;
     moe_project_into(p, MOE_PHASE_LOGITS, logits, p->model->output, state);
     if (c->logit_divisor != 1)
         moe_submit(p, (moe_op){MOE_OP_DIVIDE, MOE_PHASE_LOGITS, .x = logits, .factor = (float)c->logit_divisor});
     moe_submit(p, (moe_op){MOE_OP_CHECK, MOE_PHASE_LOGITS, .x = logits, .check = overflow});
     if (c->logit_cap > 0)
         moe_submit(p, (moe_op){MOE_OP_SOFT_CAP, MOE_PHASE_LOGITS, .x = logits, .factor = (float)c->logit_cap});
-    finish(p, lasting_bytes);
+}
+
+static moe_buffer some_rows(moe_buffer b, int first, int most)
+{
+    b.data = moe_at(b, first, 0);
+    b.rows = b.rows - first < most ? b.rows - first : most;
+    return b;
+}
+
+void moe_unembed(moe_pass *p, moe_buffer logits, moe_buffer state, moe_fault_note overflow)
+{
+    size_t lasting_bytes = p->used_bytes;
+    if (p->backend == p->cpu) {
+        make_logits(p, logits, state, overflow);
+        release(p, MOE_OP_FINISH, lasting_bytes);
+        return;
+    }
+    for (int first = 0; first < logits.rows; first += MOE_LOGIT_ROWS, overflow.places += MOE_LOGIT_ROWS) {
+        moe_buffer wanted = some_rows(logits, first, MOE_LOGIT_ROWS), made = moe_new(p, wanted, 1, wanted.width);
+        make_logits(p, made, some_rows(state, first, MOE_LOGIT_ROWS), overflow);
+        moe_submit(p, (moe_op){MOE_OP_DOWNLOAD, .x = made, .out = wanted});
+        release(p, MOE_OP_FINISH, lasting_bytes);
+    }
 }

@@ -7,7 +7,8 @@
 extern const moe_block_type *const moe_block_types[MOE_BLOCK_KINDS];
 
 /* Adds what a block remembers to `layout`, and returns where it lies. */
-moe_cache_place moe_place_block(const moe_model *m, const moe_block *block, moe_kv_type type, moe_cache_layout *layout);
+moe_cache_place moe_place_block(const moe_model *m, const moe_block *block, moe_kv_type type,
+                                const moe_offload *offload, moe_cache_layout *layout);
 
 /* A pass is these three, with the second for each layer in order. They give the residual stream of the first `n_rows`
  * of p->rows, and in the end the normalised state of the rows that want logits. */

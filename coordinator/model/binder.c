@@ -97,13 +97,15 @@ moe_matrix *moe_bind_rows(moe_binder *b, const moe_tensor *t, moe_view view, int
         return NULL;
     int index = b->model->n_matrices++;
     assert(index <= MOE_LAYER_MATRICES * b->config->layers);
-    b->model->matrices[index] = (moe_matrix){.tensor = t,
-                                             .view = view,
-                                             .type = t->type,
-                                             .rows = rows,
-                                             .cols = (int)t->dims[0],
-                                             .index = index,
-                                             .bytes = moe_type_row_bytes(t->type, t->dims[0]) * rows};
+    b->model->matrices[index] =
+        (moe_matrix){.tensor = t,
+                     .view = view,
+                     .type = t->type,
+                     .rows = rows,
+                     .cols = (int)t->dims[0],
+                     .index = index,
+                     .block = b->layer == MOE_NO_LAYER ? MOE_NO_BLOCK_INDEX : b->model->n_blocks - 1,
+                     .bytes = moe_type_row_bytes(t->type, t->dims[0]) * rows};
     return &b->model->matrices[index];
 }
 

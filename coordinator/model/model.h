@@ -16,6 +16,8 @@ static inline int moe_view_row(moe_view view, int row)
     return view.first + row / view.run * view.stride + row % view.run;
 }
 
+enum { MOE_NO_BLOCK_INDEX = -1 };
+
 /* A matrix of the trunk. Files fuse matrices in many ways, so several may share a tensor. */
 typedef struct {
     const moe_tensor *tensor;
@@ -24,6 +26,7 @@ typedef struct {
     moe_type type;
     int rows, cols;
     int index;         /* in moe_model.matrices */
+    int block;         /* in moe_model.blocks; MOE_NO_BLOCK_INDEX for the output layer */
     size_t bytes;      /* as moe_model_read_matrix gives it */
     const float *bias; /* [rows], or NULL */
 } moe_matrix;
@@ -40,6 +43,7 @@ typedef struct {
     int layer;
     const void *weights; /* the kind's own structure */
     moe_join join;
+    int first_matrix, n_matrices;
 } moe_block;
 
 typedef struct {

@@ -144,6 +144,8 @@ static moe_status settle(moe_budget *b, size_t more_bytes, moe_error *err)
         return MOE_OK;
     if (share < b->share)
         moe_budget_peak_bytes(b);
+    if (share < b->share && b->client.unpin)
+        b->client.unpin(b->client.context);
     b->share = share;
     return moe_pool_resize(b->pool, share, b->team, err);
 }

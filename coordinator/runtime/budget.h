@@ -20,6 +20,9 @@ typedef struct {
 
     /* Gives back what the cache does not use and, with `buffers`, the memory of those too. */
     void (*shrink)(void *context, bool buffers);
+
+    /* Called before the workers give up experts, whose memory it may have pinned. May be NULL. */
+    void (*unpin)(void *context);
 } moe_budget_client;
 
 /* The owner sets the first five, as they come to exist, and starts the lock as a recursive one. */

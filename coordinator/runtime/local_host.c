@@ -94,8 +94,8 @@ void moe_local_host_report(const moe_local_host *h, uint64_t trunk_bytes)
     if (!h->settings.on_progress)
         return;
     uint64_t loaded = trunk_bytes + (h->pool ? moe_pool_loaded_bytes(h->pool) : 0),
-             total = moe_model_trunk_bytes(h->model);
-    for (int w = 0; h->budget.share >= 1 && w < h->settings.workers; w++)
+             total = moe_model_trunk_bytes(h->model) + h->device_bytes;
+    for (int w = 0; h->budget.share >= 1 && h->loading != MOE_LOAD_NOTHING && w < h->settings.workers; w++)
         total += moe_pool_shard_bytes(h->pool, w);
     h->settings.on_progress(moe_min((int64_t)loaded, (int64_t)total), total);
 }
@@ -106,14 +106,14 @@ static moe_status launch(moe_local_host *h, moe_status (*load)(void *context, mo
     moe_budget *b = &h->budget;
     MOE_TRY(moe_budget_check(b, err));
     if (h->pool)
-        MOE_TRY(moe_pool_launch(h->pool, h->settings.batch, b->share, err));
+        MOE_TRY(moe_pool_launch(h->pool, h->settings.batch, b->share, h->loading, err));
     MOE_TRY(moe_budget_watch(b, err));
     MOE_TRY(moe_team_open(h->topology, &h->affinity, &h->team, err));
     b->team = h->team;
     if (load)
         MOE_TRY(load(b->client.context, err));
     for (bool ready = !h->pool; !ready;) {
-        moe_local_host_report(h, moe_model_trunk_bytes(h->model));
+        moe_local_host_report(h, moe_model_trunk_bytes(h->model) + h->device_bytes);
         MOE_TRY(moe_pool_await_load(h->pool, PROGRESS_MS, &ready, err));
     }
     for (int file = 0; file < h->model->config.gguf->n_files; file++)

@@ -16,6 +16,8 @@ typedef struct {
     moe_pool *pool; /* NULL for a dense model */
     moe_team *team; /* once launched */
     moe_budget budget;
+    moe_loading loading;   /* the caller may set these two before the launch */
+    uint64_t device_bytes; /* of experts that it loads besides the trunk */
 } moe_local_host;
 
 /* Chooses the cores, and plans to hold all experts. The caller then sets the budget's client, and plans the budget.
@@ -33,7 +35,7 @@ moe_status moe_local_host_introduce(moe_local_host *h, moe_greeting *out, moe_er
  * returns once all is in memory. */
 moe_status moe_local_host_launch(moe_local_host *h, moe_status (*load)(void *context, moe_error *err), moe_error *err);
 
-/* Tells `on_progress` that this much of the trunk is loaded, and how far the workers are. */
+/* Tells `on_progress` that this much of its own weights is loaded, and how far the workers are. */
 void moe_local_host_report(const moe_local_host *h, uint64_t trunk_bytes);
 
 typedef struct {

@@ -12,6 +12,9 @@
 struct moe_runtime {
     moe_local_host host;
     moe_hosts *others; /* NULL on one host */
+    moe_accelerator accelerator;
+    const moe_offload *offload; /* NULL without a device */
+    uint64_t loaded_bytes;
     moe_cache *cache;
     moe_cpu_backend *cpu; /* these two once it is loaded */
     moe_forward *forward;
@@ -27,7 +30,7 @@ static size_t buffer_bytes(void *runtime, int batch)
 static size_t cache_bytes(void *runtime)
 {
     const moe_runtime *r = runtime;
-    return moe_cache_bytes(r->cache) + r->cpu->partials.bytes;
+    return moe_cache_bytes(r->cache) + r->cpu->partials.bytes + r->accelerator.memory.spilled_bytes;
 }
 
 static void shrink(void *runtime, bool buffers)
@@ -36,6 +39,13 @@ static void shrink(void *runtime, bool buffers)
     if (buffers)
         moe_discard(&r->cpu->memory, 0, r->cpu->memory.bytes);
     moe_cache_trim(r->cache);
+}
+
+static void unpin(void *runtime)
+{
+    moe_runtime *r = runtime;
+    if (r->accelerator.gpu)
+        moe_gpu_unpin_shards(r->accelerator.gpu);
 }
 
 static moe_status make_room(void *budget, int n_rows, moe_error *err)
@@ -52,19 +62,37 @@ static void read_embeddings_ahead(const moe_model *m)
         posix_fadvise(m->config.gguf->files[t->file].fd, (off_t)(t->offset + at), STEP_BYTES, POSIX_FADV_WILLNEED);
 }
 
-static moe_status load_trunk(const moe_local_host *h, const moe_cpu_backend *cpu, moe_error *err)
+static void note_loaded(void *runtime, uint64_t bytes)
 {
+    moe_runtime *r = runtime;
+    moe_local_host_report(&r->host, r->loaded_bytes += bytes);
+}
+
+static moe_status load_device(moe_runtime *r, moe_error *err)
+{
+    moe_local_host *h = &r->host;
+    moe_accelerator *a = &r->accelerator;
+    moe_gpu_config gpu = {h->model,     &a->plan,    &a->memory, &r->cpu->backend, h->team, h->pool,
+                          &r->recorder, note_loaded, r};
+    return moe_gpu_open(&gpu, &a->gpu, err);
+}
+
+static moe_status load_trunk(moe_runtime *r, moe_error *err)
+{
+    const moe_local_host *h = &r->host;
+    const moe_cpu_backend *cpu = r->cpu;
     if (cpu->bind_errno && h->settings.on_warning) {
         moe_error note;
         moe_error_set(&note, "cannot bind memory to NUMA nodes (%s); relying on first touch",
                       strerror(cpu->bind_errno));
         h->settings.on_warning(note.message);
     }
-    uint64_t loaded_bytes = 0;
+    note_loaded(r, 0);
     for (const moe_matrix *m = h->model->matrices; m < h->model->matrices + h->model->n_matrices; m++) {
-        moe_local_host_report(h, loaded_bytes);
+        if (!moe_trunk_holds(r->offload, m))
+            continue;
         MOE_TRY(moe_trunk_load(cpu->trunk, m, err));
-        loaded_bytes += m->bytes;
+        note_loaded(r, m->bytes);
     }
     read_embeddings_ahead(h->model);
     return MOE_OK;
@@ -82,6 +110,7 @@ static moe_status load(void *runtime, moe_error *err)
         moe_timeline_watch(&r->recorder.timeline, moe_pool_exchange(h->pool));
     moe_cpu_config cpu = {
         .model = h->model,
+        .offload = r->offload,
         .affinity = &h->affinity,
         .team = h->team,
         .pool = h->pool,
@@ -92,14 +121,18 @@ static moe_status load(void *runtime, moe_error *err)
         .scratch_bytes = moe_forward_scratch_bytes(h->model, s->batch),
     };
     MOE_TRY(moe_cpu_open(&cpu, &r->cpu, err));
-    MOE_TRY(load_trunk(h, r->cpu, err));
-    if (h->budget.share >= 1)
+    MOE_TRY(load_trunk(r, err));
+    if (r->offload)
+        MOE_TRY(load_device(r, err));
+    else if (h->budget.share >= 1)
         madvise(r->cpu->memory.data, r->cpu->memory.bytes, MADV_POPULATE_WRITE);
     moe_forward_config forward = {
         .model = h->model,
         .kv_type = s->kv_type,
         .batch = s->batch,
-        .backend = &r->cpu->backend,
+        .cpu = &r->cpu->backend,
+        .device = r->offload ? moe_gpu_backend(r->accelerator.gpu) : NULL,
+        .offload = r->offload,
         .prefetcher = {s->prefetch, h->pool, .experts = h->model->config.experts, .top_k = h->model->config.top_k},
         .recorder = &r->recorder,
         .make_room = make_room,
@@ -120,6 +153,28 @@ static moe_status recruit_hosts(moe_runtime *r, moe_error *err)
     return moe_local_host_hold(h, 0, moe_hosts_at(r->others, 0)->n_held, r->others, err);
 }
 
+static moe_status choose_device(moe_runtime *r, moe_error *err)
+{
+    moe_local_host *h = &r->host;
+    const moe_gpu_plan *plan = &r->accelerator.plan;
+    MOE_TRY(moe_accelerator_open(&r->accelerator, h->model, &h->settings, err));
+    r->offload = r->accelerator.device ? &plan->offload : NULL;
+    h->loading = plan->holds_all                  ? MOE_LOAD_NOTHING
+                 : plan->cached || plan->streamed ? MOE_LOAD_SHARDS
+                                                  : MOE_LOAD_ANYHOW;
+    h->device_bytes = moe_min((int64_t)h->model->expert_bytes, (int64_t)plan->slot_bytes * plan->cached);
+    return MOE_OK;
+}
+
+static void pin_shards(moe_runtime *r)
+{
+    moe_error cause, note;
+    if (moe_gpu_pin_shards(r->accelerator.gpu, &cause) == MOE_OK || !r->host.settings.on_warning)
+        return;
+    moe_error_set(&note, "%s; the workers run all experts that it does not hold", cause.message);
+    r->host.settings.on_warning(note.message);
+}
+
 static moe_status set_up(moe_runtime *r, const moe_model *model, const moe_settings *settings, moe_error *err)
 {
     moe_local_host *h = &r->host;
@@ -127,14 +182,21 @@ static moe_status set_up(moe_runtime *r, const moe_model *model, const moe_setti
     r->recorder.profile = &r->recorder.unrecorded;
     moe_timeline_begin(timeline, settings->trace);
     MOE_TRY(moe_local_host_open(h, model, settings, err));
-    moe_cache_layout layout = moe_forward_cache_layout(model, settings->kv_type);
-    MOE_TRY(moe_cache_open(&layout, &h->affinity, (moe_memory_guard){moe_budget_reserve, &h->budget}, &r->cache, err));
-    h->budget.client = (moe_budget_client){
-        0,           moe_cache_layout_bytes(&layout, settings->least_positions, h->affinity.n_nodes),
-        r,           buffer_bytes,
-        cache_bytes, shrink};
+    MOE_TRY(choose_device(r, err));
+    moe_cache_layout layout = moe_forward_cache_layout(model, settings->kv_type, r->offload);
+    moe_memory_guard guard = r->accelerator.memory.host_guard = (moe_memory_guard){moe_budget_reserve, &h->budget};
+    MOE_TRY(moe_cache_open(&layout, &h->affinity, guard, moe_gpu_cache_memory(&r->accelerator.memory), &r->cache, err));
+    h->budget.client =
+        (moe_budget_client){r->accelerator.host_bytes,
+                            moe_cache_layout_bytes(&layout, settings->least_positions, h->affinity.n_nodes),
+                            r,
+                            buffer_bytes,
+                            cache_bytes,
+                            shrink,
+                            unpin};
     for (int node = 0; node < h->affinity.n_nodes; node++)
-        h->budget.client.weight_bytes += moe_round_up(moe_trunk_bytes(model, &h->affinity.nodes[node]), MOE_HUGE_PAGE);
+        h->budget.client.weight_bytes +=
+            moe_round_up(moe_trunk_bytes(model, r->offload, &h->affinity.nodes[node]), MOE_HUGE_PAGE);
 
     if (settings->link)
         MOE_TRY(recruit_hosts(r, err));
@@ -146,6 +208,8 @@ static moe_status set_up(moe_runtime *r, const moe_model *model, const moe_setti
     moe_status st = settings->only_plan ? MOE_OK : moe_local_host_launch(h, load, err);
     if (st == MOE_OK && r->others && (st = moe_hosts_await(r->others, err)) != MOE_OK)
         moe_budget_stop(&h->budget);
+    if (st == MOE_OK && !settings->only_plan && h->loading == MOE_LOAD_SHARDS)
+        pin_shards(r);
     pthread_mutex_unlock(&h->budget.lock);
     moe_timeline_span(timeline, "load", "threads", h->settings.threads, timeline->origin_ns, moe_now_ns());
     return st;
@@ -168,11 +232,13 @@ void moe_runtime_close(moe_runtime *r)
         return;
     moe_budget_stop(&r->host.budget);
     moe_timeline_end(&r->recorder.timeline);
+    unpin(r);
     moe_local_host_close(&r->host);
     moe_hosts_close(r->others);
     moe_forward_close(r->forward);
     moe_cpu_close(r->cpu);
     moe_cache_close(r->cache);
+    moe_accelerator_close(&r->accelerator);
     free(r);
 }
 
@@ -185,6 +251,8 @@ moe_placement moe_runtime_placement(moe_runtime *r)
         .affinity = &h->affinity,
         .pool = h->pool,
         .hosts = r->others,
+        .device = r->offload ? &r->accelerator.device->info : NULL,
+        .gpu = r->offload ? &r->accelerator.plan : NULL,
         .limit_bytes = moe_max(h->budget.limit, 0),
         .least_bytes = moe_budget_need(&h->budget, 0),
         .all_bytes = moe_budget_need(&h->budget, 1),
@@ -196,7 +264,7 @@ moe_placement moe_runtime_placement(moe_runtime *r)
     };
     pthread_mutex_unlock(&h->budget.lock);
     for (int node = 0; node < h->affinity.n_nodes; node++)
-        p.trunk_bytes[node] = moe_trunk_bytes(h->model, &h->affinity.nodes[node]);
+        p.trunk_bytes[node] = moe_trunk_bytes(h->model, r->offload, &h->affinity.nodes[node]);
     return p;
 }
 

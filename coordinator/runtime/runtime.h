@@ -5,7 +5,7 @@
 #ifndef MOE_RUNTIME_RUNTIME_H
 #define MOE_RUNTIME_RUNTIME_H
 
-#include "coordinator/forward/ops/ops.h"
+#include "coordinator/runtime/accelerator.h"
 #include "coordinator/runtime/local_host.h"
 
 typedef struct moe_runtime moe_runtime;
@@ -13,8 +13,10 @@ typedef struct moe_runtime moe_runtime;
 /* Where things go, and the memory that they take. */
 typedef struct {
     const moe_affinity *affinity;
-    const moe_pool *pool;   /* NULL for a dense model */
-    const moe_hosts *hosts; /* NULL on one host */
+    const moe_pool *pool;          /* NULL for a dense model */
+    const moe_hosts *hosts;        /* NULL on one host */
+    const moe_device_info *device; /* these two are NULL without a GPU */
+    const moe_gpu_plan *gpu;
     uint64_t trunk_bytes[MOE_MAX_NODES];
     uint64_t limit_bytes;            /* that all processes keep within */
     uint64_t least_bytes, all_bytes; /* needed with the fewest experts resident, and with all */

@@ -3,17 +3,22 @@
 #define MOE_RUNTIME_SETTINGS_H
 
 #include "coordinator/experts/prefetch.h"
+#include "coordinator/forward/gpu/drivers/devices.h"
 
 #include <stdio.h>
 
 /* None of these changes a bit of the logits, except kv_type. */
 typedef struct {
-    int threads;      /* 0: the physical cores that may be used */
-    int workers;      /* 0: one for each NUMA node in use */
-    int batch;        /* most rows in one pass */
-    int widest_batch; /* if not 0, the runtime may choose another batch, up to this, when experts come from the disk */
+    int threads;           /* 0: the physical cores that may be used */
+    int workers;           /* 0: one for each NUMA node in use */
+    int batch;             /* most rows in one pass */
+    int widest_batch;      /* if not 0, the runtime may choose another batch, up to this, for a disk or a device */
     int least_positions;   /* of KV cache, that must fit from the start */
     int64_t memory_budget; /* for all processes; 0 for what is available */
+    moe_device_choice device;
+    int64_t device_budget; /* 0 for what is free */
+    int64_t device_cache;  /* the most of it for a cache of experts; negative for no limit */
+    int planned_positions; /* of KV cache, that a device keeps room for beside the trunk */
     const char *pack_path; /* may be NULL */
     bool avoid_uring;
     bool only_plan; /* load nothing, and trust the budget whatever the machine has; only the placement is then of use */

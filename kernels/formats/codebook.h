@@ -2,8 +2,13 @@
  * What the IQ1, IQ2 and IQ3 formats share. An index chooses a codebook entry of four or eight small digits; a digit
  * and a sign bit choose a level.
  */
-#include "kernels/codebooks.h"
 #include "kernels/formats/common.h"
+
+#ifdef MOE_GPU /* a program is one file */
+#include "kernels/codebooks.c"
+#else
+#include "kernels/codebooks.h"
+#endif
 
 /*
  * Some formats store seven signs of eight, since the number of minus signs is even, and use the spare bit for something

@@ -1,16 +1,21 @@
 /*
  * Each format is one file, which defines FORMAT as its name and is compiled once for each instruction set. The scalar
- * build (MOE_PLAIN) gives its moe_format: a plain decoder of the block as GGUF stores it. The other builds give its
- * matmul: an unpacker of the packed block, followed by the shared tile loops. The two are independent on purpose, so
- * that each checks the other.
+ * build (MOE_PLAIN) gives its moe_format: a plain decoder of the block as GGUF stores it. The other builds, the
+ * device's among them, give its matmul: an unpacker of the packed block, followed by shared loops. The two are
+ * independent on purpose, so that each checks the other.
  */
 #ifndef MOE_KERNELS_FORMATS_COMMON_H
 #define MOE_KERNELS_FORMATS_COMMON_H
 
+#ifdef MOE_GPU
+#include "kernels/gpu/lanes.h"
+#include "kernels/type_list.h"
+#else
 #include "kernels/format.h"
 #include "kernels/pack.h"
 #include "kernels/simd/half.h"
 #include "kernels/simd/lanes.h"
+#endif
 
 #define MOE_PLAIN (MOE_LANES == 1)
 #define FORMAT_NAME MOE_PASTE(moe_format_, FORMAT)
@@ -87,7 +92,7 @@ static inline moe_word deal_pairs(moe_word x)
 
 /* A packed block, seen from the row in the vector's first lane. */
 typedef struct {
-    const uint8_t *block;
+    GLOBAL const uint8_t *block;
     int lane;
 } lane_block;
 
@@ -101,7 +106,7 @@ INLINE vu word(lane_block b, int index)
     return x;
 }
 
-INLINE const uint8_t *odd_bytes(lane_block b)
+INLINE GLOBAL const uint8_t *odd_bytes(lane_block b)
 {
     return b.block + BYTES / 4 * 4 * MOE_GROUP_ROWS + BYTES % 4 * (size_t)b.lane;
 }

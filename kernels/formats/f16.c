@@ -8,10 +8,10 @@ const moe_format FORMAT_NAME = {.value = half_at};
 
 #else
 
-INLINE vf load_weights(const void *p)
+INLINE vf load_weights(GLOBAL const void *p)
 {
     return load_halves(p);
 }
 
-#include "kernels/formats/float_tiles.h"
+#include "kernels/formats/float_matmul.h"
 #endif

@@ -13,10 +13,10 @@ const moe_format FORMAT_NAME = {.value = value};
 
 #else
 
-INLINE vf load_weights(const void *p)
+INLINE vf load_weights(GLOBAL const void *p)
 {
     return load(p);
 }
 
-#include "kernels/formats/float_tiles.h"
+#include "kernels/formats/float_matmul.h"
 #endif

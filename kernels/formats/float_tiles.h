@@ -1,4 +1,4 @@
-/* The matmul of every float format: one fused multiply-add per weight, in column order. Needs load_weights(). */
+/* The CPU's matmul of every float format. */
 #include "kernels/formats/strips.h"
 
 /* Columns that all inputs visit before the next ones, so that the weights stay in L1. */

@@ -1,29 +1,10 @@
 /*
- * The matmul of every quantised format. A weight is d * scale * (code - ZERO) - dmin * min, and the including file
- * says how to get those parts out of a packed block, a lane for each row:
- *
- *   CODE_MAX, ZERO                    codes run from 0 to CODE_MAX; at 255 they are signed bytes plus WIDE_BIAS
- *   unpack_codes(b, span, codes[8])   the 32 codes of one span, four consecutive ones to a lane
- *   unpack_d(b)
- *   SUB, unpack_scale(b, sub)         if sub-blocks of SUB weights, 16 or 32, have integer scales
- *   HAS_MINS, unpack_dmin(b)          and, with SUB, unpack_min(b, sub)
- *
- * A few inputs are multiplied straight from the packed weights, at the pace of memory. More inputs share a panel of
- * weights that is unpacked once into L1. The integer sums are exact, so the two ways agree.
+ * The CPU's matmul of every quantised format. A few inputs are multiplied straight from the packed weights, at the pace
+ * of memory. More inputs share a panel of weights that is unpacked once into L1. The integer sums are exact, so the two
+ * ways agree.
  */
 #include "kernels/formats/strips.h"
 
-#ifdef SUB
-#define SCALED 1
-#else
-#define SCALED 0
-#define SUB BLOCK
-#define unpack_scale(b, sub) splat_bits(1)
-#endif
-#ifndef HAS_MINS
-#define HAS_MINS 0
-#define unpack_dmin(b) splat(0)
-#endif
 #if HAS_MINS && SCALED
 #define unpack_offset unpack_min
 #else

@@ -22,7 +22,7 @@ enum { CODE_MAX = 18, ZERO = 9 };
 /* With `own_signs`, each entry's nibble has its sign. Otherwise the last one's serves the whole span. */
 INLINE void unpack_ternary(lane_block b, int span, bool own_signs, vu codes[8])
 {
-    static const uint8_t levels[16] = {2, 10, 18, 0, 0, 8, 16, 0, 2, 10, 18, 0, 0, 8, 16, 0};
+    LEVELS uint8_t levels[16] = {2, 10, 18, 0, 0, 8, 16, 0, 2, 10, 18, 0, 0, 8, 16, 0};
     vu nibbles = word(b, 8 + span / 2);
     entries found = look_up(CODEBOOK(iq1), word(b, span), nibbles, span % 2 * 4, 8);
     MOE_UNROLLED (q, 8) {

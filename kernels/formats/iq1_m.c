@@ -52,5 +52,5 @@ INLINE vf unpack_d(lane_block b)
     return low_half((low >> 12 & 0xf) | (low >> 24 & 0xf0) | (high >> 4 & 0xf00) | (high >> 16 & 0xf000)) * 0.125F;
 }
 
-#include "kernels/formats/int_tiles.h"
+#include "kernels/formats/int_matmul.h"
 #endif

@@ -11,7 +11,7 @@ enum { CODE_MAX = 86, ZERO = 43 };
 
 INLINE void unpack_entries(entries found, vu signs, vu codes[8])
 {
-    static const uint8_t levels[16] = {51, 68, 86, 0, 35, 18, 0, 0, 51, 68, 86, 0, 35, 18, 0, 0};
+    LEVELS uint8_t levels[16] = {51, 68, 86, 0, 35, 18, 0, 0, 51, 68, 86, 0, 35, 18, 0, 0};
     MOE_UNROLLED (q, 8)
         codes[q] = signed_levels(levels, digits_of_eight(found, q), 2, signs, q);
 }

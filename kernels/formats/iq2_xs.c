@@ -53,5 +53,5 @@ INLINE vu unpack_scale(lane_block b, int sub)
     return field(b, 16, 4, sub) * 2 + 1;
 }
 
-#include "kernels/formats/int_tiles.h"
+#include "kernels/formats/int_matmul.h"
 #endif

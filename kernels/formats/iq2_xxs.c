@@ -46,5 +46,5 @@ INLINE vu unpack_scale(lane_block b, int sub)
     return spare_scale(word(b, 2 * sub + 1));
 }
 
-#include "kernels/formats/int_tiles.h"
+#include "kernels/formats/int_matmul.h"
 #endif

@@ -40,12 +40,12 @@ enum { CODE_MAX = 30, ZERO = 15 };
 
 INLINE void unpack_codes(lane_block b, int span, vu codes[8])
 {
-    static const uint8_t levels[16] = {16, 18, 20, 22, 24, 26, 28, 30, 14, 12, 10, 8, 6, 4, 2, 0};
-    MOE_UNROLLED (half, 2) {
-        int four = 2 * span + half;
+    LEVELS uint8_t levels[16] = {16, 18, 20, 22, 24, 26, 28, 30, 14, 12, 10, 8, 6, 4, 2, 0};
+    MOE_UNROLLED (part, 2) {
+        int four = 2 * span + part;
         entries found = look_up(CODEBOOK(iq3_s), word(b, four), word(b, 16 + four / 8), four % 8, 8);
         MOE_UNROLLED (j, 4)
-            codes[4 * half + j] = signed_levels(levels, digits_of_four(found, j), 3, word(b, 18 + span), 4 * half + j);
+            codes[4 * part + j] = signed_levels(levels, digits_of_four(found, j), 3, word(b, 18 + span), 4 * part + j);
     }
 }
 
@@ -58,5 +58,5 @@ INLINE vf unpack_d(lane_block b)
     return load_halves(odd_bytes(b));
 }
 
-#include "kernels/formats/int_tiles.h"
+#include "kernels/formats/int_matmul.h"
 #endif

@@ -41,12 +41,12 @@ enum { CODE_MAX = 124, ZERO = 62 };
 
 INLINE void unpack_codes(lane_block b, int span, vu codes[8])
 {
-    static const uint8_t levels[16] = {66, 74, 82, 90, 98, 106, 114, 124, 58, 50, 42, 34, 26, 18, 10, 0};
+    LEVELS uint8_t levels[16] = {66, 74, 82, 90, 98, 106, 114, 124, 58, 50, 42, 34, 26, 18, 10, 0};
     vu signs = word(b, 16 + span) ^ spare_bits(word(b, 16 + span));
-    MOE_UNROLLED (half, 2) {
-        entries found = look_up(CODEBOOK(iq3_xxs), word(b, 2 * span + half), splat_bits(0), 0, 8);
+    MOE_UNROLLED (part, 2) {
+        entries found = look_up(CODEBOOK(iq3_xxs), word(b, 2 * span + part), splat_bits(0), 0, 8);
         MOE_UNROLLED (j, 4)
-            codes[4 * half + j] = signed_levels(levels, digits_of_four(found, j), 3, signs, 4 * half + j);
+            codes[4 * part + j] = signed_levels(levels, digits_of_four(found, j), 3, signs, 4 * part + j);
     }
 }
 
@@ -59,5 +59,5 @@ INLINE vf unpack_d(lane_block b)
     return load_halves(odd_bytes(b)) * 0.25F;
 }
 
-#include "kernels/formats/int_tiles.h"
+#include "kernels/formats/int_matmul.h"
 #endif

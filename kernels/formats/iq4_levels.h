@@ -17,7 +17,7 @@ enum { CODE_MAX = 255, ZERO = WIDE_BIAS };
 INLINE void unpack_levels(lane_block b, int first, vu codes[8])
 {
 #define LEVEL(value) (uint8_t)((value) + ZERO),
-    static const uint8_t levels[16] = {IQ4_LEVELS(LEVEL)};
+    LEVELS uint8_t levels[16] = {IQ4_LEVELS(LEVEL)};
     MOE_UNROLLED (q, 8)
         codes[q] = lookup16(levels, word(b, first + q % 4) >> q / 4 * 4);
 }

@@ -24,5 +24,5 @@ INLINE vf unpack_d(lane_block b)
     return load_halves(odd_bytes(b));
 }
 
-#include "kernels/formats/int_tiles.h"
+#include "kernels/formats/int_matmul.h"
 #endif

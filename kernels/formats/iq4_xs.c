@@ -32,5 +32,5 @@ INLINE vf unpack_d(lane_block b)
     return low_half(word(b, 0));
 }
 
-#include "kernels/formats/int_tiles.h"
+#include "kernels/formats/int_matmul.h"
 #endif

@@ -20,7 +20,7 @@ enum { CODE_MAX = 24, ZERO = 12 };
 
 INLINE void unpack_codes(lane_block b, int span, vu codes[8])
 {
-    static const uint8_t levels[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
+    LEVELS uint8_t levels[16] = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0};
     MOE_UNROLLED (q, 8)
         codes[q] = lookup16(levels, word(b, 4 * span + q % 4) >> q / 4 * 4);
 }
@@ -28,8 +28,9 @@ INLINE void unpack_codes(lane_block b, int span, vu codes[8])
 INLINE vf unpack_d(lane_block b)
 {
     vu e = load_i8(odd_bytes(b)) & 255;
-    return (vf)select_bits((vu)((vi)e < 2), (e + 1) << 21, (e - 1) << 23); /* the two smallest are subnormal */
+    return as_floats(
+        select_bits(mask_of((vi)e < 2), (e + 1) << 21, (e - 1) << 23)); /* the two smallest are subnormal */
 }
 
-#include "kernels/formats/int_tiles.h"
+#include "kernels/formats/int_matmul.h"
 #endif

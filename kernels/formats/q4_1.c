@@ -35,5 +35,5 @@ INLINE vf unpack_dmin(lane_block b)
     return -low_half(word(b, 0) >> 16);
 }
 
-#include "kernels/formats/int_tiles.h"
+#include "kernels/formats/int_matmul.h"
 #endif

@@ -23,5 +23,5 @@ INLINE void unpack_codes(lane_block b, int span, vu codes[8])
         codes[q] = layered(b, 4, 4, 32, 32 * span + 4 * q, 0);
 }
 
-#include "kernels/formats/int_tiles.h"
+#include "kernels/formats/int_matmul.h"
 #endif

@@ -56,6 +56,14 @@ typedef uint32_t vu __attribute__((vector_size(4 * MOE_LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * MOE_LANES)));
 typedef float vf __attribute__((vector_size(4 * MOE_LANES)));
 
+/* Code that a device compiles too (see gpu/lanes.h) uses these. There a cast converts, and a comparison gives 1. */
+#define as_floats(x) ((vf)(x))
+#define as_bits(x) ((vu)(x))
+#define mask_of(condition) ((vu)(condition))
+#define GLOBAL
+#define CONSTANT
+#define LEVELS static const
+
 #if MOE_LANES == 16
 #include "kernels/simd/avx512.h"
 #elif MOE_LANES == 8

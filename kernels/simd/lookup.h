@@ -9,11 +9,11 @@
 #ifndef MOE_KERNELS_SIMD_LOOKUP_H
 #define MOE_KERNELS_SIMD_LOOKUP_H
 
-#include "kernels/simd/lanes.h"
+#include "kernels/simd/lane_math.h"
 
 typedef struct {
-    const uint32_t *entries;
-    const uint8_t *planes;
+    CONSTANT const uint32_t *entries;
+    CONSTANT const uint8_t *planes;
     int size;
 } codebook;
 

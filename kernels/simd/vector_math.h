@@ -2,12 +2,9 @@
 #ifndef MOE_KERNELS_SIMD_VECTOR_MATH_H
 #define MOE_KERNELS_SIMD_VECTOR_MATH_H
 
-#include "kernels/simd/lanes.h"
+#include "kernels/simd/lane_math.h"
 
 #include <math.h>
-
-/* Adding this rounds a float below 2^22 to an integer, ties to even, and leaves that integer in the low bits. */
-#define ROUNDER 0x1.8p23F
 
 /* A sum along a vector: element i goes to virtual lane i % 16, whatever the real width is. */
 typedef struct {
@@ -20,32 +17,6 @@ INLINE float wide_total(wide_sum sum)
         for (int i = 0; i < half; i++)
             sum.lanes[i] += sum.lanes[i + half];
     return lane_sum(sum.lanes[0]);
-}
-
-/* For x <= 88, within 2 ulp. Zero below -64, which keeps slow subnormals out of the products that follow. */
-INLINE vf exponential(vf x)
-{
-    vf shifted = fused(x, splat(1.44269504F), splat(ROUNDER)), n = shifted - ROUNDER;
-    vf r = fused(n, splat(-0x1.7f7d1cp-20F), fused(n, splat(-0x1.62e4p-1F), x));
-    vf p = fused(r, splat(1.0F / 720), splat(1.0F / 120));
-    p = fused(p, r, splat(1.0F / 24));
-    p = fused(p, r, splat(1.0F / 6));
-    p = fused(p, r, splat(0.5F));
-    p = fused(p, r, splat(1));
-    p = fused(p, r, splat(1));
-    vf power = (vf)(((vu)shifted + 127) << 23);
-    return (vf)((vu)(p * power) & ~(vu)(x < -64.0F));
-}
-
-/* NaN stays NaN. */
-INLINE vf at_most(vf x, float limit)
-{
-    return (vf)select_bits((vu)(x > limit), (vu)splat(limit), (vu)x);
-}
-
-INLINE vf times_sigmoid(vf factor, vf x)
-{
-    return factor / (1.0F + exponential(at_most(-x, 64)));
 }
 
 /* Replaces x by exp(x - max), and gives the maximum and the sum. */
@@ -75,9 +46,9 @@ INLINE float quantise_block(const float *x, int n, int8_t *codes)
     for (int i = 0; i < n; i += LANES)
         top = larger_bits(top, load_bits(x + i) & 0x7fffffff);
     float largest = ((vf)splat_bits(lane_max_bits(top)))[0];
-    float inverse = largest > 0x1p-120F ? 127 / largest : 0;
+    float factor = code_factor(largest);
     for (int i = 0; i < n; i += LANES)
-        store_i8(codes + i, (vu)fused(load(x + i), splat(inverse), splat(ROUNDER)) - (vu)splat(ROUNDER));
+        store_i8(codes + i, rounded_code(load(x + i), factor));
     return largest / 127;
 }
 

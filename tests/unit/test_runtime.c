@@ -144,7 +144,9 @@ MOE_TEST(recurrent_state_follows_forks_and_rollbacks)
     moe_cache_place place = moe_cache_layout_add(&layout, (moe_cache_need){.page_bytes = 4096, .state_bytes = 7});
     moe_cache *cache;
     moe_sequence *s, *snapshot;
-    assert_int_equal(moe_cache_open(&layout, &affinity, (moe_memory_guard){grant, NULL}, &cache, &err), MOE_OK);
+    assert_int_equal(
+        moe_cache_open(&layout, &affinity, (moe_memory_guard){grant, NULL}, (moe_device_memory){0}, &cache, &err),
+        MOE_OK);
     assert_int_equal(moe_sequence_open(cache, &s, &err), MOE_OK);
     memcpy(moe_sequence_state(s, place), "before", 7);
     assert_int_equal(moe_sequence_fork(s, &snapshot, &err), MOE_OK);
@@ -165,7 +167,9 @@ MOE_TEST(windows_give_back_their_pages_and_say_how_far_they_wind_back)
     moe_cache_place place = moe_cache_layout_add(&layout, (moe_cache_need){WINDOW_BYTES, .window = WINDOW});
     moe_cache *cache;
     moe_sequence *s, *checkpoint = NULL;
-    assert_int_equal(moe_cache_open(&layout, &affinity, (moe_memory_guard){grant, NULL}, &cache, &err), MOE_OK);
+    assert_int_equal(
+        moe_cache_open(&layout, &affinity, (moe_memory_guard){grant, NULL}, (moe_device_memory){0}, &cache, &err),
+        MOE_OK);
     assert_int_equal(moe_sequence_open(cache, &s, &err), MOE_OK);
     for (int position = 0; position < CHUNKS * MOE_CHUNK; position++) {
         if (position == 5 * MOE_CHUNK)

@@ -13,7 +13,7 @@ const moe_foreign_flags moe_foreign[] = {
      "-cmoe --cpu-moe -kvo --kv-offload -nkvo --no-kv-offload --op-offload -nopo --no-op-offload --no-host -fit "
      "--fit",
      "-ngl --gpu-layers --n-gpu-layers -ncmoe --n-cpu-moe -ot --override-tensor -sm --split-mode -ts "
-     "--tensor-split -mg --main-gpu -dev --device -fitt --fit-target -fitc --fit-ctx",
+     "--tensor-split -mg --main-gpu -fitt --fit-target -fitc --fit-ctx",
      "moerun runs on CPUs only", NULL},
     {MOE_FOREIGN_IGNORED, "-fa --flash-attn -no-fa --no-flash-attn --swa-full",
      "-mla --mla-use -amb --attention-max-batch", "attention has one implementation", NULL},

@@ -44,8 +44,11 @@ typedef struct {
     bool profile;
     const char *trace;
     int64_t memory_budget; /* bytes */
-    const char *io;        /* "uring" or "pread", in lower case */
-    const char *prefetch;  /* "auto", "on" or "off", in lower case */
+    const char *device;    /* not checked */
+    int64_t gpu_budget;    /* bytes */
+    const char *gpu_cache;
+    const char *io;       /* "uring" or "pread", in lower case */
+    const char *prefetch; /* "auto", "on" or "off", in lower case */
     const char *cache_dir;
     bool no_cache;
 

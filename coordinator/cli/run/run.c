@@ -15,7 +15,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { DEFAULT_BATCH = 512, WIDEST_BATCH = 4096, REPLY_POSITIONS = 512, LOGIT_ROWS = 64 };
+enum { DEFAULT_BATCH = 512, WIDEST_BATCH = 4096, REPLY_POSITIONS = 512, USUAL_POSITIONS = 16384, LOGIT_ROWS = 64 };
 
 static moe_status choose_isa(const char *name, moe_isa *out, moe_error *err)
 {
@@ -59,6 +59,13 @@ static moe_status open_headers(moe_run *r, moe_error *err)
         .kv_type = o->kv_type && strcasecmp(o->kv_type, "q8_0") == 0 ? MOE_KV_Q8_0 : MOE_KV_F16,
         .link = o->link,
         .memory_budget = o->memory_budget,
+        .device = {!o->device            ? MOE_DEVICE_AUTO
+                   : o->device[0] == 'o' ? MOE_DEVICE_OPENCL
+                   : o->device[1] == 'u' ? MOE_DEVICE_CUDA
+                                         : MOE_DEVICE_CPU,
+                   MOE_BEST_DEVICE},
+        .device_budget = o->gpu_budget,
+        .device_cache = o->gpu_cache ? strtoll(o->gpu_cache, NULL, 10) : -1,
         .avoid_uring = o->io && strcmp(o->io, "pread") == 0,
         .prefetch = !o->prefetch || strcmp(o->prefetch, "auto") == 0 ? MOE_PREFETCH_AUTO
                     : strcmp(o->prefetch, "on") == 0                 ? MOE_PREFETCH_ON
@@ -120,6 +127,7 @@ void moe_run_expect(moe_run *r, size_t longest)
     if (longest < (size_t)s->batch)
         s->batch = longest ? (int)longest : 1;
     s->widest_batch = r->options->batch ? 0 : widest;
+    s->planned_positions = r->options->context || r->context < USUAL_POSITIONS ? r->context : USUAL_POSITIONS;
     s->least_positions = widest + REPLY_POSITIONS < r->context ? widest + REPLY_POSITIONS : r->context;
 }
 

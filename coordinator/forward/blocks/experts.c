@@ -51,7 +51,8 @@ static moe_lookahead look_ahead(moe_pass *p, moe_buffer x)
     const moe_block *next = p->block + 1, *end = p->model->blocks + p->model->n_blocks;
     while (next < end && next->kind != MOE_BLOCK_EXPERTS)
         next++;
-    if (next == end || next->layer != p->block->layer + 1)
+    if (next == end || next->layer != p->block->layer + 1 ||
+        moe_is_offloaded(p->model, p->offload, next) != moe_is_offloaded(p->model, p->offload, p->block))
         return (moe_lookahead){0};
     int next_rows = next < p->last_mixer || !p->selection ? x.rows : p->n_selected;
     moe_prefetch_scope scope =

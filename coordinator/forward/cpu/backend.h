@@ -16,6 +16,7 @@ enum { MOE_ROW_GRAIN = 8 };
 /* What it points to must outlive the back end. */
 typedef struct {
     const moe_model *model;
+    const moe_offload *offload; /* NULL without a device */
     const moe_affinity *affinity;
     moe_team *team;
     moe_pool *pool; /* NULL for a dense model */

@@ -71,23 +71,10 @@ static void run_waiting(moe_cpu_backend *cpu)
     cpu->n_row_ops = cpu->n_projections = 0;
 }
 
-static bool overlap(moe_buffer a, moe_buffer b)
-{
-    return a.data < moe_at(b, b.rows, 0) && b.data < moe_at(a, a.rows, 0);
-}
-
-/* Whether `op` can join what is waiting. A projection and its quantising may overtake projections that do not feed
- * them. */
 static bool can_wait(const moe_cpu_backend *cpu, const moe_op *op)
 {
-    bool projects = op->kind == MOE_OP_PROJECT;
-    if (op->kind == MOE_OP_FINISH || operations[op->kind].batch || cpu->n_projections == MOE_MAX_FUSED ||
-        cpu->n_row_ops == MOE_MAX_ROW_OPS)
-        return false;
-    for (const moe_op *p = cpu->projections; p < cpu->projections + cpu->n_projections; p++)
-        if ((projects ? op->phase != p->phase : op->kind != MOE_OP_QUANTISE) || overlap(op->x, p->out))
-            return false;
-    return true;
+    return op->kind < MOE_OP_RELEASE && !operations[op->kind].batch && cpu->n_projections < MOE_MAX_FUSED &&
+           cpu->n_row_ops < MOE_MAX_ROW_OPS && moe_may_overtake(op, cpu->projections, cpu->n_projections);
 }
 
 static moe_status submit(void *context, const moe_op *op, moe_error *err)
@@ -144,7 +131,7 @@ static size_t lay_out(moe_cpu_backend *cpu)
 
 size_t moe_cpu_list_bytes(const moe_model *model, const moe_affinity *affinity, int batch)
 {
-    return lay_out(&(moe_cpu_backend){.config = {model, affinity, .batch = batch}});
+    return lay_out(&(moe_cpu_backend){.config = {model, .affinity = affinity, .batch = batch}});
 }
 
 moe_status moe_cpu_open(const moe_cpu_config *config, moe_cpu_backend **out, moe_error *err)
@@ -157,7 +144,8 @@ moe_status moe_cpu_open(const moe_cpu_config *config, moe_cpu_backend **out, moe
     MOE_TRY(moe_map(-1, 0, lay_out(cpu), &cpu->memory, err));
     moe_interleave(&cpu->memory, config->affinity);
     lay_out(cpu);
-    return moe_trunk_open(config->model, config->affinity, config->team, &cpu->trunk, &cpu->bind_errno, err);
+    return moe_trunk_open(config->model, config->offload, config->affinity, config->team, &cpu->trunk, &cpu->bind_errno,
+                          err);
 }
 
 void moe_cpu_close(moe_cpu_backend *cpu)

@@ -39,8 +39,9 @@ static int list_experts(const moe_config *c, moe_choices choices, int32_t *out)
     for (int k = 0; k < c->top_k; k++) {
         for (int row = 0; row < choices.rows; row++) {
             int32_t expert = choices.experts[row * c->top_k + k];
-            if (!listed[expert])
-                out[n++] = expert;
+            if (expert < 0 || listed[expert])
+                continue;
+            out[n++] = expert;
             listed[expert] = true;
         }
     }
@@ -52,9 +53,13 @@ static void count_work(const moe_cpu_backend *cpu, const moe_op *op)
     const moe_config *c = &cpu->config.model->config;
     moe_profile *p = cpu->config.recorder->profile;
     int32_t experts[MOE_MAX_EXPERTS];
-    int n_buckets = list_experts(c, op->experts.choices, experts), n_choices = op->x.rows * c->top_k;
-    for (int i = 0; p->choices && i < n_choices; i++)
-        p->choices[op->experts.layer * c->experts + op->experts.choices.experts[i]]++;
+    int n_buckets = list_experts(c, op->experts.choices, experts), n_choices = 0;
+    for (int i = 0; i < op->x.rows * c->top_k; i++) {
+        int32_t expert = op->experts.choices.experts[i];
+        n_choices += expert >= 0;
+        if (p->choices && expert >= 0)
+            p->choices[op->experts.layer * c->experts + expert]++;
+    }
     for (int matrix = 0; matrix < MOE_EXPERT_MATRICES; matrix++) {
         const moe_expert_source *m = &cpu->config.model->experts[op->experts.layer].matrices[matrix];
         moe_phase phase = matrix == MOE_DOWN ? MOE_PHASE_DOWN : MOE_PHASE_GATE_UP;

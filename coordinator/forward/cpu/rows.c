@@ -63,17 +63,12 @@ void moe_cpu_activate(const moe_cpu_backend *cpu, const moe_op *op, int row)
                                  op->x.width, moe_at(op->out, row, 0));
 }
 
-static double softplus(double x)
-{
-    return x < 20 ? moe_log(1 + moe_exp(x)) : x;
-}
-
 void moe_cpu_decay(const moe_cpu_backend *cpu, const moe_op *op, int row)
 {
     (void)cpu;
     float *x = moe_at(op->x, row, 0);
     for (int i = 0; i < op->x.width; i++)
-        x[i] = (float)moe_exp(op->decay.rate[i] * softplus(x[i] + op->decay.bias[i]));
+        x[i] = moe_decay(x[i], op->decay.rate[i], op->decay.bias[i]);
 }
 
 void moe_cpu_angles(const moe_cpu_backend *cpu, const moe_op *op, int row)

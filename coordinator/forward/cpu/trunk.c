@@ -27,15 +27,21 @@ struct moe_trunk {
     moe_team *team;
 };
 
-uint64_t moe_trunk_bytes(const moe_model *model, const moe_node *node)
+bool moe_trunk_holds(const moe_offload *offload, const moe_matrix *m)
+{
+    return !offload || !(m->block == MOE_NO_BLOCK_INDEX ? offload->output : offload->blocks[m->block]);
+}
+
+uint64_t moe_trunk_bytes(const moe_model *model, const moe_offload *offload, const moe_node *node)
 {
     uint64_t bytes = 0;
     for (const moe_matrix *m = model->matrices; m < model->matrices + model->n_matrices; m++)
-        bytes += m->bytes / m->rows * moe_share_rows(m->rows, node->from, node->to, m->index).count;
+        if (moe_trunk_holds(offload, m))
+            bytes += m->bytes / m->rows * moe_share_rows(m->rows, node->from, node->to, m->index).count;
     return bytes;
 }
 
-static moe_status open_part(moe_trunk *t, int d, moe_error *err)
+static moe_status open_part(moe_trunk *t, const moe_offload *offload, int d, moe_error *err)
 {
     const moe_affinity *s = t->affinity;
     node_part *part = &t->parts[d];
@@ -44,6 +50,8 @@ static moe_status open_part(moe_trunk *t, int d, moe_error *err)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     size_t bytes = 0;
     for (const moe_matrix *m = t->model->matrices; m < t->model->matrices + t->model->n_matrices; m++) {
+        if (!moe_trunk_holds(offload, m))
+            continue;
         moe_row_share share = moe_share_rows(m->rows, s->nodes[d].from, s->nodes[d].to, m->index);
         part->ranges[m->index] = (row_range){share.first, share.count, bytes};
         bytes += moe_round_up(moe_packed_bytes(m->type, share.count, m->cols), 64);
@@ -52,15 +60,15 @@ static moe_status open_part(moe_trunk *t, int d, moe_error *err)
     return part->homes ? moe_map(-1, 0, bytes, &part->memory, err) : moe_fail(err, MOE_ENOMEM, "out of memory");
 }
 
-moe_status moe_trunk_open(const moe_model *model, const moe_affinity *affinity, moe_team *team, moe_trunk **out,
-                          int *bind_errno, moe_error *err)
+moe_status moe_trunk_open(const moe_model *model, const moe_offload *offload, const moe_affinity *affinity,
+                          moe_team *team, moe_trunk **out, int *bind_errno, moe_error *err)
 {
     moe_trunk *t = *out = malloc(sizeof *t);
     if (!t)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     *t = (moe_trunk){.model = model, .affinity = affinity, .team = team};
     for (int d = 0; d < affinity->n_nodes; d++) {
-        MOE_TRY(open_part(t, d, err));
+        MOE_TRY(open_part(t, offload, d, err));
         int cause = moe_bind(&t->parts[d].memory, affinity->nodes[d].bind_to);
         *bind_errno = cause ? cause : *bind_errno;
     }

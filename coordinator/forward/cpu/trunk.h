@@ -2,7 +2,7 @@
 #ifndef MOE_FORWARD_CPU_TRUNK_H
 #define MOE_FORWARD_CPU_TRUNK_H
 
-#include "coordinator/model/model.h"
+#include "coordinator/forward/ops/ops.h"
 #include "coordinator/threads/team.h"
 
 /* Packed rows of one matrix. */
@@ -13,13 +13,16 @@ typedef struct {
 
 typedef struct moe_trunk moe_trunk;
 
+/* `offload` may be NULL, here and below. What it names is not in this trunk. */
+bool moe_trunk_holds(const moe_offload *offload, const moe_matrix *m);
+
 /* Of the rows that a node holds. */
-uint64_t moe_trunk_bytes(const moe_model *model, const moe_node *node);
+uint64_t moe_trunk_bytes(const moe_model *model, const moe_offload *offload, const moe_node *node);
 
 /* Borrows its arguments, and maps the memory. Sets `*bind_errno` if binding that to its nodes fails. Close it after an
  * error too. */
-moe_status moe_trunk_open(const moe_model *model, const moe_affinity *affinity, moe_team *team, moe_trunk **out,
-                          int *bind_errno, moe_error *err);
+moe_status moe_trunk_open(const moe_model *model, const moe_offload *offload, const moe_affinity *affinity,
+                          moe_team *team, moe_trunk **out, int *bind_errno, moe_error *err);
 
 /* Accepts NULL. */
 void moe_trunk_close(moe_trunk *t);

@@ -1,5 +1,5 @@
 /*
- * The operations that blocks are written in, and that a back end provides: the CPU's is in forward/cpu/.
+ * The operations that blocks are written in, and that a back end provides: those are in forward/cpu/ and forward/gpu/.
  *
  * Each works on a batch of rows, one for each token. A back end may delay and fuse operations, as long as the result is
  * that of running them in order, and has the bits of the reference kernels.
@@ -32,6 +32,12 @@ static inline float *moe_at(moe_buffer b, int row, int head)
     return b.data + row * b.stride + head * b.head_stride;
 }
 
+/* A spare cache line keeps the same column of many rows out of one cache set. */
+static inline size_t moe_row_stride(size_t floats)
+{
+    return (floats + 15) / 16 * 16 + 16;
+}
+
 static inline int moe_batch_index(moe_buffer b, int row)
 {
     return b.selection ? b.selection[row] : row;
@@ -42,7 +48,7 @@ typedef struct {
     const float *selection_bias, *expert_scales; /* [expert], or NULL */
 } moe_routing;
 
-/* [row][top_k], the best first, in the back end's memory. */
+/* [row][top_k], the best first, in the back end's memory. The CPU starts no expert for -1, which a device has run. */
 typedef struct {
     int32_t *experts;
     float *weights;
@@ -87,7 +93,11 @@ typedef enum {
     MOE_OP_DELTA_RULE,    /* x, the values, become DeltaNet's outputs */
     MOE_OP_START_EXPERTS, /* hands x to the workers' experts; others may run until they are awaited */
     MOE_OP_AWAIT_EXPERTS,
-    MOE_OP_FINISH, /* returns when all earlier operations have; the scratch memory may then be used anew */
+    MOE_OP_RELEASE,  /* later operations may use the scratch memory anew */
+    MOE_OP_FINISH,   /* likewise, and it returns only when all earlier ones have */
+    MOE_OP_BEGIN,    /* for a device, before the others of a pass: x has the batch's rows, and out the selected ones */
+    MOE_OP_UPLOAD,   /* for a device: x there = x on the host */
+    MOE_OP_DOWNLOAD, /* for a device: out, on the host, = x; one at most before each MOE_OP_FINISH */
     MOE_OP_KINDS
 } moe_op_kind;
 
@@ -150,11 +160,30 @@ static inline const moe_row *moe_row_of(const moe_op *op, int row)
     return &op->batch[moe_batch_index(op->x, row)];
 }
 
+/* Whether `op` may run before or beside projections that were submitted earlier. Another projection may, and so may its
+ * quantising, unless those feed it. */
+static inline bool moe_may_overtake(const moe_op *op, const moe_op *projections, int n)
+{
+    for (const moe_op *p = projections; p < projections + n; p++)
+        if ((op->kind == MOE_OP_PROJECT ? op->phase != p->phase : op->kind != MOE_OP_QUANTISE) ||
+            (op->x.data < moe_at(p->out, p->out.rows, 0) && p->out.data < moe_at(op->x, op->x.rows, 0)))
+            return false;
+    return true;
+}
+
+/* What runs on a device. Embeddings and RoPE's angles never do. */
+typedef struct {
+    bool blocks[MOE_MAX_LAYERS * MOE_LAYER_BLOCKS], output;
+} moe_offload;
+
+/* The most rows of logits that a device makes at a time. */
+enum { MOE_LOGIT_ROWS = 16 };
+
 /* One thread at a time submits to a back end. After a failure, nothing that was submitted is still to run. */
 typedef struct {
     void *context;
     moe_status (*submit)(void *context, const moe_op *op, moe_error *err);
-    uint8_t *scratch; /* for buffers */
+    uint8_t *scratch; /* for buffers; a device's have the addresses of the CPU's, in memory of its own */
     size_t scratch_bytes;
 } moe_backend;
 

@@ -40,10 +40,9 @@ static void *allocate(moe_pass *p, size_t bytes)
     return start;
 }
 
-/* A spare cache line keeps the same column of many rows out of one cache set. */
 moe_buffer moe_new(moe_pass *p, moe_buffer like, int heads, int width)
 {
-    size_t stride = moe_round_up((size_t)heads * width, 16) + 16;
+    size_t stride = moe_row_stride((size_t)heads * width);
     return (moe_buffer){
         allocate(p, like.rows * stride * sizeof(float)), like.rows, heads, width, stride, width, like.selection};
 }
@@ -53,7 +52,7 @@ void moe_submit(moe_pass *p, moe_op op)
     if (op.kind != MOE_OP_QUANTISE && op.kind != MOE_OP_PROJECT)
         memset(p->quantised, 0, sizeof p->quantised);
     op.batch = p->rows;
-    if (p->backend && p->status == MOE_OK && (op.x.rows || op.kind == MOE_OP_FINISH))
+    if (p->backend && p->status == MOE_OK && (op.x.rows || op.kind == MOE_OP_RELEASE || op.kind == MOE_OP_FINISH))
         p->status = p->backend->submit(p->backend->context, &op, p->err);
 }
 

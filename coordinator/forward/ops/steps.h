@@ -16,7 +16,7 @@ typedef struct {
     const moe_model *model;
     const moe_config *config;
     moe_kv_type kv_type;
-    const moe_backend *backend;
+    const moe_backend *backend; /* that is in use */
     moe_prefetcher *prefetcher;
 
     const moe_row *rows;
@@ -25,6 +25,10 @@ typedef struct {
     const moe_block *last_mixer; /* no block after it remembers anything, so those get only the selected rows */
     int *faults;                 /* [row]: the place of the first block that gave it values that are not finite */
     moe_buffer angles[MOE_MAX_ROPES];
+
+    const moe_backend *cpu, *device;
+    const moe_offload *offload; /* NULL without a device */
+    bool device_has_begun;
 
     const moe_block *block;  /* that is running */
     moe_cache_place place;   /* of what it remembers */
@@ -41,6 +45,11 @@ typedef struct {
 static inline const moe_layer_config *moe_layer_of(const moe_pass *p)
 {
     return &p->config->layer[p->block->layer];
+}
+
+static inline bool moe_is_offloaded(const moe_model *m, const moe_offload *offload, const moe_block *block)
+{
+    return offload && offload->blocks[block - m->blocks];
 }
 
 /* The places of faults: none, the embedding (`block` is NULL), and then the blocks. */

@@ -21,10 +21,28 @@ typedef enum {
     MOE_PHASE_STALL,
     MOE_PHASE_HAND_OFF, /* what remains of the expert pass: batons, barrier, idle cores, other hosts */
     MOE_PHASE_COMBINE,
+    MOE_PHASE_DEVICE, /* the host gives a GPU its commands, and waits for it */
     MOE_PHASE_COUNT
 } moe_phase;
 
-extern const char *const moe_phase_names[MOE_PHASE_COUNT];
+/* What a GPU does besides its kernels, which count for their phases. Streaming runs beside all the others. */
+typedef enum {
+    MOE_DEVICE_COPIES = MOE_PHASE_COUNT, /* of activations, over the bus */
+    MOE_DEVICE_WAIT_FOR_WORKERS,
+    MOE_DEVICE_WAIT_FOR_BUS, /* for experts that stream in */
+    MOE_DEVICE_STREAMING,
+    MOE_DEVICE_ACTIVITIES
+} moe_device_activity;
+
+extern const char *const moe_phase_names[MOE_DEVICE_ACTIVITIES];
+
+typedef struct {
+    uint64_t ns[MOE_DEVICE_ACTIVITIES];        /* only in a thorough profile, which does without graphs */
+    uint64_t uploaded_bytes, downloaded_bytes; /* of activations */
+    uint64_t expert_bytes;                     /* streamed in, or copied to the cache */
+    uint64_t choices, cached, streamed;        /* of experts, in the device's layers; the workers ran the rest */
+    uint64_t graphs;                           /* replayed */
+} moe_device_profile;
 
 typedef enum { MOE_READ_WEIGHTS, MOE_READ_KV, MOE_READ_KINDS } moe_read_kind;
 
@@ -44,6 +62,7 @@ typedef struct {
     uint64_t disk[MOE_DISK_COUNTERS];                                 /* added up over the workers */
     uint64_t traffic[MOE_MAX_HOSTS][MOE_TRAFFIC_COUNTERS];
     uint64_t *choices; /* [layer][expert]: how often it was chosen. Providing it makes the profile thorough. */
+    moe_device_profile device;
     moe_reads reads[MOE_MAX_CORES]; /* the report adds them up by node */
 } moe_profile;
 

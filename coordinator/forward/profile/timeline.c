@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 /* The ids are the timeline's own, so a worker that is started again keeps its tracks. */
-enum { COORDINATOR = 1, FIRST_WORKER = 2, FIRST_THREAD = 100 };
+enum { COORDINATOR = 1, FIRST_WORKER = 2, DEVICE = 90, BUS = 91, FIRST_THREAD = 100 };
 
 static const char *const span_names[MOE_SPAN_KINDS] = {"load",         "gate_up",   "barrier",      "down",
                                                        "await expert", "disk read", "disk prefetch"};
@@ -69,6 +69,23 @@ void moe_timeline_phase(moe_timeline *t, moe_phase phase, uint64_t start_ns, uin
         return;
     open_slice(t, phase == MOE_PHASE_HAND_OFF ? "experts" : moe_phase_names[phase], COORDINATOR, COORDINATOR, start_ns,
                end_ns);
+    fputc('}', t->file);
+}
+
+void moe_timeline_device(moe_timeline *t, int activity, uint64_t start_ns, uint64_t end_ns)
+{
+    if (!t->file)
+        return;
+    if (!t->has_device) {
+        open_event(t, "M", "process_name", DEVICE, DEVICE, t->origin_ns);
+        fputs(",\"args\":{\"name\":\"device\"}}", t->file);
+    }
+    for (int track = DEVICE; !t->has_device && track <= BUS; track++) {
+        open_event(t, "M", "thread_name", DEVICE, track, t->origin_ns);
+        fprintf(t->file, ",\"args\":{\"name\":\"%s\"}}", track == BUS ? "transfer stream" : "compute stream");
+    }
+    t->has_device = true;
+    open_slice(t, moe_phase_names[activity], DEVICE, activity == MOE_DEVICE_STREAMING ? BUS : DEVICE, start_ns, end_ns);
     fputc('}', t->file);
 }
 

@@ -13,6 +13,7 @@ typedef struct {
     FILE *file;
     moe_exchange *exchange; /* NULL without workers */
     uint64_t origin_ns, n_reads;
+    bool has_device; /* and its tracks are named */
 } moe_timeline;
 
 void moe_timeline_begin(moe_timeline *t, FILE *file);
@@ -24,6 +25,9 @@ void moe_timeline_watch(moe_timeline *t, moe_exchange *x);
 void moe_timeline_span(moe_timeline *t, const char *name, const char *key, int value, uint64_t start_ns,
                        uint64_t end_ns);
 void moe_timeline_phase(moe_timeline *t, moe_phase phase, uint64_t start_ns, uint64_t end_ns);
+
+/* What a GPU did: a moe_phase or a moe_device_activity. */
+void moe_timeline_device(moe_timeline *t, int activity, uint64_t start_ns, uint64_t end_ns);
 
 /* Takes what the workers have recorded. */
 void moe_timeline_gather(moe_timeline *t);

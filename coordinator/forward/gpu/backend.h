@@ -1,0 +1,38 @@
+/* The back end that runs operations on a GPU. The experts that it does not hold go to the CPU's back end. */
+#ifndef MOE_FORWARD_GPU_BACKEND_H
+#define MOE_FORWARD_GPU_BACKEND_H
+
+#include "coordinator/forward/gpu/memory.h"
+#include "coordinator/forward/gpu/plan.h"
+#include "coordinator/forward/profile/recorder.h"
+
+/* What it points to must outlive the back end. */
+typedef struct {
+    const moe_model *model;
+    const moe_gpu_plan *plan;
+    moe_gpu_memory *memory;
+    const moe_backend *cpu;
+    moe_team *team;
+    const moe_pool *pool; /* NULL for a dense model */
+    moe_recorder *recorder;
+    void (*on_progress)(void *context, uint64_t bytes); /* that were loaded since the last call */
+    void *context;
+} moe_gpu_config;
+
+typedef struct moe_gpu moe_gpu;
+
+/* Loads the device's weights. Close it after a failure too. */
+moe_status moe_gpu_open(const moe_gpu_config *config, moe_gpu **out, moe_error *err);
+
+/* Accepts NULL. The memory's owner frees that. */
+void moe_gpu_close(moe_gpu *g);
+
+const moe_backend *moe_gpu_backend(const moe_gpu *g);
+
+/* Once the workers have loaded: lets the device copy experts from their shards, if it has a use for that. */
+moe_status moe_gpu_pin_shards(moe_gpu *g, moe_error *err);
+
+/* Any thread may call this while no list is running. It stops those copies for good. */
+void moe_gpu_unpin_shards(moe_gpu *g);
+
+#endif

@@ -1,0 +1,102 @@
+#include "coordinator/forward/gpu/launches.h"
+
+#include "base/numbers.h"
+
+enum {
+    FEW_ROWS = 8,
+    LATENCY_ROWS = 64,    /* up to these, most of the device is idle, and a row gets all the threads that it can */
+    SLICE_VALUES = 4096,  /* of a wide row, for one group */
+    ENOUGH_GROUPS = 256,  /* to fill a large device; with fewer, attention's chunks get groups of their own */
+    CHUNK_GRAIN = 8,      /* grids grow by this many chunks, so that a graph serves many tokens */
+    MOST_ALONG_Y = 65535, /* groups, in CUDA */
+    BUCKET_GROUPS = 4,    /* that share the tiles of a bucket */
+};
+
+void moe_launch_steps(moe_command_list *list, moe_phase phase, const moe_gpu_steps *job, int most_threads)
+{
+    int rows = 0, width = job->steps[0].width;
+    for (const moe_gpu_step *s = job->steps; s < job->steps + job->n_steps; s++) {
+        rows = (int)moe_max(rows, s->rows);
+        width = phase == MOE_PHASE_LOGITS && s->kind <= MOE_STEP_CHECK && s->width == width ? width : 1;
+    }
+    moe_launch l = {MOE_PROGRAM_TRUNK,
+                    MOE_KERNEL_RUN_STEPS,
+                    {rows, moe_groups_for(width, SLICE_VALUES), 1},
+                    rows <= LATENCY_ROWS ? most_threads : MOE_GPU_THREADS,
+                    sizeof *job};
+    moe_add_launch(list, phase, l, job, (const char *)(job->steps + job->n_steps) - (const char *)job);
+}
+
+bool moe_are_few_rows(int rows)
+{
+    return rows <= FEW_ROWS;
+}
+
+/* Until the launch, `groups_per_head` holds the heads. */
+void moe_add_product(moe_gpu_matmul *job, moe_gpu_product product, int heads)
+{
+    product.groups_per_head = heads;
+    job->products[job->n_products++] = product;
+}
+
+void moe_launch_matmul(moe_command_list *list, moe_phase phase, moe_type type, moe_gpu_matmul *job, int rows,
+                       int experts)
+{
+    bool few = moe_are_few_rows(rows);
+    int groups = 0, tiles = moe_groups_for(rows, MOE_GPU_TILE);
+    for (moe_gpu_product *p = job->products; p < job->products + job->n_products; p++) {
+        int heads = p->groups_per_head;
+        p->first_group = groups;
+        p->groups_per_head = moe_groups_for(p->head_rows, few ? MOE_GPU_GROUP_ROWS : MOE_GPU_TILE);
+        groups += heads * p->groups_per_head;
+    }
+    int along_y = few ? job->n_inputs : (int)moe_min(tiles, experts ? BUCKET_GROUPS : MOST_ALONG_Y);
+    moe_launch l = {type,
+                    few ? MOE_KERNEL_MULTIPLY_FEW : MOE_KERNEL_MULTIPLY_MANY,
+                    {groups, along_y, few || !experts ? 1 : experts},
+                    MOE_GPU_THREADS,
+                    sizeof *job};
+    moe_add_launch(list, phase, l, job, (const char *)(job->products + job->n_products) - (const char *)job);
+}
+
+void moe_launch_attention(moe_command_list *list, moe_gpu_attend job, moe_attention_extent e)
+{
+    int heads = job.kv_heads * job.group, queries = e.longest_run * job.group;
+    bool few = queries <= 4 * MOE_GPU_FEW_QUERIES;
+    int tiles = moe_groups_for(queries, few ? MOE_GPU_FEW_QUERIES : MOE_GPU_MANY_QUERIES);
+    int64_t slots = (int64_t)(e.partial_bytes / sizeof(float) / (job.value_head + 4) / heads / e.rows);
+    int64_t whole_groups = (int64_t)moe_max(e.runs, moe_groups_for((int64_t)e.rows * job.group, MOE_GPU_MANY_QUERIES));
+    int chunks = (int)moe_round_up(e.chunks, CHUNK_GRAIN);
+    bool apart = slots >= 2 + CHUNK_GRAIN && (few || whole_groups * job.kv_heads < ENOUGH_GROUPS);
+    int wave = apart ? (int)moe_min(moe_min(chunks, slots - 2), MOST_ALONG_Y / job.kv_heads) : 0;
+    job.slots = apart ? 2 + wave : 1;
+    for (job.first_chunk = job.carried = job.is_last = 0; !job.is_last; job.first_chunk += wave, job.carried ^= 1) {
+        job.chunks = (int)moe_min(wave, chunks - job.first_chunk);
+        job.is_last = !apart || job.first_chunk + wave >= chunks;
+        moe_launch attend = {MOE_PROGRAM_TRUNK,
+                             few ? MOE_KERNEL_ATTEND_FEW : MOE_KERNEL_ATTEND_MANY,
+                             {tiles, job.kv_heads * (apart ? job.chunks : 1), e.runs},
+                             MOE_GPU_THREADS,
+                             sizeof job};
+        moe_launch fold = {
+            MOE_PROGRAM_TRUNK, MOE_KERNEL_FOLD_CHUNKS, {e.rows, heads, 1}, MOE_GPU_THREADS / 2, sizeof job};
+        moe_add_launch(list, MOE_PHASE_ATTENTION, attend, &job, sizeof job);
+        moe_add_launch(list, MOE_PHASE_ATTENTION, fold, &job, sizeof job);
+    }
+}
+
+void moe_launch_delta_rule(moe_command_list *list, const moe_gpu_delta *job, int runs)
+{
+    moe_launch l = {MOE_PROGRAM_TRUNK,
+                    MOE_KERNEL_DELTA_RULE,
+                    {job->heads * job->head / MOE_GPU_DELTA_COLUMNS, runs, 1},
+                    MOE_GPU_DELTA_COLUMNS,
+                    sizeof *job};
+    moe_add_launch(list, MOE_PHASE_RECURRENT, l, job, sizeof *job);
+}
+
+void moe_launch_decay(moe_command_list *list, const moe_gpu_decay *job, int rows)
+{
+    moe_launch l = {MOE_PROGRAM_DECAY, MOE_KERNEL_DECAY, {rows, 1, 1}, 32, sizeof *job};
+    moe_add_launch(list, MOE_PHASE_RECURRENT, l, job, sizeof *job);
+}

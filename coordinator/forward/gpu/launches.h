@@ -1,0 +1,36 @@
+/* Chooses kernels and grids for jobs, and records their launches. Both the back end and the self-test go through it. */
+#ifndef MOE_FORWARD_GPU_LAUNCHES_H
+#define MOE_FORWARD_GPU_LAUNCHES_H
+
+#include "coordinator/forward/gpu/commands.h"
+
+/* A kernel of the trunk's program, with MOE_GPU_THREADS in each of x by y groups. */
+#define MOE_LAUNCH(list, phase, kernel, x, y, job)                                                                \
+    moe_add_launch(list, phase, (moe_launch){MOE_PROGRAM_TRUNK, kernel, {x, y, 1}, MOE_GPU_THREADS, sizeof(job)}, \
+                   &(job), sizeof(job))
+
+void moe_launch_steps(moe_command_list *list, moe_phase phase, const moe_gpu_steps *job, int most_threads);
+
+/* Whether so few rows are multiplied one by one, at the pace of memory. Experts then need no buckets. */
+bool moe_are_few_rows(int rows);
+
+/* Adds a product to a job that has room. Its last two fields are left to the launch. */
+void moe_add_product(moe_gpu_matmul *job, moe_gpu_product product, int heads);
+
+/* `experts` is 0 for matrices of the trunk, and `rows` counts tokens. */
+void moe_launch_matmul(moe_command_list *list, moe_phase phase, moe_type type, moe_gpu_matmul *job, int rows,
+                       int experts);
+
+typedef struct {
+    int rows, runs, longest_run;
+    int chunks; /* the most that a run sees */
+    size_t partial_bytes;
+} moe_attention_extent;
+
+/* Sets the last five fields of the job. */
+void moe_launch_attention(moe_command_list *list, moe_gpu_attend job, moe_attention_extent extent);
+
+void moe_launch_delta_rule(moe_command_list *list, const moe_gpu_delta *job, int runs);
+void moe_launch_decay(moe_command_list *list, const moe_gpu_decay *job, int rows);
+
+#endif

@@ -1,0 +1,173 @@
+/* Turns the operations of the trunk into steps and launches. */
+#include "coordinator/forward/gpu/state.h"
+
+#include <assert.h>
+
+static moe_gpu_step *add_step(moe_gpu *g, const moe_op *op, int kind)
+{
+    moe_gpu_step *s = moe_gpu_add_step(g, op->phase, kind, op->x.rows, op->x.heads, op->x.width);
+    s->x = moe_buffer_on_device(g, op->x);
+    s->y = moe_buffer_on_device(g, op->y);
+    s->out = moe_buffer_on_device(g, op->out);
+    s->selected = op->x.selection != NULL;
+    return s;
+}
+
+static moe_gpu_kv kv_of(const moe_kv *kv)
+{
+    assert(kv->shape.type == MOE_KV_F16 && kv->place.on_device);
+    return (moe_gpu_kv){kv->place.page_offset, kv->place.retention, (int32_t)moe_chunk_bytes(kv->shape),
+                        kv->shape.latent, kv->window};
+}
+
+/* A list has one array of faults, which joins the host's when it has run. */
+static moe_gpu_step *check(moe_gpu *g, const moe_op *op, moe_fault_note note)
+{
+    assert(!g->places || g->places == note.places);
+    int rows = op->x.selection ? g->batch.n_rows : op->x.rows;
+    g->places = note.places;
+    g->n_places = rows > g->n_places ? rows : g->n_places;
+    moe_gpu_step *s = add_step(g, op, MOE_STEP_CHECK);
+    s->with.place = note.place;
+    return s;
+}
+
+static void route(moe_gpu *g, const moe_op *op)
+{
+    const moe_config *c = &g->config.model->config;
+    moe_address bias = moe_gpu_vector(g, op->route.rule.selection_bias, c->experts);
+    if (op->route.check.places)
+        check(g, op, op->route.check);
+    if (op->route.check.places && bias)
+        check(g, op, op->route.check)->x = (moe_gpu_buffer){.at = bias};
+    moe_gpu_step *s = add_step(g, op, c->sigmoid_router ? MOE_STEP_ACTIVATE : MOE_STEP_SOFTMAX);
+    s->out = s->x;
+    s->with.activation = MOE_SIGMOID_GATE;
+
+    s = add_step(g, op, MOE_STEP_CHOOSE);
+    s->y = (moe_gpu_buffer){moe_on_device(g, op->route.choices.experts), .stride = c->top_k};
+    s->out = (moe_gpu_buffer){moe_on_device(g, op->route.choices.weights), .stride = c->top_k};
+    s->factor = (float)c->route_scale;
+    s->with.route.bias = bias;
+    s->with.route.scales = moe_gpu_vector(g, op->route.rule.expert_scales, c->experts);
+    s->with.route.top_k = c->top_k;
+    s->with.route.groups = c->groups;
+    s->with.route.groups_used = c->groups_used;
+    s->with.route.renormalise = c->renormalise;
+}
+
+static void attend(moe_gpu *g, const moe_op *op)
+{
+    const moe_gpu_batch *b = &g->batch;
+    moe_gpu_runs runs = b->runs[op->x.selection != NULL];
+    add_step(g, op, MOE_STEP_SCALE)->factor = op->kv.scale;
+    moe_gpu_flush(g);
+    moe_gpu_attend job = {b->rows,
+                          op->x.selection ? b->selection : 0,
+                          runs.at,
+                          moe_gpu_vector(g, op->kv.sinks, op->x.heads),
+                          g->partials,
+                          moe_buffer_on_device(g, op->x),
+                          kv_of(&op->kv),
+                          op->kv.heads,
+                          op->x.heads / op->kv.heads,
+                          op->x.width,
+                          .value_head = op->out.width};
+    moe_launch_attention(&g->list, job,
+                         (moe_attention_extent){op->x.rows, runs.count, runs.longest, moe_gpu_chunks_seen(g, op),
+                                                g->config.plan->sizes.partials});
+}
+
+/* The operations that are launches of their own. */
+static void launch(moe_gpu *g, const moe_op *op)
+{
+    const moe_gpu_batch *b = &g->batch;
+    moe_gpu_buffer x = moe_buffer_on_device(g, op->x);
+    int heads = op->x.heads, width = op->x.width, groups = moe_groups_for((int64_t)heads * width, MOE_GPU_THREADS);
+    moe_gpu_flush(g);
+    if (op->kind == MOE_OP_SELECT && op->out.rows) {
+        moe_gpu_select job = {x, moe_buffer_on_device(g, op->out), b->selection, op->out.rows, width};
+        MOE_LAUNCH(&g->list, op->phase, MOE_KERNEL_SELECT_ROWS, groups, 1, job);
+    } else if (op->kind == MOE_OP_DECAY) {
+        moe_gpu_decay job = {x, moe_gpu_vector(g, op->decay.rate, width), moe_gpu_vector(g, op->decay.bias, width),
+                             width};
+        moe_launch_decay(&g->list, &job, op->x.rows);
+    } else if (op->kind == MOE_OP_CONVOLVE) {
+        int n_taps = op->convolution.n_taps;
+        moe_address taps = moe_gpu_vector(g, op->convolution.taps, (size_t)heads * width * n_taps);
+        moe_gpu_convolve job = {b->rows, b->runs[0].at, taps,  op->convolution.history.state_offset,
+                                x,       heads,         width, n_taps};
+        MOE_LAUNCH(&g->list, op->phase, MOE_KERNEL_CONVOLVE, groups, b->runs[0].count, job);
+    } else if (op->kind == MOE_OP_DELTA_RULE) {
+        moe_gpu_delta job = {b->rows,
+                             b->runs[0].at,
+                             op->delta.state.state_offset,
+                             x,
+                             moe_buffer_on_device(g, op->delta.queries),
+                             moe_buffer_on_device(g, op->delta.keys),
+                             moe_buffer_on_device(g, op->delta.strengths),
+                             moe_buffer_on_device(g, op->delta.decays),
+                             heads,
+                             op->delta.keys.heads,
+                             width,
+                             op->delta.tiled};
+        moe_launch_delta_rule(&g->list, &job, b->runs[0].count);
+    }
+}
+
+void moe_gpu_record(moe_gpu *g, const moe_op *op)
+{
+    static const int plain_steps[] = {[MOE_OP_SCALE] = MOE_STEP_SCALE,
+                                      [MOE_OP_DIVIDE] = MOE_STEP_DIVIDE,
+                                      [MOE_OP_SOFT_CAP] = MOE_STEP_SOFT_CAP,
+                                      [MOE_OP_ADD] = MOE_STEP_ADD};
+    moe_gpu_step *s;
+    switch (op->kind) {
+    case MOE_OP_COPY:
+        add_step(g, op, MOE_STEP_COPY);
+        break;
+    case MOE_OP_SCALE:
+    case MOE_OP_DIVIDE:
+    case MOE_OP_SOFT_CAP:
+    case MOE_OP_ADD:
+        add_step(g, op, plain_steps[op->kind])->factor = op->factor;
+        break;
+    case MOE_OP_QUANTISE:
+        add_step(g, op, MOE_STEP_QUANTISE)->with.block = moe_input_block_values(op->input_kind);
+        break;
+    case MOE_OP_NORM:
+        s = add_step(g, op, MOE_STEP_NORM);
+        s->factor = op->norm.epsilon;
+        s->with.weights = moe_gpu_vector(g, op->norm.weights, op->x.width);
+        break;
+    case MOE_OP_ADD_GATED:
+        add_step(g, op, MOE_STEP_ADD_GATED)->out = moe_buffer_on_device(g, op->gate);
+        break;
+    case MOE_OP_ACTIVATE:
+        add_step(g, op, MOE_STEP_ACTIVATE)->with.activation = op->activation;
+        break;
+    case MOE_OP_ROTATE:
+        s = add_step(g, op, MOE_STEP_ROTATE);
+        s->with.rope.pairs = op->rope->pairs;
+        s->with.rope.adjacent = op->rope->adjacent;
+        break;
+    case MOE_OP_STORE:
+        add_step(g, op, MOE_STEP_STORE)->with.kv = kv_of(&op->kv);
+        break;
+    case MOE_OP_CHECK:
+        check(g, op, op->check);
+        break;
+    case MOE_OP_ROUTE:
+        route(g, op);
+        break;
+    case MOE_OP_PROJECT:
+        moe_gpu_add_projection(g, op);
+        break;
+    case MOE_OP_ATTEND:
+        attend(g, op);
+        break;
+    default:
+        assert(op->kind != MOE_OP_EMBED && op->kind != MOE_OP_ANGLES); /* the CPU does those */
+        launch(g, op);
+    }
+}

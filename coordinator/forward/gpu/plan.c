@@ -1,0 +1,168 @@
+#include "coordinator/forward/gpu/plan.h"
+
+#include "base/numbers.h"
+#include "coordinator/forward/forward.h"
+#include "coordinator/forward/transformer.h"
+#include "kernels/pack.h"
+
+#include <inttypes.h>
+
+enum {
+    MIB = 1 << 20,
+    HEADROOM = 768 * MIB, /* for the driver's programs and graphs, the rounding of allocations, and a display */
+    PARTIAL_SLOTS = 1024, /* rows times chunks that attention can have under way, at the least */
+    TABLE_BYTES = MIB,    /* for the page tables of a pass */
+    LEAST_STREAMED = 4,
+};
+
+size_t moe_slot_offset(const moe_layer_source *layer, int matrix)
+{
+    size_t bytes = 0;
+    for (const moe_expert_source *m = layer->matrices; m < layer->matrices + matrix; m++)
+        bytes += moe_round_up(moe_packed_bytes(m->type, m->rows, m->cols), 256);
+    return bytes;
+}
+
+size_t moe_gpu_matrix_bytes(const moe_matrix *m)
+{
+    return moe_round_up(moe_packed_bytes(m->type, m->rows, m->cols), 256);
+}
+
+static bool has_kernels(const moe_gpu_wishes *w, const moe_block *b)
+{
+    const moe_config *c = &w->model->config;
+    if (b->kind == MOE_BLOCK_ATTENTION || b->kind == MOE_BLOCK_LATENT_ATTENTION)
+        return w->kv_type == MOE_KV_F16 && c->layer[b->layer].head % 4 == 0 && c->latent.width % 4 == 0;
+    if (b->kind == MOE_BLOCK_DELTA_NET)
+        return w->device->has_doubles && c->delta.taps <= MOE_GPU_MAX_TAPS && c->delta.head <= MOE_GPU_MAX_DELTA_HEAD;
+    return b->kind == MOE_BLOCK_DENSE_FFN || b->kind == MOE_BLOCK_EXPERTS;
+}
+
+static size_t floats(size_t rows, size_t width)
+{
+    return moe_round_up(sizeof(float) * (rows * width + 1), 256);
+}
+
+static moe_gpu_sizes sizes_for(const moe_model *m, size_t batch)
+{
+    const moe_config *c = &m->config;
+    size_t hidden = 0, head = 0, angles = 0, choices = batch * c->top_k;
+    for (int layer = 0; layer < c->layers; layer++) {
+        hidden = moe_max(hidden, moe_round_up(m->experts[layer].matrices[MOE_GATE].rows, 16));
+        head = moe_max(head, c->layer[layer].head);
+    }
+    for (int i = 0; i < MOE_MAX_ROPES; i++)
+        angles += moe_row_stride(2 * m->ropes[i].pairs);
+    size_t logits = floats(MOE_LOGIT_ROWS, moe_row_stride(m->vocab));
+    return (moe_gpu_sizes){
+        .scratch = moe_round_up(moe_forward_scratch_bytes(m, (int)batch), 256) + logits,
+        .partials = floats(moe_max(batch * 3 / 2, moe_min(PARTIAL_SLOTS, 16 * batch + 256)) * c->heads, head + 4),
+        .vectors = moe_round_up(m->arena_bytes + 64 * moe_most_vectors(m), 256),
+        .tables = floats((size_t)c->layers * c->experts, 2),
+        .expert_inputs = floats(batch, moe_round_up(c->width, 16)),
+        .expert_codes = floats(choices, hidden),
+        .expert_outputs = floats(choices, moe_max(2 * hidden, c->width)),
+        .buckets = floats(c->experts, batch + 1),
+        .choices = floats(c->layers + 1, choices),
+        .inputs = floats(batch, c->width),
+        .outputs = floats(choices, c->width),
+        .staging = moe_max(floats(batch + 4, 2 * moe_row_stride(c->width) + angles), logits),
+    };
+}
+
+static uint64_t trunk_bytes_of(const moe_model *m, const moe_block *b)
+{
+    uint64_t bytes = 0;
+    for (int i = b->first_matrix; i < b->first_matrix + b->n_matrices; i++)
+        bytes += moe_gpu_matrix_bytes(&m->matrices[i]);
+    if (b->kind == MOE_BLOCK_EXPERTS && m->experts[b->layer].has_biases)
+        bytes += 2 * floats(m->config.experts, m->experts[b->layer].matrices[MOE_GATE].rows);
+    return bytes;
+}
+
+static uint64_t used_bytes(const moe_gpu_plan *p)
+{
+    return p->trunk_bytes + p->kv_bytes + p->buffer_bytes;
+}
+
+static void add_block(const moe_gpu_wishes *w, const moe_block *b, moe_cache_layout *layout, moe_gpu_plan *p)
+{
+    const moe_model *m = w->model;
+    p->offload.blocks[b - m->blocks] = true;
+    p->trunk_bytes += trunk_bytes_of(m, b);
+    moe_place_block(m, b, w->kv_type, &p->offload, layout);
+    p->kv_bytes = moe_cache_device_bytes(layout, w->positions, p->batch);
+    if (b->kind == MOE_BLOCK_EXPERTS) {
+        p->experts += m->config.experts;
+        p->slot_bytes = moe_max(p->slot_bytes, moe_slot_offset(&m->experts[b->layer], MOE_EXPERT_MATRICES));
+    }
+}
+
+/* Returns 0 if all that can go to the device does, and otherwise the budget that one more layer would take. */
+static uint64_t place_trunk(const moe_gpu_wishes *w, int batch, moe_gpu_plan *p)
+{
+    const moe_model *m = w->model;
+    int64_t free_bytes = moe_max((int64_t)w->device->free_bytes - HEADROOM, 0);
+    *p = (moe_gpu_plan){.offload.output = true,
+                        sizes_for(m, batch),
+                        batch,
+                        .budget_bytes = w->budget_bytes ? moe_min(w->budget_bytes, free_bytes) : free_bytes,
+                        .trunk_bytes = moe_gpu_matrix_bytes(m->output)};
+    const moe_gpu_sizes *s = &p->sizes;
+    size_t mailbox_bytes = s->choices + s->inputs + s->outputs + 2 * floats(batch, 1);
+    p->host_bytes = mailbox_bytes + s->staging + 2 * s->tables + TABLE_BYTES;
+    p->buffer_bytes = s->scratch + s->partials + s->vectors + 2 * (s->tables + s->expert_inputs) + s->expert_codes +
+                      s->expert_outputs + s->buckets + TABLE_BYTES + (w->device->reads_host ? 0 : mailbox_bytes);
+    moe_cache_layout layout = {0};
+    for (int last = m->n_blocks - 1, i = last; last >= 0; last = i) {
+        moe_gpu_plan more = *p;
+        for (; i >= 0 && m->blocks[i].layer == m->blocks[last].layer; i--) {
+            if (has_kernels(w, &m->blocks[i]))
+                add_block(w, &m->blocks[i], &layout, &more);
+            else
+                more.blocks_left++;
+        }
+        if (used_bytes(&more) > p->budget_bytes)
+            return used_bytes(&more);
+        more.layers += more.blocks_left - p->blocks_left < last - i;
+        *p = more;
+    }
+    return 0;
+}
+
+/* The cache also borrows what the KV cache has not yet grown into. */
+static void place_experts(const moe_gpu_wishes *w, moe_gpu_plan *p)
+{
+    const moe_model *m = w->model;
+    int64_t slots = (int64_t)((p->budget_bytes - used_bytes(p)) / p->slot_bytes);
+    int64_t wanted = w->cache_bytes < 0 ? p->experts : moe_min(p->experts, w->cache_bytes / (int64_t)p->slot_bytes);
+    bool all_fit = slots >= p->experts && wanted == p->experts;
+    p->streamed = all_fit || slots < 2 * LEAST_STREAMED ? 0 : (int)moe_min(m->config.experts, slots / 2);
+    p->cached = (int)moe_min(wanted, (int64_t)((p->budget_bytes - used_bytes(p) + p->kv_bytes) / p->slot_bytes) -
+                                         2 * p->streamed);
+    p->holds_all = all_fit;
+    for (const moe_block *b = m->blocks; b < m->blocks + m->n_blocks; b++)
+        p->holds_all &= b->kind != MOE_BLOCK_EXPERTS || p->offload.blocks[b - m->blocks];
+}
+
+/* A pass streams each expert once, so a wide one hides the time of the bus. Its buffers get up to a quarter of what the
+ * trunk and the KV cache leave. */
+moe_status moe_plan_gpu(const moe_gpu_wishes *w, moe_gpu_plan *p, moe_error *err)
+{
+    uint64_t needed;
+    for (int batch = (int)moe_max(w->widest_batch, w->batch);; batch = (int)moe_max(batch / 2, w->batch)) {
+        needed = place_trunk(w, batch, p);
+        if (batch == w->batch || (!needed && used_bytes(p) + 3 * p->buffer_bytes <= p->budget_bytes))
+            break;
+    }
+    uint64_t mib = (needed + MIB - 1) / MIB;
+    if (!p->layers && needed && p->budget_bytes == (uint64_t)w->budget_bytes)
+        return moe_fail(err, MOE_ENOMEM, "--gpu-budget is too small for one layer; %" PRIu64 "M would work", mib);
+    if (!p->layers && needed)
+        return moe_fail(err, MOE_ENOMEM,
+                        "one layer needs %" PRIu64 " MiB on the device %s, but %" PRIu64 " MiB are free", mib,
+                        w->device->info.id, p->budget_bytes / MIB);
+    if (p->experts)
+        place_experts(w, p);
+    return MOE_OK;
+}

@@ -1,0 +1,65 @@
+#include "coordinator/runtime/accelerator.h"
+
+#include "base/resources.h"
+#include "coordinator/forward/gpu/self_test/self_test.h"
+
+#include <unistd.h>
+
+static moe_test_scope scope_of(const moe_model *m, const moe_offload *offload, moe_isa isa)
+{
+    moe_test_scope scope = {.isa = isa};
+    scope.types[m->output->type] = true;
+    for (const moe_block *b = m->blocks; b < m->blocks + m->n_blocks; b++) {
+        if (!offload->blocks[b - m->blocks])
+            continue;
+        for (int i = b->first_matrix; i < b->first_matrix + b->n_matrices; i++)
+            scope.types[m->matrices[i].type] = true;
+        for (int i = 0; b->kind == MOE_BLOCK_EXPERTS && i < MOE_EXPERT_MATRICES; i++)
+            scope.types[m->experts[b->layer].matrices[i].type] = true;
+        scope.attention |= b->kind == MOE_BLOCK_ATTENTION || b->kind == MOE_BLOCK_LATENT_ATTENTION;
+        scope.delta_net |= b->kind == MOE_BLOCK_DELTA_NET;
+    }
+    return scope;
+}
+
+static moe_status prepare(moe_accelerator *a, const moe_model *model, const moe_settings *s, moe_error *err)
+{
+    uint64_t before = moe_memory_usage(getpid()).own_bytes;
+    MOE_TRY(moe_device_open(s->device, &a->device, err));
+    if (!a->device)
+        return MOE_OK;
+    moe_gpu_wishes wishes = {model,           a->device, s->kv_type,      s->device_budget,
+                             s->device_cache, s->batch,  s->widest_batch, s->planned_positions};
+    MOE_TRY(moe_plan_gpu(&wishes, &a->plan, err));
+    moe_test_scope scope = scope_of(model, &a->plan.offload, s->isa);
+    if (!s->only_plan)
+        MOE_TRY(moe_self_test(a->device, &scope, err));
+    a->memory = (moe_gpu_memory){a->device, .budget_bytes = a->plan.budget_bytes};
+    a->host_bytes = a->plan.host_bytes + moe_max(0, (int64_t)(moe_memory_usage(getpid()).own_bytes - before));
+    return MOE_OK;
+}
+
+moe_status moe_accelerator_open(moe_accelerator *a, const moe_model *model, moe_settings *s, moe_error *err)
+{
+    moe_status st = prepare(a, model, s, err);
+    if (st == MOE_OK && a->device) {
+        s->batch = a->plan.batch;
+        s->widest_batch = s->widest_batch ? s->batch : 0;
+    }
+    if (st == MOE_OK || s->device.kind != MOE_DEVICE_AUTO)
+        return st;
+    moe_accelerator_close(a);
+    moe_error note;
+    moe_error_set(&note, "%s; running on the CPU", err->message);
+    if (s->on_warning)
+        s->on_warning(note.message);
+    return MOE_OK;
+}
+
+void moe_accelerator_close(moe_accelerator *a)
+{
+    moe_gpu_close(a->gpu);
+    moe_gpu_free_all(&a->memory);
+    moe_device_close(a->device);
+    *a = (moe_accelerator){0};
+}
