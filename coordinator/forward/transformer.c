@@ -124,9 +124,9 @@ void moe_unembed(moe_pass *p, moe_buffer logits, moe_buffer state, moe_fault_not
         release(p, MOE_OP_FINISH, lasting_bytes);
         return;
     }
-    for (int first = 0; first < logits.rows; first += MOE_LOGIT_ROWS, overflow.places += MOE_LOGIT_ROWS) {
-        moe_buffer wanted = some_rows(logits, first, MOE_LOGIT_ROWS), made = moe_new(p, wanted, 1, wanted.width);
-        make_logits(p, made, some_rows(state, first, MOE_LOGIT_ROWS), overflow);
+    for (int first = 0; first < logits.rows; first += MOE_DEVICE_LOGIT_ROWS, overflow.places += MOE_DEVICE_LOGIT_ROWS) {
+        moe_buffer wanted = some_rows(logits, first, MOE_DEVICE_LOGIT_ROWS), made = moe_new(p, wanted, 1, wanted.width);
+        make_logits(p, made, some_rows(state, first, MOE_DEVICE_LOGIT_ROWS), overflow);
         moe_submit(p, (moe_op){MOE_OP_DOWNLOAD, .x = made, .out = wanted});
         release(p, MOE_OP_FINISH, lasting_bytes);
     }

@@ -53,7 +53,7 @@ static moe_gpu_sizes sizes_for(const moe_model *m, size_t batch)
     }
     for (int i = 0; i < MOE_MAX_ROPES; i++)
         angles += moe_row_stride(2 * m->ropes[i].pairs);
-    size_t logits = floats(MOE_LOGIT_ROWS, moe_row_stride(m->vocab));
+    size_t logits = floats(MOE_DEVICE_LOGIT_ROWS, moe_row_stride(m->vocab));
     return (moe_gpu_sizes){
         .scratch = moe_round_up(moe_forward_scratch_bytes(m, (int)batch), 256) + logits,
         .partials = floats(moe_max(batch * 3 / 2, moe_min(PARTIAL_SLOTS, 16 * batch + 256)) * c->heads, head + 4),

@@ -177,7 +177,7 @@ typedef struct {
 } moe_offload;
 
 /* The most rows of logits that a device makes at a time. */
-enum { MOE_LOGIT_ROWS = 16 };
+enum { MOE_DEVICE_LOGIT_ROWS = 16 };
 
 /* One thread at a time submits to a back end. After a failure, nothing that was submitted is still to run. */
 typedef struct {
