@@ -1,0 +1,44 @@
+"""The options of tools/make_model.py that benchmarks rely on."""
+
+import numpy as np
+
+from make_model import Model, Shape, random_tensors
+
+SHAPE = Shape("qwen3moe", layers=3, experts=128, top_k=8, ffn=32)
+
+
+def tensors(skew=False, reuse_experts=False):
+    model = Model(SHAPE, "Q4_K_M")
+    data = random_tensors(model, 0, skew, reuse_experts)
+    return {t.name: b"".join(pieces) for t, pieces in zip(model.tensors, data, strict=True)}
+
+
+def shares_of_tokens(router):
+    """For each expert, the share of random tokens that choose it."""
+    rows = np.frombuffer(router, "<f4").reshape(SHAPE.experts, SHAPE.hidden)
+    logits = np.random.default_rng(0).standard_normal((2000, SHAPE.hidden)) @ rows.T
+    return np.bincount(np.argsort(logits)[:, -SHAPE.top_k :].ravel(), minlength=SHAPE.experts) / len(logits)
+
+
+def test_skew_changes_only_the_routers():
+    even, skewed = tensors(), tensors(skew=True)
+    assert [name for name in even if even[name] != skewed[name]] == [f"blk.{i}.ffn_gate_inp.weight" for i in range(3)]
+
+
+def test_skew_makes_other_experts_popular_in_each_layer():
+    busiest = []
+    for shares in (shares_of_tokens(data) for name, data in tensors(skew=True).items() if "ffn_gate_inp" in name):
+        quarter = np.argsort(shares)[-SHAPE.experts // 4 :]
+        assert 0.6 < shares[quarter].sum() / SHAPE.top_k < 0.7
+        assert shares.max() < 0.5
+        busiest.append(set(quarter))
+    assert len(busiest[0] & busiest[1]) < 16
+
+
+def test_only_experts_are_reused():
+    data = tensors(reuse_experts=True)
+    assert {name: len(value) for name, value in data.items()} == {name: len(value) for name, value in tensors().items()}
+    first_layer = [name.removeprefix("blk.0.") for name in data if name.startswith("blk.0.")]
+    repeated = [name for name in first_layer if data[f"blk.0.{name}"] == data[f"blk.2.{name}"]]
+    assert repeated == ["ffn_gate_exps.weight", "ffn_up_exps.weight", "ffn_down_exps.weight"]
+    assert data["blk.0.ffn_gate_exps.weight"] != data["blk.0.ffn_up_exps.weight"]
