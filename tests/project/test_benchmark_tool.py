@@ -1,11 +1,13 @@
-"""tools/bench/benchmark.py and tools/bench/chart.py, against fake programs with scripted speeds."""
+"""benchmark.py, bench_gpu.py and chart.py of tools/bench, against fake programs with scripted speeds."""
 
 import json
+import subprocess
 import sys
 from unittest.mock import Mock
 
 import pytest
 
+import bench_gpu
 import bench_results
 import benchmark
 
@@ -172,3 +174,102 @@ def test_chart_bars_start_at_one(bench):
     panels = chart.draw([bench.run({"moerun": [[150, 40]]})]).axes
     assert [axes.patches[0].get_x() for axes in panels] == [1, 1]
     assert [axes.patches[0].get_width() for axes in panels] == pytest.approx([0.5, -0.2])
+
+
+# moerun runs at 120 tokens per second. The peer's best is 100 with the searched flag at 1, and 80 with the cache.
+FAKE_GPU = """
+import itertools, json, pathlib, sys
+me, argv = pathlib.Path(sys.argv[0]), sys.argv[1:]
+with me.with_name("calls").open("a") as out:
+    print(me.name, *argv, file=out)
+def values(flag):
+    return json.loads(f"[{argv[argv.index(flag) + 1]}]") if flag in argv else [0]
+if "--fail" in argv:
+    sys.exit("out of memory")
+if "--garble" in argv:
+    print("a notice")
+elif me.name == "moerun":
+    device, cache = argv[argv.index("--device") + 1], {"prefill_hit_rate": 0, "decode_hit_rate": 0.75}
+    print(json.dumps({"prefill_tok_s": 120, "decode_tok_s": 120, "device": device, "device_cache": cache}))
+elif me.name == "llama-bench":
+    tests = itertools.product(*map(values, ("--no-host", "--no-op-offload", "-p", "-d")))
+    print(json.dumps([{"no_host": bool(a), "no_op_offload": b, "n_prompt": p, "n_depth": d,
+                       "samples_ts": [1, 50 + 50 * (a + b), 1e6]} for a, b, p, d in tests]))
+else:
+    for _ in values("-ntg"):
+        print(json.dumps({"n_kv_max": 768, "speed_tg": 60 + 40 * values("--moe-cache-cpu-share")[0]}))
+    print("llama_moe_cache: ubatch <= 8: hits = 7, misses = 3 (0 on the CPU), hit rate = 70.00%", file=sys.stderr)
+"""
+
+
+class GpuBench(Bench):
+    def __init__(self, folder):
+        super().__init__(folder)
+        for name in ("moerun", "llama-bench", "llama-batched-bench"):
+            (folder / name).write_text(f"#!{sys.executable} -S\n{FAKE_GPU}")
+            (folder / name).chmod(0o755)
+        self.alone = [self.model, "--moerun", folder / "moerun", "--rounds", 1]
+
+    def run(self, case, *flags, status=0):
+        words = (case, *self.alone, "--llama", self.folder / "llama-bench", *flags)
+        assert bench_gpu.main([str(word) for word in words]) == status
+
+
+@pytest.fixture
+def gpu(tmp_path):
+    return GpuBench(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("case", "flag", "figures"),
+    [
+        ("decode", "--no-host", ["decode at depth 0", "decode at depth 16384"]),
+        ("prefill", "--no-op-offload", ["prefill of 512", "prefill of 4096"]),
+    ],
+)
+def test_gpu_peer_tries_its_settings_in_one_process_and_keeps_the_best(gpu, capsys, case, flag, figures):
+    gpu.run(case, "--rounds", 2)
+    out = capsys.readouterr().out
+    assert all(f"| moerun on cuda | {figure}, tok/s | 120 ± 0% | 1.20 |" in out for figure in figures)
+    assert [line.split()[0] for line in gpu.calls()] == ["moerun"] * 2 + ["llama-bench"] * 2 + ["moerun"] * 2
+    first, second = gpu.calls("llama-bench")
+    assert f"{flag} 0,1 " in first and f"{flag} 1 " in second
+    assert all("--gpu-cache 0" in line for line in gpu.calls("moerun"))
+
+
+def test_gpu_cached_case_shares_a_budget_and_shows_hit_rates(gpu, capsys):
+    gpu.run("cached", "-o", gpu.results)
+    assert "tok/s | 120 ± 0% | 1.50 |" in capsys.readouterr().out
+    assert "--gpu-budget 8192M" in gpu.calls("moerun")[0] and "--moe-cache-mib 7168" in gpu.calls("llama-batched-bench")[0]
+    assert [entry["samples"]["hit rate"] for entry in json.loads(gpu.results.read_text())["entries"]] == [
+        [0.75],
+        [0.7],
+        [0.7],
+    ]
+
+
+@pytest.mark.parametrize(("only", "program"), [("moerun", "moerun"), ("peer", "llama-batched-bench")])
+def test_gpu_one_program_alone_gets_no_ratio(gpu, capsys, only, program):
+    gpu.run("cached", "--only", only)
+    assert gpu.calls() == gpu.calls(program)
+    assert all(row.endswith("|  |") for row in capsys.readouterr().out.splitlines()[2:])
+
+
+@pytest.mark.parametrize("case", ["decode", "cached"])
+@pytest.mark.parametrize(("flag", "reason"), [("--fail", "exit code 1: out of memory"), ("--garble", "unexpected output")])
+def test_gpu_failing_peer_fails_the_run_but_keeps_the_rest(gpu, capsys, case, flag, reason):
+    gpu.run(case, f"--peer-args={flag}", status=1)
+    out = capsys.readouterr().out
+    assert f"failed: {reason}" in out and "| 120 ± 0% |" in out
+
+
+@pytest.mark.parametrize("flags", [["--rounds", 0], ["--moerun", "./missing"], ["-o", "missing/results.json"]])
+def test_gpu_wrong_usage_gets_one_line(gpu, capsys, flags):
+    with pytest.raises(SystemExit, match="2"):
+        gpu.run("decode", *flags)
+    assert capsys.readouterr().err.count("\n") == 1
+
+
+def test_gpu_benchmark_needs_no_package_and_no_peer(gpu):
+    command = [sys.executable, "-S", bench_gpu.__file__, "decode", *map(str, gpu.alone), "--device", "opencl"]
+    assert "| moerun on opencl |" in subprocess.run(command, capture_output=True, text=True, check=True).stdout

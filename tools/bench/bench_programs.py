@@ -1,14 +1,15 @@
 """Runs moerun or a peer once, and reads its figures."""
 
+import contextlib
 import json
 import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bench_results import BenchmarkError, Entry, Sample, Workload
 
@@ -17,6 +18,7 @@ class Finished(NamedTuple):
     output: str
     seconds: float
     peak_bytes: int
+    errors: str
 
 
 def execute(command: Sequence[object]) -> Finished:
@@ -33,10 +35,11 @@ def execute(command: Sequence[object]) -> Finished:
         process.returncode = code = os.waitstatus_to_exitcode(status)
         output.seek(0)
         errors.seek(0)
+        log = errors.read().decode(errors="replace")
         if code:
             ending = f"exit code {code}" if code > 0 else f"signal {-code}"
-            raise BenchmarkError(": ".join([ending, *errors.read().decode(errors="replace").strip().splitlines()[-1:]]))
-        return Finished(output.read().decode(errors="replace"), seconds, usage.ru_maxrss * 1024)
+            raise BenchmarkError(": ".join([ending, *log.strip().splitlines()[-1:]]))
+        return Finished(output.read().decode(errors="replace"), seconds, usage.ru_maxrss * 1024, log)
 
 
 def command_line(entry: Entry, model: Path, w: Workload) -> list[object]:
@@ -63,10 +66,13 @@ def parse_moerun(run: Finished, w: Workload) -> Sample:
     return sample | limits | {"peak_bytes": report["memory"]["peak_bytes"]}
 
 
-def parse_peer(run: Finished, w: Workload, program: str) -> Sample:
+def peer_tests(run: Finished) -> list[dict[str, Any]]:
     # ik_llama.cpp prints notices on standard output too.
-    tests, _ = json.JSONDecoder().raw_decode(run.output, run.output.index("["))
-    speed = {(test["n_prompt"], test["n_gen"]): median(test["samples_ts"]) for test in tests}
+    return json.JSONDecoder().raw_decode(run.output, run.output.index("["))[0]
+
+
+def parse_peer(run: Finished, w: Workload, program: str) -> Sample:
+    speed = {(test["n_prompt"], test["n_gen"]): median(test["samples_ts"]) for test in peer_tests(run)}
     ik_depth = w.depth if program == "ik" else 0
     sample: Sample = {"peak_bytes": run.peak_bytes}
     if w.generate:
@@ -79,12 +85,19 @@ def parse_peer(run: Finished, w: Workload, program: str) -> Sample:
     return sample
 
 
-def measure_speed(entry: Entry, model: Path, workload: Workload) -> Sample:
-    run = execute(command_line(entry, model, workload))
+@contextlib.contextmanager
+def expected_output() -> Iterator[None]:
+    """Turns a failure to parse a program's output into that program's failure."""
     try:
-        return parse_moerun(run, workload) if entry.program == "moerun" else parse_peer(run, workload, entry.program)
+        yield
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise BenchmarkError(f"unexpected output ({error!r})") from error
+
+
+def measure_speed(entry: Entry, model: Path, workload: Workload) -> Sample:
+    run = execute(command_line(entry, model, workload))
+    with expected_output():
+        return parse_moerun(run, workload) if entry.program == "moerun" else parse_peer(run, workload, entry.program)
 
 
 def measure_load(entry: Entry, model: Path, workload: Workload) -> Sample:

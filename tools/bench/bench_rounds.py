@@ -23,13 +23,13 @@ def alternate(name: str, part: Part, rounds: int) -> None:
 
 
 def print_rows(name: str, entries: list[Entry]) -> None:
-    """The first entry's speeds are compared with the best of the others."""
+    """If the first entry is moerun, its speeds are compared with the best of the others."""
     for entry in entries:
         if entry.error:
             print(f"| {name} | {entry.name} | failed: {entry.error} | | |")
         for metric in entry.samples:
             others = [other.median(metric) for other in entries[1:] if metric in other.samples]
-            has_ratio = entry is entries[0] and others and metric.endswith("tok/s")
+            has_ratio = entry is entries[0] and entry.program == "moerun" and others and metric.endswith("tok/s")
             ratio = f"{entry.median(metric) / max(others):.2f}" if has_ratio else ""
             spread = f" ± {entry.spread(metric):.0%}" if entry.median(metric) else ""
             print(f"| {name} | {entry.name} | {metric} | {entry.median(metric):.5g}{spread} | {ratio} |", flush=True)

@@ -21,11 +21,11 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NoReturn
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for make_model
 
 import make_model
+from bench_options import Parser, at_least
 from bench_programs import execute, measure_load, measure_speed
 from bench_results import SPEEDS, BenchmarkError, Case, Entry, Sample, Workload, append_cases, load_cases
 from bench_tables import report
@@ -138,20 +138,6 @@ def run_cases(args: argparse.Namespace) -> Iterator[Case]:
         layers = args.layers or max(1, make_model.SHAPES[args.shape].layers // LAYER_DIVISOR.get(kind, 1))
         with generated_model(args, kind, layers) as model:
             yield measured(kind if args.shape == "bench-qwen3" else f"{args.shape} {kind}", model, layers)
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}\n")
-
-
-def at_least(least: int) -> Callable[[str], int]:
-    def integer(text: str) -> int:
-        if int(text) < least:
-            raise argparse.ArgumentTypeError(f"must be at least {least}")
-        return int(text)
-
-    return integer
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
