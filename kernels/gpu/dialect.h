@@ -55,7 +55,7 @@ INLINE void store_half(GLOBAL void *p, float x)
 #include <stdint.h>
 
 #define KERNEL(name, job_type, most_threads) \
-    extern "C" __global__ void __launch_bounds__(most_threads) name(const __grid_constant__ job_type job)
+    extern "C" __global__ void __launch_bounds__(most_threads, (most_threads) > 512 ? 1 : 2) name(const __grid_constant__ job_type job)
 #define INLINE static __device__ __forceinline__
 #define GLOBAL
 #define LOCAL
