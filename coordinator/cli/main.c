@@ -47,6 +47,8 @@ static moe_status obey(int argc, char **argv, moe_error *err)
         moe_print_help(options.command);
     } else if (options.version) {
         puts("moerun " MOE_VERSION);
+    } else if (options.list_devices) {
+        moe_cmd_list_devices();
     } else {
         moe_options_print_notes(argc, argv, &options);
         return run_command(options, err);

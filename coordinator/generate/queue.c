@@ -8,6 +8,16 @@
 
 enum { DEFAULT_CACHE_SHARE = 4 };
 
+/* On a device, the pages of kept prefixes take the place of cached experts. */
+static int64_t default_cache_bytes(moe_runtime *runtime)
+{
+    uint64_t bytes = moe_available_memory("") / DEFAULT_CACHE_SHARE;
+    const moe_gpu_plan *gpu = moe_runtime_placement(runtime).gpu;
+    if (gpu && gpu->kv_bytes)
+        bytes = MIN(bytes, MAX(gpu->kv_bytes, gpu->budget_bytes / DEFAULT_CACHE_SHARE));
+    return (int64_t)bytes + 1;
+}
+
 moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings *settings, moe_scheduler **out,
                               moe_error *err)
 {
@@ -22,7 +32,7 @@ moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings
     s->settings.draft = settings->draft < 0 ? MOE_DEFAULT_DRAFT : MIN(settings->draft, MOE_MAX_DRAFT);
     s->settings.stream_rows = settings->stream_rows ? settings->stream_rows : s->batch;
     if (settings->cache_bytes < 0)
-        s->settings.cache_bytes = (int64_t)(moe_available_memory("") / DEFAULT_CACHE_SHARE) + 1;
+        s->settings.cache_bytes = default_cache_bytes(runtime);
     const moe_cache_layout *layout = moe_cache_layout_of(moe_runtime_cache(runtime));
     s->recurrent = layout->state_bytes > 0;
     s->window = layout->window;

@@ -1,6 +1,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "coordinator/cli/commands/commands.h"
+#include "coordinator/cli/run/device.h"
 #include "coordinator/cli/run/profile.h"
 #include "coordinator/cli/run/run.h"
 
@@ -67,10 +68,22 @@ static double gb_s(const part *p)
     return 1e-9 * moe_profile_add_up(p->profile, 0, MOE_PHASE_COUNT).bytes / p->profile->tokens * p->median;
 }
 
+static void print_hit_rates(const part parts[2])
+{
+    putchar('\n');
+    for (const part *p = parts; p < parts + 2; p++)
+        if (p->profile->device.choices)
+            printf("%s: %.1f%% of the chosen experts were cached on the device\n", p->name,
+                   100 * moe_device_hit_rate(p->profile));
+    puts("GB/s and GMAC/s count the CPU's work alone");
+}
+
 static void print_table(const moe_run *r, const part parts[2], const moe_limits *limits, uint64_t peak_bytes)
 {
     printf("%s, threads: %d, workers: %d; loaded in %.2f s; peak memory %.0f MB\n", moe_isa_names[r->settings.isa],
            r->settings.threads, r->settings.workers, r->load_s, peak_bytes * 1e-6);
+    moe_placement placement = moe_runtime_placement(r->runtime);
+    moe_print_device(stdout, &placement, r->model);
     if (limits)
         printf("this machine: %.1f GB/s from memory, %.0f GMAC/s in int8\n", limits->bandwidth_gb_s,
                limits->int8_gmac_s);
@@ -86,6 +99,8 @@ static void print_table(const moe_run *r, const part parts[2], const moe_limits 
                    100 * int8_gmac_s(p) / limits->int8_gmac_s);
         putchar('\n');
     }
+    if (placement.device)
+        print_hit_rates(parts);
 }
 
 /* A skipped part has null for its figures. */
@@ -109,6 +124,13 @@ static moe_status report(moe_run *r, const part parts[2], moe_error *err)
                                "decode_tok_s", figure(decode, decode->median), "load_s", r->load_s, "memory",
                                "peak_bytes", (json_int_t)peak_bytes, "isa", moe_isa_names[r->settings.isa], "threads",
                                r->settings.threads, "workers", r->settings.workers);
+    moe_placement placement = moe_runtime_placement(r->runtime);
+    json_object_set_new(result, "device", moe_device_name_json(&placement));
+    if (placement.device)
+        json_object_set_new(result, "device_cache",
+                            json_pack("{so so}", "prefill_hit_rate",
+                                      figure(prefill, moe_device_hit_rate(prefill->profile)), "decode_hit_rate",
+                                      figure(decode, moe_device_hit_rate(decode->profile))));
     if (has_limits)
         json_object_set_new(
             result, "limits",

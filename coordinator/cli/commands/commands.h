@@ -12,4 +12,7 @@ moe_status moe_cmd_template(const moe_options *o, moe_error *err);
 moe_status moe_cmd_tokenize(const moe_options *o, moe_error *err);
 moe_status moe_cmd_info(const moe_options *o, moe_error *err);
 
+/* --list-devices, which needs no model. */
+void moe_cmd_list_devices(void);
+
 #endif

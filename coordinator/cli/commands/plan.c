@@ -1,5 +1,6 @@
 #include "coordinator/cli/commands/commands.h"
 #include "coordinator/cli/io/output.h"
+#include "coordinator/cli/run/device.h"
 #include "coordinator/cli/run/placement.h"
 #include "coordinator/cli/run/run.h"
 
@@ -43,8 +44,12 @@ moe_status moe_cmd_plan(moe_run *r, moe_error *err)
                   "memory", "limit_bytes", (json_int_t)p.limit_bytes, "least_bytes", (json_int_t)p.least_bytes,
                   "all_bytes", (json_int_t)p.all_bytes, "kv_bytes_per_token", (json_int_t)p.kv_bytes_per_token,
                   "kv_window_bytes", (json_int_t)p.kv_window_bytes, "resident_share", p.resident_share);
+    json_object_set_new(all, "device", moe_device_name_json(&p));
+    if (p.device)
+        json_object_set_new(all, "device_plan", moe_device_plan_json(&p, s->planned_positions));
     if (r->options->json || !all)
         return moe_output_json(all, err);
+    moe_print_device_plan(stdout, &p, r->model, s->planned_positions);
     moe_print_hosts(stdout, &p);
     print_parts("trunk", trunk);
     print_parts("worker", workers);

@@ -1,5 +1,7 @@
 #include "coordinator/cli/options/flags.h"
 
+#include "coordinator/cli/options/device.h"
+
 #include <limits.h>
 #include <string.h>
 
@@ -162,12 +164,14 @@ const moe_flag moe_flags[] = {
      .help = "type of the KV cache: f16 (default) or q8_0"},
     {{"--mem-budget"}, "SIZE", PLACING, FIELD(SIZE, memory_budget),
      .help = "cap for all processes, as in 2500M or 48G (default: what is free)"},
-    {{"-dev", "--device"}, "NAME", PLACING, FIELD(TEXT, device),
-     .help = "auto (default), cpu, cuda[:N] or opencl[:N]"},
+    {{"--device"}, "NAME", PLACING, FIELD(DEVICE, device), .choices = moe_device_kinds,
+     .help = "where the trunk runs: auto (default), cpu, cuda[:N] or opencl[:N]"},
+    {{"--list-devices"}, NULL, PLACING, FIELD(SWITCH, list_devices),
+     .help = "list the devices, and exit"},
     {{"--gpu-budget"}, "SIZE", PLACING, FIELD(SIZE, gpu_budget),
      .help = "cap on the device's memory (default: what is free)"},
-    {{"--gpu-cache"}, "SIZE", PLACING, FIELD(TEXT, gpu_cache),
-     .help = "the most of it for cached experts (default: all that is left)"},
+    {{"--gpu-cache"}, "SIZE", PLACING, FIELD(SIZE, gpu_cache), .allows_zero = true,
+     .help = "the most of it for cached experts (default: the rest; 0 is off)"},
     {{"--io"}, "MODE", RUNNING, FIELD(CHOICE, io), .choices = io_modes,
      .help = "how experts are read from disk: uring (default) or pread"},
     {{"--prefetch"}, "MODE", RUNNING, FIELD(CHOICE, prefetch), .choices = prefetch_modes,

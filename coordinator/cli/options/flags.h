@@ -30,6 +30,7 @@ typedef enum {
     MOE_FLAG_INT64,  /* int64_t */
     MOE_FLAG_SIZE,   /* int64_t */
     MOE_FLAG_REAL,   /* double */
+    MOE_FLAG_DEVICE, /* moe_device_choice */
 } moe_flag_kind;
 
 typedef struct {
@@ -40,6 +41,7 @@ typedef struct {
     size_t offset;              /* of its field in moe_options */
     double min, max;            /* of a number */
     bool has_auto;              /* -1 asks for the default, as in llama.cpp, and is stored as 0 */
+    bool allows_zero;           /* as a size */
     const char *const *choices; /* ends with NULL */
     const char *help;
 } moe_flag;

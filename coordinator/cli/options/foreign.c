@@ -9,12 +9,19 @@ static const char no_sampler[] =
 
 /* clang-format off */
 const moe_foreign_flags moe_foreign[] = {
+    {MOE_FOREIGN_DEVICE, NULL, "-dev --device",
+     "none means the CPU, and CUDA0 that GPU if it can be used; --list-devices shows moerun's names", NULL},
+    {MOE_FOREIGN_LAYERS, NULL, "-ngl --gpu-layers --n-gpu-layers",
+     "0 means the CPU; otherwise a GPU gets the layers that fit in --gpu-budget", NULL},
+    {MOE_FOREIGN_CACHE_MIB, NULL, "--moe-cache-mib", "--gpu-cache", NULL},
+    {MOE_FOREIGN_IGNORED, "-cmoe --cpu-moe", "-ncmoe --n-cpu-moe -ot --override-tensor",
+     "a GPU caches the experts that fit beside the trunk; --gpu-cache 0 turns that off", NULL},
     {MOE_FOREIGN_IGNORED,
-     "-cmoe --cpu-moe -kvo --kv-offload -nkvo --no-kv-offload --op-offload -nopo --no-op-offload --no-host -fit "
-     "--fit",
-     "-ngl --gpu-layers --n-gpu-layers -ncmoe --n-cpu-moe -ot --override-tensor -sm --split-mode -ts "
-     "--tensor-split -mg --main-gpu -fitt --fit-target -fitc --fit-ctx",
-     "moerun runs on CPUs only", NULL},
+     "-kvo --kv-offload -nkvo --no-kv-offload --op-offload -nopo --no-op-offload --no-host -fit --fit",
+     "-fitt --fit-target -fitc --fit-ctx",
+     "moerun decides what lies on a GPU, within --gpu-budget; 'moerun plan' shows how", NULL},
+    {MOE_FOREIGN_IGNORED, NULL, "-sm --split-mode -ts --tensor-split -mg --main-gpu",
+     "moerun uses at most one GPU; --device chooses it", NULL},
     {MOE_FOREIGN_IGNORED, "-fa --flash-attn -no-fa --no-flash-attn --swa-full",
      "-mla --mla-use -amb --attention-max-batch", "attention has one implementation", NULL},
     {MOE_FOREIGN_IGNORED, "--jinja", NULL, "chat templates are always Jinja", NULL},

@@ -10,6 +10,9 @@ typedef enum {
     MOE_FOREIGN_RENAMED, /* is the switches in `text` */
     MOE_FOREIGN_K_TYPE,  /* these two together are --kv-type */
     MOE_FOREIGN_V_TYPE,
+    MOE_FOREIGN_DEVICE, /* these two are taken as a device if their value allows, and otherwise ignored */
+    MOE_FOREIGN_LAYERS,
+    MOE_FOREIGN_CACHE_MIB, /* is --gpu-cache */
 } moe_foreign_fate;
 
 /* Lists of words have one space between them. */

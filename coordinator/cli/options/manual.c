@@ -79,9 +79,10 @@ static void print_foreign(const moe_foreign_flags *row)
     for (char word[MOE_WORD_BYTES]; moe_take_word(&switches, word) || moe_take_word(&valued, word); before = ",\n\\fB")
         print_between(before, word, "\\fR");
     fputs("\n.RS 4\n", stdout);
-    fputs(row->fate == MOE_FOREIGN_IGNORED   ? "Ignored"
-          : row->fate == MOE_FOREIGN_REFUSED ? "Refused"
-                                             : "Taken as",
+    fputs(row->fate == MOE_FOREIGN_IGNORED                                     ? "Ignored"
+          : row->fate == MOE_FOREIGN_REFUSED                                   ? "Refused"
+          : row->fate == MOE_FOREIGN_DEVICE || row->fate == MOE_FOREIGN_LAYERS ? "Mapped or ignored"
+                                                                               : "Taken as",
           stdout);
     const char *neutral = row->neutral;
     before = " unless the value is ";

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "coordinator/cluster/link.h"
+#include "coordinator/forward/gpu/drivers/devices.h"
 #include "coordinator/sampling/sampler.h"
 
 #include <stdbool.h>
@@ -29,6 +30,7 @@ typedef struct {
     moe_command command;
     bool help;
     bool version;
+    bool list_devices;
     const char *model;
     const char *hub_model; /* REPO[:QUANT]; main fetches it and sets `model` */
     bool json;
@@ -43,12 +45,12 @@ typedef struct {
     const char *kv_type; /* "f16" or "q8_0", in lower case */
     bool profile;
     const char *trace;
-    int64_t memory_budget; /* bytes */
-    const char *device;    /* not checked */
-    int64_t gpu_budget;    /* bytes */
-    const char *gpu_cache;
-    const char *io;       /* "uring" or "pread", in lower case */
-    const char *prefetch; /* "auto", "on" or "off", in lower case */
+    int64_t memory_budget;    /* bytes */
+    moe_device_choice device; /* auto by default */
+    int64_t gpu_budget;       /* bytes */
+    int64_t gpu_cache;        /* bytes; -1 by default */
+    const char *io;           /* "uring" or "pread", in lower case */
+    const char *prefetch;     /* "auto", "on" or "off", in lower case */
     const char *cache_dir;
     bool no_cache;
 
@@ -107,7 +109,7 @@ static inline bool moe_is_standard_stream(const char *path)
     return path && strcmp(path, "-") == 0;
 }
 
-/* If `help` or `version` comes back set, only `command` is meaningful besides. */
+/* If `help`, `version` or `list_devices` comes back set, only `command` is meaningful besides. */
 moe_status moe_options_parse(int argc, char *const *argv, moe_options *o, moe_error *err);
 
 /* Says on standard error what became of each flag of llama.cpp's in a command line that was parsed into `o`. */

@@ -1,10 +1,12 @@
 #include "coordinator/cli/options/options.h"
 
+#include "coordinator/cli/options/device.h"
 #include "coordinator/cli/options/mistakes.h"
 #include "coordinator/cli/options/scanner.h"
 #include "coordinator/cli/options/values.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -14,6 +16,8 @@ enum { PERPLEXITY_CONTEXT = 512 };
 typedef struct {
     moe_options *options;
     const char *k_type, *v_type; /* of -ctk and -ctv */
+    bool names_device;           /* in moerun's own spelling */
+    bool implies_device;         /* in llama.cpp's */
 } parser;
 
 static bool names_model(const moe_argument *a)
@@ -58,6 +62,31 @@ static moe_status set_renamed(moe_options *o, const moe_argument *a, moe_error *
     return MOE_OK;
 }
 
+static bool implies_device(const moe_argument *a, moe_device_choice *out)
+{
+    if (a->foreign->fate == MOE_FOREIGN_LAYERS)
+        return strcmp(a->value, "0") == 0 && moe_parse_device("cpu", out);
+    return a->foreign->fate == MOE_FOREIGN_DEVICE && moe_map_foreign_device(a->value, out);
+}
+
+/* moerun's own spelling prevails over llama.cpp's. Among those the CPU does, as -ngl 0 does over -dev there. */
+static void take_implied_device(parser *p, const moe_argument *a)
+{
+    moe_device_choice choice;
+    if (p->names_device || p->options->device.kind == MOE_DEVICE_CPU || !implies_device(a, &choice))
+        return;
+    p->options->device = choice;
+    p->implies_device = true;
+}
+
+static moe_status set_cache_mib(moe_options *o, const moe_argument *a, moe_error *err)
+{
+    static const moe_flag mib = {.kind = MOE_FLAG_INT64, .offset = offsetof(moe_options, gpu_cache), .max = 1 << 30};
+    MOE_TRY(moe_set_flag(o, &mib, a->name, a->value, err));
+    o->gpu_cache <<= 20;
+    return MOE_OK;
+}
+
 static moe_status take_foreign(parser *p, const moe_argument *a, moe_error *err)
 {
     moe_foreign_fate fate = a->foreign->fate;
@@ -69,6 +98,9 @@ static moe_status take_foreign(parser *p, const moe_argument *a, moe_error *err)
         p->k_type = a->value;
     if (fate == MOE_FOREIGN_V_TYPE)
         p->v_type = a->value;
+    if (fate == MOE_FOREIGN_CACHE_MIB)
+        return set_cache_mib(p->options, a, err);
+    take_implied_device(p, a);
     return fate == MOE_FOREIGN_RENAMED ? set_renamed(p->options, a, err) : MOE_OK;
 }
 
@@ -78,7 +110,8 @@ static moe_status take_argument(parser *p, const moe_argument *a, moe_error *err
     if (!*a->name)
         return set_model(o, a->value, err);
     /* A spelling that both programs have is llama.cpp's only where llama-cli would be used. */
-    if (a->foreign && (o->command == MOE_CMD_GENERATE || !moe_find_flag(a->name, MOE_ALL_COMMANDS)))
+    if (a->foreign && (o->command == MOE_CMD_GENERATE || a->foreign->fate == MOE_FOREIGN_DEVICE ||
+                       !moe_find_flag(a->name, MOE_ALL_COMMANDS)))
         return take_foreign(p, a, err);
     if (!a->flag) {
         moe_explain_flag(a->name, o->command, err);
@@ -90,7 +123,17 @@ static moe_status take_argument(parser *p, const moe_argument *a, moe_error *err
         return moe_fail(err, MOE_EUSAGE, "%s takes no value", a->name);
     if (a->needs_value && a->flag->offset == offsetof(moe_options, model))
         return set_model(o, a->value, err);
+    p->names_device |= a->flag->kind == MOE_FLAG_DEVICE;
     return moe_set_flag(o, a->flag, a->name, a->value, err);
+}
+
+static moe_status take_default_device(const parser *p, moe_error *err)
+{
+    const moe_flag *flag = moe_find_flag("--device", 1U << p->options->command);
+    const char *value = getenv("MOERUN_DEVICE");
+    if (!flag || p->names_device || p->implies_device || !value || !*value)
+        return MOE_OK;
+    return moe_set_flag(p->options, flag, "MOERUN_DEVICE", value, err);
 }
 
 /* In llama.cpp, the one of -ctk and -ctv that is not given stays f16. */
@@ -159,6 +202,8 @@ static moe_options defaults(moe_command command)
     return (moe_options){
         .command = command,
         .context = command == MOE_CMD_PERPLEXITY ? PERPLEXITY_CONTEXT : 0,
+        .device = {MOE_DEVICE_AUTO, MOE_BEST_DEVICE},
+        .gpu_cache = -1,
         .draft = -1,
         .host = "127.0.0.1",
         .port = 8080,
@@ -199,11 +244,26 @@ moe_status moe_options_parse(int argc, char *const *argv, moe_options *o, moe_er
     for (moe_argument a; moe_scan_next(&s, &a);) {
         if (o->command == MOE_CMD_GENERATE || a.value != first)
             MOE_TRY(take_argument(&p, &a, err));
-        if (o->help || o->version)
+        if (o->help || o->version || o->list_devices)
             return MOE_OK;
     }
     MOE_TRY(merge_kv_types(&p, err));
+    MOE_TRY(take_default_device(&p, err));
     return check_complete(o, err);
+}
+
+static void note_device(const moe_argument *a, const moe_options *o)
+{
+    moe_device_choice choice;
+    if (!implies_device(a, &choice))
+        fprintf(stderr, "moerun: note: %s is ignored: %s\n", a->name, a->foreign->text);
+    else if (choice.kind != o->device.kind || choice.index != o->device.index)
+        fprintf(stderr, "moerun: note: %s is ignored: another flag chooses the device\n", a->name);
+    else if (choice.kind == MOE_DEVICE_CPU)
+        fprintf(stderr, "moerun: note: %s is taken as --device cpu\n", a->name);
+    else
+        fprintf(stderr, "moerun: note: %s is taken as cuda:%d if that can be used, and otherwise as the CPU\n", a->name,
+                choice.index);
 }
 
 void moe_options_print_notes(int argc, char *const *argv, const moe_options *o)
@@ -214,6 +274,8 @@ void moe_options_print_notes(int argc, char *const *argv, const moe_options *o)
             continue;
         if (a.foreign->fate == MOE_FOREIGN_IGNORED)
             fprintf(stderr, "moerun: note: %s is ignored: %s\n", a.name, a.foreign->text);
+        else if (a.foreign->fate == MOE_FOREIGN_DEVICE || a.foreign->fate == MOE_FOREIGN_LAYERS)
+            note_device(&a, o);
         else if (a.foreign->fate == MOE_FOREIGN_REFUSED)
             fprintf(stderr, "moerun: note: %s is ignored: with this value it changes nothing\n", a.name);
         else

@@ -1,5 +1,7 @@
 #include "coordinator/cli/options/scanner.h"
 
+#include "coordinator/cli/options/device.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
@@ -48,6 +50,10 @@ bool moe_scan_next(moe_scanner *s, moe_argument *a)
     a->foreign = a->flag ? NULL : moe_find_foreign(a->name);
     a->needs_value = a->flag ? a->flag->value_name != NULL : a->foreign && moe_has_word(a->foreign->valued, a->name);
     a->value = equals ? equals + 1 : s->next < s->end && takes(a, *s->next) ? *s->next++ : NULL;
+    if (a->flag && a->flag->kind == MOE_FLAG_DEVICE && a->value && moe_is_foreign_device(a->value)) {
+        a->flag = NULL;
+        a->foreign = moe_find_foreign(a->name);
+    }
     return true;
 }
 

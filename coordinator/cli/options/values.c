@@ -1,5 +1,6 @@
 #include "coordinator/cli/options/values.h"
 
+#include "coordinator/cli/options/device.h"
 #include "coordinator/cli/options/spelling.h"
 
 #include <ctype.h>
@@ -30,7 +31,7 @@ static moe_status set_number(const moe_flag *flag, const char *name, const char 
 }
 
 /* Units are powers of 1024, however they are spelled. */
-static moe_status set_size(const char *name, const char *value, int64_t *field, moe_error *err)
+static moe_status set_size(const moe_flag *flag, const char *name, const char *value, int64_t *field, moe_error *err)
 {
     static const char units[] = "KMGT";
     char *end;
@@ -42,7 +43,7 @@ static moe_status set_size(const char *name, const char *value, int64_t *field, 
         end += 1 + (tolower((unsigned char)end[1]) == 'i');
     }
     end += toupper((unsigned char)*end) == 'B';
-    if (!is_plain || *end || bytes < 1 || bytes > 0x1p60)
+    if (!is_plain || *end || (bytes < 1 && !flag->allows_zero) || bytes > 0x1p60)
         return moe_fail(err, MOE_EUSAGE, "%s: expected a size such as 2500M or 48G, got '%s'", name, value);
     *field = (int64_t)bytes;
     return MOE_OK;
@@ -78,7 +79,11 @@ moe_status moe_set_flag(moe_options *o, const moe_flag *flag, const char *name, 
     case MOE_FLAG_CHOICE:
         return set_choice(flag, name, value, field, err);
     case MOE_FLAG_SIZE:
-        return set_size(name, value, field, err);
+        return set_size(flag, name, value, field, err);
+    case MOE_FLAG_DEVICE:
+        if (!moe_parse_device(value, field))
+            return moe_fail(err, MOE_EUSAGE, "%s: expected auto, cpu, cuda[:N] or opencl[:N], got '%s'", name, value);
+        return MOE_OK;
     case MOE_FLAG_INT:
     case MOE_FLAG_INT64:
     case MOE_FLAG_REAL:

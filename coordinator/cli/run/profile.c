@@ -1,5 +1,6 @@
 #include "coordinator/cli/run/profile.h"
 
+#include "coordinator/cli/run/device.h"
 #include "coordinator/cli/run/placement.h"
 
 #include <inttypes.h>
@@ -11,7 +12,7 @@ static const struct {
     moe_phase first;
 } groups[] = {
     {"trunk", MOE_PHASE_NORMS},     {"router", MOE_PHASE_ROUTER}, {"experts", MOE_PHASE_BUCKET},
-    {"combine", MOE_PHASE_COMBINE}, {NULL, MOE_PHASE_COUNT},
+    {"combine", MOE_PHASE_COMBINE}, {"device", MOE_PHASE_DEVICE}, {NULL, MOE_PHASE_COUNT},
 };
 
 moe_profile_sum moe_profile_add_up(const moe_profile *p, moe_phase first, moe_phase end)
@@ -146,7 +147,8 @@ json_t *moe_profile_report(const char *title, const moe_profile *p, moe_runtime 
     json_t *total = report_line(p, 0, "total", all), *parts = json_object(), *workers = json_array(),
            *nodes = json_array();
 
-    for (int g = 0; groups[g].name; g++) {
+    moe_placement placement = moe_runtime_placement(runtime);
+    for (int g = 0; groups[g].first < (placement.device ? MOE_PHASE_COUNT : MOE_PHASE_DEVICE); g++) {
         moe_phase first = groups[g].first, end = groups[g + 1].first;
         json_t *group = report_line(p, 1, groups[g].name, moe_profile_add_up(p, first, end));
         if (end - first > 1) {
@@ -158,7 +160,8 @@ json_t *moe_profile_report(const char *title, const moe_profile *p, moe_runtime 
         }
         json_object_set_new(parts, groups[g].name, group);
     }
-    moe_placement placement = moe_runtime_placement(runtime);
+    if (placement.device)
+        json_object_set_new(total, "device", moe_device_profile_report(p, &placement));
     int n_workers = moe_runtime_settings(runtime)->workers;
     for (int w = 0; w < n_workers; w++)
         json_array_append_new(workers, report_worker(p, &placement, w));

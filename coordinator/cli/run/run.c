@@ -4,6 +4,7 @@
 #include "coordinator/cli/io/output.h"
 #include "coordinator/cli/io/progress.h"
 #include "coordinator/cli/run/destination.h"
+#include "coordinator/cli/run/device.h"
 #include "coordinator/cli/run/placement.h"
 #include "coordinator/cli/run/profile.h"
 #include "coordinator/experts/pack_file.h"
@@ -59,13 +60,9 @@ static moe_status open_headers(moe_run *r, moe_error *err)
         .kv_type = o->kv_type && strcasecmp(o->kv_type, "q8_0") == 0 ? MOE_KV_Q8_0 : MOE_KV_F16,
         .link = o->link,
         .memory_budget = o->memory_budget,
-        .device = {!o->device            ? MOE_DEVICE_AUTO
-                   : o->device[0] == 'o' ? MOE_DEVICE_OPENCL
-                   : o->device[1] == 'u' ? MOE_DEVICE_CUDA
-                                         : MOE_DEVICE_CPU,
-                   MOE_BEST_DEVICE},
+        .device = o->device,
         .device_budget = o->gpu_budget,
-        .device_cache = o->gpu_cache ? strtoll(o->gpu_cache, NULL, 10) : -1,
+        .device_cache = o->gpu_cache,
         .avoid_uring = o->io && strcmp(o->io, "pread") == 0,
         .prefetch = !o->prefetch || strcmp(o->prefetch, "auto") == 0 ? MOE_PREFETCH_AUTO
                     : strcmp(o->prefetch, "on") == 0                 ? MOE_PREFETCH_ON
@@ -159,6 +156,8 @@ moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
     if (r->options->profile)
         MOE_TRY(count_choices(r, err));
     moe_placement placement = moe_runtime_placement(r->runtime);
+    if (r->options->command == MOE_CMD_SERVE || (r->settings.on_progress && r->options->command != MOE_CMD_BENCH))
+        moe_print_device(stderr, &placement, r->model);
     if (placement.hosts)
         moe_print_hosts(stderr, &placement);
     else if (placement.resident_share < 1 || r->settings.memory_budget || r->settings.on_progress)
