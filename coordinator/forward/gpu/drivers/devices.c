@@ -22,12 +22,12 @@ static moe_status open_with(const moe_driver *driver, moe_device_choice choice, 
     moe_device_info all[MOE_MAX_DEVICES];
     moe_error why = {""};
     bool is_named = choice.kind != MOE_DEVICE_AUTO;
-    int n = driver->list(all, &why), index = is_named && choice.index >= 0 ? choice.index : 0;
-    for (int i = 1; (!is_named || choice.index < 0) && i < n; i++)
+    int n = driver->list(all, &why), index = choice.index >= 0 ? choice.index : 0;
+    for (int i = 1; choice.index < 0 && i < n; i++)
         index = is_better(&all[i], &all[index]) ? i : index;
     if (why.message[0])
         return moe_fail(err, MOE_ESYSTEM, "%s", why.message);
-    if (!is_named && (!n || all[index].is_cpu))
+    if (!is_named && (!n || (index < n && all[index].is_cpu)))
         return MOE_OK;
     if (index >= n)
         return moe_fail(err, MOE_ESYSTEM, "there is no device %s:%d%s; --list-devices shows those that there are",
