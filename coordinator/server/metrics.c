@@ -47,8 +47,9 @@ void moe_write_metrics(const moe_scheduler_stats *runtime, const moe_http_stats 
                          http->responses[*digit - '0']);
 
     describe(out, "phase_seconds_total", "Time in each subphase, of passes with prompt tokens and of the others");
+    bool used_device = runtime->phase_ns[0][MOE_PHASE_DEVICE] || runtime->phase_ns[1][MOE_PHASE_DEVICE];
     for (int pass = 0; pass < 2; pass++)
-        for (int phase = 0; phase < MOE_PHASE_COUNT; phase++)
+        for (int phase = 0; phase < (used_device ? MOE_PHASE_COUNT : MOE_PHASE_DEVICE); phase++)
             moe_bytes_printf(out, "moerun_phase_seconds_total{pass=\"%s\",phase=\"%s\"} %.6f\n",
                              pass ? "decode" : "prefill", moe_phase_names[phase],
                              (double)runtime->phase_ns[pass][phase] * 1e-9);
