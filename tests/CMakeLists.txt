@@ -41,10 +41,12 @@ foreach(source ${aids})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 
-add_library(faulty_disk MODULE preload/faulty_disk.c)
-target_link_libraries(faulty_disk PRIVATE ${CMAKE_DL_LIBS})
-target_compile_options(faulty_disk PRIVATE -fno-sanitize=all)
-target_link_options(faulty_disk PRIVATE -fno-sanitize=all)
+foreach(name faulty_device faulty_disk)
+  add_library(${name} MODULE preload/${name}.c)
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  target_compile_options(${name} PRIVATE -fno-sanitize=all)
+  target_link_options(${name} PRIVATE -fno-sanitize=all)
+endforeach()
 
 # The protocol's own sources again, under ThreadSanitizer, which cannot be combined with the other sanitizers.
 include(CheckCSourceRuns)

@@ -17,7 +17,8 @@ from types import SimpleNamespace
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "device_checks")
+os.environ["MOERUN_DEVICE"] = "cpu"  # on a machine with a GPU too, unless a test asks for that
 
 import make_model  # noqa: E402
 from cgroups import limited  # noqa: E402
@@ -120,6 +121,16 @@ def shared() -> Path:
     if not (path / "data").is_dir():
         pytest.skip(f"{path}/data is missing: set MOERUN_SHARED")
     return path
+
+
+@pytest.fixture(scope="session")
+def device() -> str:
+    """A value for --device."""
+    driver = os.environ.get("MOERUN_TEST_DEVICE", "opencl")
+    lines = run("--list-devices").stdout.decode().splitlines()
+    if not any(line.startswith(driver) and "cannot be used" not in line for line in lines):
+        pytest.skip(f"there is no {driver} device; for OpenCL, install pocl-opencl-icd")
+    return driver
 
 
 @pytest.fixture(scope="session")

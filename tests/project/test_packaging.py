@@ -63,6 +63,7 @@ def test_debian_packages(tmp_path):
     assert run_ok("--version").decode() == f"moerun {version}\n"
     depends = tool("dpkg-deb", "-f", package, "Depends")
     assert all(name in depends for name in ("libc6", "libhwloc", "liburing", "libcurl")) and "mpi" not in depends
+    assert not any(name in depends for name in ("cuda", "nvidia", "opencl", "ocl-icd"))
     tool("dpkg-deb", "-x", package, tmp_path / "root")
     assert_works(tmp_path / "root/usr", tmp_path)
     assert ", stripped" in tool("file", tmp_path / "root/usr/bin/moerun")

@@ -1,6 +1,8 @@
 #include "coordinator/cli/options/options.h"
 #include "tests/unit/unit.h"
 
+#include <stdlib.h>
+
 #define PARSE(...) parse((char *[]){"moerun", __VA_ARGS__, NULL})
 
 static moe_options parse(char **argv)
@@ -38,12 +40,36 @@ MOE_TEST(two_dashes_end_the_flags)
     assert_string_equal(PARSE("info", "--", "-m.gguf").model, "-m.gguf");
 }
 
+static void assert_device(moe_options o, moe_device_kind kind, int index)
+{
+    assert_int_equal(o.device.kind, kind);
+    assert_int_equal(o.device.index, index);
+}
+
+MOE_TEST(names_of_devices)
+{
+    unsetenv("MOERUN_DEVICE");
+    assert_device(PARSE("m.gguf"), MOE_DEVICE_AUTO, MOE_BEST_DEVICE);
+    assert_device(PARSE("m.gguf", "--device", "OpenCL:2"), MOE_DEVICE_OPENCL, 2);
+    assert_device(PARSE("m.gguf", "--device", "CUDA1,CUDA0", "-ngl", "99"), MOE_DEVICE_AUTO, 1);
+    assert_device(PARSE("m.gguf", "-dev", "Vulkan1"), MOE_DEVICE_AUTO, MOE_BEST_DEVICE);
+    assert_device(PARSE("m.gguf", "-ngl", "0", "-dev", "CUDA0"), MOE_DEVICE_CPU, MOE_BEST_DEVICE);
+    assert_device(PARSE("m.gguf", "--device", "cuda", "-ngl", "0"), MOE_DEVICE_CUDA, MOE_BEST_DEVICE);
+}
+
+MOE_TEST(sizes_of_the_cache_of_experts)
+{
+    assert_true(PARSE("m.gguf").gpu_cache < 0);
+    assert_true(PARSE("m.gguf", "--gpu-cache", "0").gpu_cache == 0);
+    assert_true(PARSE("m.gguf", "--moe-cache-mib", "8192").gpu_cache == 8LL << 30);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(values_reach_their_fields),
-        cmocka_unit_test(the_command_decides_what_a_flag_means),
-        cmocka_unit_test(two_dashes_end_the_flags),
+        cmocka_unit_test(values_reach_their_fields),     cmocka_unit_test(the_command_decides_what_a_flag_means),
+        cmocka_unit_test(two_dashes_end_the_flags),      cmocka_unit_test(names_of_devices),
+        cmocka_unit_test(sizes_of_the_cache_of_experts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
