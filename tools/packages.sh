@@ -42,7 +42,7 @@ install_arm_packages() {
 install_test_packages() {
     install_build_packages
     install_packages "libcmocka-dev:$(dpkg --print-architecture)" python3-venv ca-certificates \
-        libopenmpi-dev openmpi-bin iproute2 dpkg-dev file groff-base
+        libopenmpi-dev openmpi-bin iproute2 dpkg-dev file groff-base pocl-opencl-icd
     [ -x .venv/bin/pip ] || python3 -m venv .venv
     .venv/bin/pip install -q -r tests/requirements.txt
 }
