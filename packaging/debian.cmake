@@ -2,7 +2,7 @@
 set(CPACK_GENERATOR DEB)
 set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_PACKAGE_CONTACT "The moerun authors")
-set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "runtime for mixture-of-experts language models on CPUs")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "runtime for mixture-of-experts language models")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
   OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
@@ -20,7 +20,8 @@ set(CPACK_DEBIAN_PROGRAM_PACKAGE_SUGGESTS "bash-completion, moerun-mpi")
 set(CPACK_DEBIAN_PROGRAM_DESCRIPTION
   "moerun runs models from GGUF files: as a chat in the terminal, as a server
 with OpenAI's API, or on files of requests. It places weights by NUMA node,
-and reads experts that do not fit in memory from disk.")
+and reads experts that do not fit in memory from disk. If NVIDIA's driver
+or one for OpenCL is installed, it can run part of the model on a GPU.")
 
 set(CPACK_DEBIAN_MPI_PACKAGE_NAME moerun-mpi)
 set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "moerun (= ${PROJECT_VERSION}), openmpi-bin")
