@@ -98,9 +98,9 @@ static const variant *choose(const moe_chat *c, bool with_tools)
     return with_tools && c->tool_use.template ? &c->tool_use : &c->plain;
 }
 
-const char *moe_chat_source(const moe_chat *c, bool with_tools)
+const char *moe_chat_source(const moe_chat *c)
 {
-    return choose(c, with_tools)->source;
+    return choose(c, true)->source;
 }
 
 static moe_status render_form(const moe_chat *c, const json_t *request, unsigned form, unsigned *relevant,

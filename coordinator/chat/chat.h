@@ -28,8 +28,8 @@ void moe_chat_close(moe_chat *c);
 /* Whether ChatML stands in for a template that the model lacks. */
 bool moe_chat_is_fallback(const moe_chat *c);
 
-/* The text of the template that renders requests with tools (the model's `tool_use` variant, if any) or without. */
-const char *moe_chat_source(const moe_chat *c, bool with_tools);
+/* The text of the template that renders requests with tools (the model's `tool_use` variant, if any). */
+const char *moe_chat_source(const moe_chat *c);
 
 /*
  * Renders an object with `messages` and optionally `tools`, `chat_template_kwargs`, `reasoning_effort` and

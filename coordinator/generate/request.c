@@ -81,7 +81,7 @@ moe_status moe_request_set_chat(moe_request *r, const moe_service *service, cons
                                 moe_error *err)
 {
     assert(!r->n_prompts);
-    r->reply.family = moe_reply_family_of(moe_chat_source(service->chat, true));
+    r->reply.family = moe_reply_family_of(moe_chat_source(service->chat));
     MOE_TRY(render(service, chat, flags, moe_request_add_prompt(r), err));
     /* Templates write a past answer differently from one to come, most of all its reasoning. So the next turn shares
      * with this prompt only what comes before the answer's opening. */

@@ -43,7 +43,7 @@ moe_status moe_request_set_chat(moe_request *r, const moe_service *service, cons
 moe_status moe_request_add_stop(moe_request *r, const char *text, moe_error *err);
 
 /* Copies the tools that a reply may call, which may be NULL, and compiles what `wanted` demands. Call it at most once,
- * after the prompt is in place. */
+ * after the prompt is in place. Both take OpenAI's JSON forms, as chat templates do, and another API translates. */
 moe_status moe_request_constrain(moe_request *r, const json_t *tools, const moe_constraint_request *wanted,
                                  moe_error *err);
 

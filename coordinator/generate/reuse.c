@@ -123,7 +123,8 @@ void moe_keep_prefix(moe_scheduler *s, const moe_task *t, int length)
         return;
     moe_sequence_truncate(copy, length);
     moe_prefixes_keep(&s->prefixes, copy, t->text.ids);
-    int spared = s->recurrent || s->window ? TURN_CHECKPOINTS : 1;
+    /* A chat may take its last message back, and a window cannot be wound back over that. */
+    int spared = s->recurrent || s->window ? TURN_CHECKPOINTS + (s->window && t->job.n_history) : 1;
     while (s->prefixes.count > spared && kept_bytes(s) > s->settings.cache_bytes)
         moe_prefixes_evict(&s->prefixes);
 }

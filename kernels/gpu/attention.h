@@ -36,6 +36,18 @@ INLINE query query_of(const moe_gpu_attend *job, moe_gpu_run run, int nth)
     return q;
 }
 
+INLINE int clamp_to_chunk(int position)
+{
+    return min(max(position, 0), (int)CHUNK);
+}
+
+INLINE float4 four_floats(const float x[4])
+{
+    float4 four;
+    four.x = x[0], four.y = x[1], four.z = x[2], four.w = x[3];
+    return four;
+}
+
 INLINE bool sees(query q, int chunk)
 {
     return q.start < (chunk + 1) * CHUNK && q.end > chunk * CHUNK;
@@ -53,74 +65,99 @@ INLINE GLOBAL float *partial_at(const moe_gpu_attend *job, int row, int head, in
     return AT(float, job->partials) + nth * (job->value_head + TAIL);
 }
 
-INLINE void load_four_halves(GLOBAL const uint16_t *p, float out[4])
+INLINE void widen(uint2 halves, float out[4])
 {
-    uint2 bits = *AT(const uint2, p);
-    out[0] = low_half(bits.x), out[1] = low_half(bits.x >> 16);
-    out[2] = low_half(bits.y), out[3] = low_half(bits.y >> 16);
+    out[0] = low_half(halves.x), out[1] = low_half(halves.x >> 16);
+    out[2] = low_half(halves.y), out[3] = low_half(halves.y >> 16);
 }
 
-/* sums[i] += x[0] * m[0][i] + ... + x[3] * m[3][i], in that order; `transposed` exchanges the indices of m. */
-INLINE void add_four(float sums[4], float4 x, float m[4][4], bool transposed)
+enum { MOST_EACH = MOE_GPU_MANY_QUERIES / TEAMS, MOST_AHEAD = 4 };
+
+/* Both products of attention: sums[query][i] += x[query][step] * m[step][i], over the steps in order. */
+typedef enum { SCORES, LATENT_SCORES, OUTPUTS } product_kind;
+
+typedef struct {
+    GLOBAL const uint16_t *m;
+    GLOBAL const float *queries; /* x for the scores, each at its offset */
+    int offsets[MOST_EACH];
+    LOCAL const float *weights; /* x for the outputs */
+} product;
+
+/* Four steps of m. A latent's come transposed. */
+INLINE void fetch_four(product_kind kind, const product *p, int step, uint2 out[4])
 {
-    float steps[4] = {x.x, x.y, x.z, x.w};
     MOE_UNROLLED (k, 4)
-        MOE_UNROLLED (i, 4)
-            sums[i] = fused(steps[k], transposed ? m[i][k] : m[k][i], sums[i]);
+        out[k] = *AT(const uint2, p->m + (kind == LATENT_SCORES ? step / 32 * CHUNK * 32 + step % 32 : step * 32) + 32 * k);
 }
 
-enum { MOST_EACH = MOE_GPU_MANY_QUERIES / TEAMS };
-
-INLINE void score_four(int each, bool latent, const moe_gpu_attend *job, const query *q, GLOBAL const uint16_t *keys,
-                       int d, float sums[MOST_EACH][4])
+INLINE void add_four(int each, product_kind kind, const product *p, int step, const uint2 halves[4], float sums[MOST_EACH][4])
 {
     float m[4][4];
     MOE_UNROLLED (k, 4)
-        load_four_halves(keys + (latent ? d / 32 * CHUNK * 32 + d % 32 : d * 32) + 32 * k, m[k]);
-    MOE_UNROLLED (r, each)
-        add_four(sums[r], *AT(const float4, row_at(job->queries, q[r].row, q[r].head) + d), m, latent);
+        widen(halves[k], m[k]);
+    MOE_UNROLLED (r, each) {
+        float4 four = kind == OUTPUTS ? *(LOCAL const float4 *)(p->weights + r * SCORE_STRIDE + step)
+                                      : *AT(const float4, p->queries + p->offsets[r] + step);
+        float x[4] = {four.x, four.y, four.z, four.w};
+        MOE_UNROLLED (k, 4)
+            MOE_UNROLLED (i, 4)
+                sums[r][i] = fused(x[k], kind == LATENT_SCORES ? m[i][k] : m[k][i], sums[r][i]);
+    }
 }
 
-/* With one query, only many loads under way hide the time of memory. */
-INLINE void score(int each, bool latent, const moe_gpu_attend *job, const query *q, GLOBAL const uint16_t *chunk,
-                  LOCAL float *scores)
+/* `from` and `to` are multiples of four. It fetches well ahead, the more so with little arithmetic to hide the wait. */
+INLINE void multiply(int each, product_kind kind, const product *p, int from, int to, float sums[MOST_EACH][4])
 {
-    int position = THREAD % 32 * 4, padded = (job->head + 31) / 32 * 32, stretch = each == 1 ? 8 : 2, d = 0;
-    GLOBAL const uint16_t *keys = chunk + (latent ? position * 32 : position / 32 * padded * 32 + position % 32);
-    float sums[MOST_EACH][4] = {{0}};
-    for (; d + 4 * stretch <= job->head; d += 4 * stretch)
-        MOE_UNROLLED (i, stretch)
-            score_four(each, latent, job, q, keys, d + 4 * i, sums);
+    int ahead = each == 1 ? MOST_AHEAD : 2;
+    uint2 fetched[MOST_AHEAD][4];
+    MOE_UNROLLED (i, ahead)
+        fetch_four(kind, p, max(min(from + 4 * i, to - 4), 0), fetched[i]);
     UNROLL(1)
-    for (; d < job->head; d += 4)
-        score_four(each, latent, job, q, keys, d, sums);
+    for (; from + 4 * ahead <= to; from += 4 * ahead) {
+        MOE_UNROLLED (i, ahead) {
+            uint2 halves[4] = {fetched[i][0], fetched[i][1], fetched[i][2], fetched[i][3]};
+            fetch_four(kind, p, min(from + 4 * (ahead + i), to - 4), fetched[i]);
+            add_four(each, kind, p, from + 4 * i, halves, sums);
+        }
+    }
+    MOE_UNROLLED (i, ahead - 1)
+        if (from + 4 * i < to)
+            add_four(each, kind, p, from + 4 * i, fetched[i], sums);
+}
+
+INLINE void score(int each, const moe_gpu_attend *job, LOCAL const query *q, GLOBAL const uint16_t *keys, LOCAL float *scores)
+{
+    int position = THREAD % 32 * 4, padded = (job->head + 31) / 32 * 32;
+    float sums[MOST_EACH][4] = {{0}};
+    product p;
+    p.m = keys + (job->kv.latent ? position * 32 : position / 32 * padded * 32 + position % 32);
+    p.queries = row_at(job->queries, q[0].row, 0);
     MOE_UNROLLED (r, each)
-        MOE_UNROLLED (i, 4)
-            scores[r * SCORE_STRIDE + position + i] = sums[r][i];
+        p.offsets[r] = (q[r].row - q[0].row) * job->queries.stride + q[r].head * job->queries.head_stride;
+    if (job->kv.latent)
+        multiply(each, LATENT_SCORES, &p, 0, job->head, sums);
+    else
+        multiply(each, SCORES, &p, 0, job->head, sums);
+    MOE_UNROLLED (r, each)
+        *(LOCAL float4 *)(scores + r * SCORE_STRIDE + position) = four_floats(sums[r]);
 }
 
 /* A query stops at its own end: what lies past it may be NaN, which a weight of zero would not cancel. */
-INLINE void mix_values(int each, const query *q, GLOBAL const uint16_t *values, int origin, LOCAL const float *weights,
+INLINE void mix_values(int each, LOCAL const query *q, GLOBAL const uint16_t *values, int origin, LOCAL const float *weights,
                        float sums[MOST_EACH][4])
 {
-    int at = max(q[0].start - origin, 0) / 4 * 4, stretch = each == 1 ? 8 : 2;
-    for (; at + 4 * stretch <= min(q[0].end - origin, (int)CHUNK); at += 4 * stretch) {
-        MOE_UNROLLED (i, stretch) {
-            float m[4][4];
-            MOE_UNROLLED (k, 4)
-                load_four_halves(values + (at + 4 * i + k) * 32, m[k]);
-            MOE_UNROLLED (r, each)
-                add_four(sums[r], *(LOCAL const float4 *)(weights + r * SCORE_STRIDE + at + 4 * i), m, false);
-        }
-    }
-    UNROLL(4)
-    for (; at < min(q[each - 1].end - origin, (int)CHUNK); at++) {
+    int from = clamp_to_chunk(q[0].start - origin) / 4 * 4, shared_end = clamp_to_chunk(q[0].end - origin) / 4 * 4;
+    product p;
+    p.m = values;
+    p.weights = weights;
+    multiply(each, OUTPUTS, &p, from, shared_end, sums);
+    UNROLL(1)
+    for (int at = shared_end; at < clamp_to_chunk(q[each - 1].end - origin); at++) {
         float m[4];
-        load_four_halves(values + at * 32, m);
+        widen(*AT(const uint2, values + at * 32), m);
         MOE_UNROLLED (r, each)
             MOE_UNROLLED (i, 4)
-                sums[r][i] =
-                    origin + at < q[r].end ? fused(weights[r * SCORE_STRIDE + at], m[i], sums[r][i]) : sums[r][i];
+                sums[r][i] = origin + at < q[r].end ? fused(weights[r * SCORE_STRIDE + at], m[i], sums[r][i]) : sums[r][i];
     }
 }
 
@@ -143,23 +180,29 @@ INLINE float joined(joint j, float left, float right)
     return fused(j.right_leads ? left : right, j.shrink, j.right_leads ? right : left);
 }
 
+/* What a group keeps of its queries. Two kernels take different numbers of them. */
+typedef struct {
+    LOCAL query *queries;
+    LOCAL float *scores, *tops, *sums;
+    LOCAL joint *joints;
+} tile;
+
 /* 16 threads take a query's scores: first for their maximum, and then to turn them into weights and add those up. */
-INLINE void weigh(int each, bool has_maxima, const moe_gpu_attend *job, moe_gpu_run run, int first_query, int origin,
-                  LOCAL float *scores, LOCAL float *tops, LOCAL float *sums)
+INLINE void weigh(int each, bool has_maxima, tile t, int origin)
 {
     for (int at = THREAD; at < 16 * TEAMS * each; at += MOE_GPU_THREADS) {
-        query q = query_of(job, run, first_query + at / 16);
-        LOCAL float *row = scores + at / 16 * SCORE_STRIDE;
-        float top = has_maxima ? lane_largest(tops + at / 16 * 16) : -INFINITY, sum = 0;
+        int start = t.queries[at / 16].start - origin, end = t.queries[at / 16].end - origin;
+        LOCAL float *row = t.scores + at / 16 * SCORE_STRIDE;
+        float top = has_maxima ? lane_largest(t.tops + at / 16 * 16) : -INFINITY, sum = 0;
         MOE_UNROLLED (j, CHUNK / 16) {
             int i = 16 * j + at % 16;
-            bool is_seen = origin + i >= q.start && origin + i < q.end;
+            float score = row[i], weight = exponential(score - top);
             if (has_maxima)
-                sum += row[i] = is_seen ? exponential(row[i] - top) : 0;
-            else if (is_seen)
-                top = fmax(top, row[i]);
+                sum += row[i] = i >= start && i < end ? weight : 0;
+            else
+                top = i >= start && i < end ? fmax(top, score) : top;
         }
-        (has_maxima ? sums : tops)[at] = has_maxima ? sum : top;
+        (has_maxima ? t.sums : t.tops)[at] = has_maxima ? sum : top;
     }
 }
 
@@ -173,76 +216,73 @@ INLINE joint write_tail(const moe_gpu_attend *job, query q, int chunk, int slot,
     return j;
 }
 
-INLINE void attend(int each, const moe_gpu_attend *job, LOCAL float *scores, LOCAL float *tops, LOCAL float *sums,
-                   LOCAL joint *joints)
+INLINE void write_output(const moe_gpu_attend *job, query q, int chunk, int slot, int d, joint j, float out[4])
+{
+    GLOBAL float4 *partial = AT(float4, partial_at(job, q.row, q.head, slot) + d);
+    if (folds(job, q, chunk)) {
+        float4 left = *partial;
+        out[0] = joined(j, left.x, out[0]), out[1] = joined(j, left.y, out[1]);
+        out[2] = joined(j, left.z, out[2]), out[3] = joined(j, left.w, out[3]);
+    }
+    *partial = four_floats(out);
+}
+
+INLINE void attend(int each, const moe_gpu_attend *job, tile t)
 {
     moe_gpu_run run = AT(const moe_gpu_run, job->runs)[GROUP(2)];
-    int n_queries = run.count * job->group, first_query = (GROUPS(0) - 1 - GROUP(0)) * TEAMS * each; /* longest first */
+    int first_query = (GROUPS(0) - 1 - GROUP(0)) * TEAMS * each; /* the longest come first */
+    int n = min(run.count * job->group - first_query, TEAMS * each);
     int own = THREAD / 32 * each, nth = GROUP(1) / job->kv_heads, slot = job->chunks ? 2 + nth : 0;
-    int from = query_of(job, run, first_query).start / CHUNK;
-    int to = first_query < n_queries ? (query_of(job, run, first_query + TEAMS * each - 1).end - 1) / CHUNK + 1 : 0;
     GLOBAL const moe_gpu_row *info = info_of(job, run.first);
-    if (job->chunks) {
-        int only = first_seen(job, info->run_position) / CHUNK + job->first_chunk + nth;
+    GLOBAL const moe_address *pages = AT(const moe_address, info->pages[job->kv.retention]);
+    int only = first_seen(job, info->run_position) / CHUNK + job->first_chunk + nth;
+    if (THREAD < TEAMS * each)
+        t.queries[THREAD] = query_of(job, run, first_query + THREAD);
+    BARRIER;
+    int from = t.queries[0].start / CHUNK, to = n > 0 ? (t.queries[n - 1].end - 1) / CHUNK + 1 : 0;
+    if (job->chunks)
         from = max(from, only), to = min(to, only + 1);
-    }
-    query q[MOST_EACH];
-    MOE_UNROLLED (r, each)
-        q[r] = query_of(job, run, first_query + own + r);
-    bool works = first_query + own < n_queries;
+    LOCAL const query *q = t.queries + own;
+    LOCAL float *scores = t.scores + own * SCORE_STRIDE;
 
     for (int chunk = from; chunk < to; chunk++) {
-        moe_address page = AT(const moe_address, info->pages[job->kv.retention])[chunk] + job->kv.page_offset;
-        GLOBAL const uint16_t *keys =
-            AT(const uint16_t, page + (size_t)(GROUP(1) % job->kv_heads) * job->kv.chunk_bytes);
+        size_t offset = job->kv.page_offset + (size_t)(GROUP(1) % job->kv_heads) * job->kv.chunk_bytes;
+        GLOBAL const uint16_t *keys = AT(const uint16_t, pages[chunk] + offset);
         GLOBAL const uint16_t *values = keys + (job->kv.latent ? 0 : job->kv.chunk_bytes / 4);
-        LOCAL float *own_scores = scores + own * SCORE_STRIDE;
-        if (works && chunk * CHUNK + THREAD % 32 * 4 < q[each - 1].end) {
-            if (job->kv.latent)
-                score(each, true, job, q, keys, own_scores);
-            else
-                score(each, false, job, q, keys, own_scores);
-        }
+        for (int line = THREAD; each == 1 && line < job->kv.chunk_bytes / 128; line += MOE_GPU_THREADS)
+            fetch_ahead(keys + 64 * line);
+        if (own < n && chunk * CHUNK + THREAD % 32 * 4 < q[each - 1].end)
+            score(each, job, q, keys, scores);
         BARRIER;
-        weigh(each, false, job, run, first_query, chunk * CHUNK, scores, tops, sums);
+        weigh(each, false, t, chunk * CHUNK);
         BARRIER;
-        weigh(each, true, job, run, first_query, chunk * CHUNK, scores, tops, sums);
+        weigh(each, true, t, chunk * CHUNK);
         BARRIER;
-        query tail = query_of(job, run, first_query + THREAD);
-        if (THREAD < min(TEAMS * each, n_queries - first_query) && sees(tail, chunk))
-            joints[THREAD] =
-                write_tail(job, tail, chunk, slot, lane_largest(tops + 16 * THREAD), lane_total(sums + 16 * THREAD));
+        if (THREAD < n && sees(t.queries[THREAD], chunk))
+            t.joints[THREAD] = write_tail(job, t.queries[THREAD], chunk, slot, lane_largest(t.tops + 16 * THREAD),
+                                          lane_total(t.sums + 16 * THREAD));
         BARRIER;
-        for (int d = THREAD % 32 * 4; works && d < job->value_head; d += 128) {
+        for (int d = THREAD % 32 * 4; own < n && d < job->value_head; d += 128) {
             float out[MOST_EACH][4] = {{0}};
-            mix_values(each, q, values + d / 32 * CHUNK * 32 + d % 32, chunk * CHUNK, own_scores, out);
-            MOE_UNROLLED (r, each) {
-                GLOBAL float4 *partial = AT(float4, partial_at(job, q[r].row, q[r].head, slot) + d);
-                if (first_query + own + r >= n_queries || !sees(q[r], chunk))
-                    continue;
-                float4 four;
-                four.x = out[r][0], four.y = out[r][1], four.z = out[r][2], four.w = out[r][3];
-                if (folds(job, q[r], chunk)) {
-                    joint j = joints[own + r];
-                    float4 left = *partial;
-                    four.x = joined(j, left.x, four.x), four.y = joined(j, left.y, four.y);
-                    four.z = joined(j, left.z, four.z), four.w = joined(j, left.w, four.w);
-                }
-                *partial = four;
-            }
+            mix_values(each, q, values + d / 32 * CHUNK * 32 + d % 32, chunk * CHUNK, scores, out);
+            MOE_UNROLLED (r, each)
+                if (own + r < n && sees(q[r], chunk))
+                    write_output(job, q[r], chunk, slot, d, t.joints[own + r], out[r]);
         }
         BARRIER;
     }
 }
 
-#define ATTEND(name, queries)                                        \
-    KERNEL(name, moe_gpu_attend, MOE_GPU_THREADS)                    \
-    {                                                                \
-        SHARED float scores[(queries)*SCORE_STRIDE];                 \
-        SHARED float tops[(queries)*16];                             \
-        SHARED float sums[(queries)*16];                             \
-        SHARED joint joints[queries];                                \
-        attend((queries) / TEAMS, &job, scores, tops, sums, joints); \
+#define ATTEND(name, n) \
+    KERNEL(name, moe_gpu_attend, MOE_GPU_THREADS) \
+    { \
+        SHARED query queries[n]; \
+        SHARED float scores[(n) * SCORE_STRIDE]; \
+        SHARED float tops[(n) * 16]; \
+        SHARED float sums[(n) * 16]; \
+        SHARED joint joints[n]; \
+        tile t = {queries, scores, tops, sums, joints}; \
+        attend((n) / TEAMS, &job, t); \
     }
 
 ATTEND(attend_few, MOE_GPU_FEW_QUERIES)

@@ -37,6 +37,7 @@ typedef ulong uint64_t;
 #define as_floats as_float
 #define as_bits as_uint
 #define count_up atomic_inc
+#define fetch_ahead(p) prefetch(p, 1)
 
 INLINE float low_half(uint32_t x)
 {
@@ -74,6 +75,7 @@ INLINE void store_half(GLOBAL void *p, float x)
 #define as_floats __uint_as_float
 #define as_bits __float_as_uint
 #define count_up(counter) atomicAdd(counter, 1)
+#define fetch_ahead(p) asm volatile("prefetch.global.L2 [%0];" ::"l"(p))
 
 INLINE float low_half(uint32_t x)
 {

@@ -213,8 +213,8 @@ void moe_gpu_close(moe_gpu *g)
         d->driver->finish(d, s);
     g->config.memory->give_way = NULL;
     moe_gpu_unpin_shards(g);
-    for (int i = 0; d->driver->free_graph && i < MOE_MAX_GRAPHS; i++)
-        d->driver->free_graph(d, g->graphs[i].graph);
+    for (int i = 0; i < MOE_MAX_GRAPHS; i++)
+        moe_gpu_forget_graph(g, &g->graphs[i]);
     const moe_marker markers[] = {g->loaded[0], g->loaded[1], g->used[0], g->used[1], g->reached};
     for (size_t i = 0; i < sizeof markers / sizeof *markers; i++)
         d->driver->free_marker(d, markers[i]);

@@ -31,14 +31,14 @@ static void read_and_pack(void *context, int index, int core)
         l->error = err;
 }
 
-/* Pieces that are neighbours on the device go in one copy. */
+/* The pieces of a matrix go in one copy. Those of two may lie in different allocations, which no copy can span. */
 static void send(moe_loader *l)
 {
     moe_device *d = l->device;
     moe_team_for(l->team, l->n_pieces, 1, read_and_pack, l);
     for (const moe_load_piece *p = l->pieces, *end = p + l->n_pieces; l->status == MOE_OK && p < end;) {
-        moe_copy c = {p->to, moe_host_address(l->packed + p->at), .bytes = 0};
-        for (; p < end && p->to == c.to + c.bytes; p++)
+        moe_copy c = {p->to, moe_host_address(l->packed + p->at), .bytes = bytes_of(p)};
+        for (p++; p < end && p->first_row; p++)
             c.bytes += bytes_of(p);
         d->driver->copy(d, MOE_COMPUTE_STREAM, &c);
     }

@@ -5,6 +5,7 @@
 #include "coordinator/forward/gpu/state.h"
 #include "shm/event.h"
 
+#include <stdlib.h>
 #include <xxhash.h>
 
 enum {
@@ -73,26 +74,45 @@ static moe_status play_directly(moe_gpu *g, moe_error *err)
     return MOE_OK;
 }
 
-static void *capture(moe_gpu *g)
+/* A new part begins at a wait, once the last has MOE_GRAPH_COMMANDS. */
+static void capture(moe_gpu *g, moe_graph_entry *e)
 {
     moe_device *d = g->device;
+    moe_graph_part *part = e->parts = calloc(g->n_expert_steps + 1, sizeof *part);
+    if (!part)
+        return;
     d->driver->begin_graph(d);
-    for (const moe_gpu_command *c = NULL; (c = moe_next_command(&g->list, c));) {
+    int count = 0, SEG = atoi(getenv("SEG") ? getenv("SEG") : "8");
+    for (const moe_gpu_command *c = NULL; (c = moe_next_command(&g->list, c)); count++) {
+        if (c->kind == MOE_COMMAND_WAIT && (count >= SEG || !d->graphs_can_wait)) {
+            part++->graph = d->driver->end_graph(d);
+            part->first_step = c->step;
+            d->driver->begin_graph(d);
+            count = 0;
+        }
         if (c->kind == MOE_COMMAND_SIGNAL)
             d->driver->set_flag(d, g->signalled, c->step + 1);
-        else if (c->kind == MOE_COMMAND_WAIT)
+        else if (c->kind == MOE_COMMAND_WAIT && d->graphs_can_wait)
             d->driver->wait_for_flag(d, g->served, c->step + 1);
-        else
+        else if (c->kind != MOE_COMMAND_WAIT)
             moe_queue_command(d, c);
     }
-    return d->driver->end_graph(d);
+    part->graph = d->driver->end_graph(d);
+    e->n_parts = (int)(part - e->parts) + 1;
+}
+
+void moe_gpu_forget_graph(moe_gpu *g, moe_graph_entry *e)
+{
+    for (int i = 0; i < e->n_parts; i++)
+        g->device->driver->free_graph(g->device, e->parts[i].graph);
+    free(e->parts);
+    *e = (moe_graph_entry){0};
 }
 
 /* NULL at a list's first sight. The list that was used longest ago is forgotten. */
-static void *graph_for(moe_gpu *g)
+static const moe_graph_entry *graph_for(moe_gpu *g)
 {
-    bool suits = g->device->uses_graphs && !g->stopwatch.running && g->list.count >= LEAST_GRAPH &&
-                 g->list.count <= MOE_LARGEST_GRAPH;
+    bool suits = g->device->driver->replay && !getenv("NOGRAPH") && !g->stopwatch.running && g->list.count >= LEAST_GRAPH;
     for (int i = 0; i < g->n_expert_steps; i++)
         suits &= !g->expert_steps[i].streams;
     if (!suits)
@@ -102,12 +122,14 @@ static void *graph_for(moe_gpu *g)
     for (moe_graph_entry *e = g->graphs; e < g->graphs + MOE_MAX_GRAPHS; e++) {
         if (e->key[0] == key.low64 && e->key[1] == key.high64) {
             e->last_use = ++g->n_lists;
-            return e->graph = e->graph ? e->graph : capture(g);
+            if (!e->parts)
+                capture(g, e);
+            return e->parts ? e : NULL;
         }
         oldest = e->last_use < oldest->last_use ? e : oldest;
     }
-    g->device->driver->free_graph(g->device, oldest->graph);
-    *oldest = (moe_graph_entry){{key.low64, key.high64}, ++g->n_lists, NULL};
+    moe_gpu_forget_graph(g, oldest);
+    *oldest = (moe_graph_entry){{key.low64, key.high64}, .last_use = ++g->n_lists};
     return NULL;
 }
 
@@ -117,7 +139,7 @@ static moe_status await_signal(moe_gpu *g, uint32_t count, moe_error *err)
     moe_device *d = g->device;
     for (uint32_t spins = 1; atomic_load(g->signalled) < count && d->status == MOE_OK; spins++) {
         moe_relax();
-        if (spins % SPINS_PER_CHECK == 0 && d->driver->has_passed(d, g->reached) && atomic_load(g->signalled) < count)
+        if (spins % SPINS_PER_CHECK == 0 && d->driver->is_idle(d) && atomic_load(g->signalled) < count)
             moe_device_fail(d, "a graph", "it ended without its signal");
     }
     return moe_device_status(d, err);
@@ -125,21 +147,26 @@ static moe_status await_signal(moe_gpu *g, uint32_t count, moe_error *err)
 
 /* The device's waits cannot be cancelled. So a restarted worker redoes its step before the flag is set, and after a
  * failure all waits are released, and the results thrown away. */
-static moe_status replay(moe_gpu *g, void *graph, moe_error *err)
+static moe_status replay(moe_gpu *g, const moe_graph_entry *e, moe_error *err)
 {
     moe_device *d = g->device;
     atomic_store(g->signalled, 0);
     atomic_store(g->served, 0);
-    d->driver->replay(d, graph);
-    d->driver->record(d, MOE_COMPUTE_STREAM, &g->reached);
+    d->driver->replay(d, e->parts[0].graph);
+    const moe_graph_part *next = e->parts + 1;
     moe_status st = MOE_OK;
     for (int step = 0; step < g->n_expert_steps && st == MOE_OK; step++) {
         if (!g->expert_steps[step].on_workers)
             continue;
+        bool starts_part = next < e->parts + e->n_parts && next->first_step == step;
+        if (starts_part && d->graphs_can_wait)
+            d->driver->replay(d, next++->graph);
         fill_idle_time(g);
         st = await_signal(g, step + 1, err);
         st = st ? st : moe_gpu_serve(g, step, err);
         atomic_store(g->served, st ? MOE_MAX_LAYERS : step + 1);
+        if (starts_part && !d->graphs_can_wait && st == MOE_OK)
+            d->driver->replay(d, next++->graph);
     }
     moe_device_counts(g)->graphs++;
     return st;
@@ -153,7 +180,7 @@ moe_status moe_gpu_play(moe_gpu *g, moe_error *err)
         return moe_clear_commands(&g->list, err);
     moe_stopwatch_start(&g->stopwatch, d, r->profile->choices || r->timeline.file);
     moe_gpu_cache_publish(&g->cache);
-    void *graph = graph_for(g);
+    const moe_graph_entry *graph = graph_for(g);
     moe_status st = graph ? replay(g, graph, err) : play_directly(g, err);
     d->driver->finish(d, MOE_COMPUTE_STREAM);
     if (st != MOE_OK)

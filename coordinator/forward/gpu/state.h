@@ -42,8 +42,14 @@ typedef struct {
 } moe_expert_step;
 
 typedef struct {
+    void *graph;
+    int first_step; /* that it waits for */
+} moe_graph_part;
+
+typedef struct {
     uint64_t key[2], last_use;
-    void *graph; /* NULL if the list has been seen only once */
+    moe_graph_part *parts; /* NULL if the list has been seen only once */
+    int n_parts;
 } moe_graph_entry;
 
 struct moe_gpu {
@@ -142,5 +148,6 @@ void moe_gpu_review_experts(moe_gpu *g);
 
 /* player.c: runs the list, and returns when the device is idle. */
 moe_status moe_gpu_play(moe_gpu *g, moe_error *err);
+void moe_gpu_forget_graph(moe_gpu *g, moe_graph_entry *e);
 
 #endif

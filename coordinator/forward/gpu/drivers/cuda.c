@@ -51,6 +51,7 @@ typedef struct {
     X(cuMemcpy2DAsync_v2, const copy_2d *, void *)                                                    \
     X(cuStreamCreate, void **, unsigned)                                                              \
     X(cuStreamDestroy_v2, void *)                                                                     \
+    X(cuStreamQuery, void *) \
     X(cuStreamSynchronize, void *)                                                                    \
     X(cuStreamWaitEvent, void *, void *, unsigned)                                                    \
     X(cuStreamWriteValue32_v2, void *, moe_address, uint32_t, unsigned)                               \
@@ -266,12 +267,16 @@ static void await(moe_device *d, moe_marker marker)
 }
 
 /* A device that has failed will pass nothing more, so nobody should wait for it. */
+static bool is_over(moe_device *d, const char *call, int code)
+{
+    if (code != NOT_READY)
+        check(d, call, code);
+    return code != NOT_READY;
+}
+
 static bool has_passed(moe_device *d, moe_marker marker)
 {
-    int code = cuEventQuery(marker);
-    if (code != NOT_READY)
-        check(d, "cuEventQuery", code);
-    return code != NOT_READY;
+    return is_over(d, "cuEventQuery", cuEventQuery(marker));
 }
 
 static uint64_t ns_between(moe_device *d, moe_marker earlier, moe_marker later)
@@ -318,6 +323,11 @@ static void replay(moe_device *d, void *graph)
         CALL(d, cuGraphLaunch, graph, stream_of(d, MOE_COMPUTE_STREAM));
 }
 
+static bool is_idle(moe_device *d)
+{
+    return is_over(d, "cuStreamQuery", cuStreamQuery(stream_of(d, MOE_COMPUTE_STREAM)));
+}
+
 static void free_graph(moe_device *d, void *graph)
 {
     if (graph)
@@ -327,4 +337,4 @@ static void free_graph(moe_device *d, void *graph)
 const moe_driver moe_cuda_driver = {
     "cuda",     true,       list,        open_device, close_device, allocate, free_memory,   allocate_host, free_host,
     pin,        unpin,      launch,      clear,       copy,         finish,   record,        follow,        await,
-    has_passed, ns_between, free_marker, begin_graph, end_graph,    set_flag, wait_for_flag, replay,        free_graph};
+    has_passed, ns_between, free_marker, begin_graph, end_graph,    set_flag, wait_for_flag, replay, is_idle, free_graph};

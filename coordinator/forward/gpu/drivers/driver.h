@@ -78,7 +78,7 @@ typedef struct {
     int most_threads;    /* in a group */
     bool has_doubles;
     bool reads_host;  /* kernels can use the memory of `allocate_host` */
-    bool uses_graphs; /* the driver has them, and the self-test has found that they do not block */
+    bool graphs_can_wait; /* for a flag, without blocking their launch; the self-test finds out */
     moe_status status;
     moe_error error;
 } moe_device;
@@ -125,6 +125,7 @@ typedef struct moe_driver {
     void (*set_flag)(moe_device *d, const void *flag, uint32_t value);
     void (*wait_for_flag)(moe_device *d, const void *flag, uint32_t value);
     void (*replay)(moe_device *d, void *graph);
+    bool (*is_idle)(moe_device *d); /* the compute stream; true too if the device has failed */
     void (*free_graph)(moe_device *d, void *graph);
 } moe_driver;
 

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { FEW_INPUTS = 2, MANY_INPUTS = 70, PATIENCE_S = 2 };
+enum { FEW_INPUTS = 2, MANY_INPUTS = 70, PATIENCE_S = 1 };
 
 typedef struct {
     _Atomic uint32_t *flag;
@@ -36,7 +36,7 @@ static bool graphs_do_not_block(moe_device *d)
     d->driver->begin_graph(d);
     d->driver->wait_for_flag(d, w.flag, 1);
     moe_launch nothing = {MOE_PROGRAM_TRUNK, MOE_KERNEL_RUN_STEPS, {1, 1, 1}, MOE_GPU_THREADS, sizeof(moe_gpu_steps)};
-    for (int i = 0; i < MOE_LARGEST_GRAPH; i++)
+    for (int i = 0; i < atoi(getenv("PROBE") ? getenv("PROBE") : "32"); i++)
         d->driver->launch(d, &nothing, &(moe_gpu_steps){0});
     void *graph = d->driver->end_graph(d);
     pthread_t watcher;
@@ -67,7 +67,7 @@ static moe_status run_checks(moe_rig *r, const moe_test_scope *scope, moe_error 
     }
     if (scope->delta_net)
         MOE_TRY(moe_check_delta_net(r, err));
-    r->device->uses_graphs = graphs_do_not_block(r->device);
+    r->device->graphs_can_wait = !getenv("NOGRAPH") && !getenv("NOWAIT") && graphs_do_not_block(r->device);
     return moe_device_status(r->device, err);
 }
 

@@ -12,7 +12,7 @@ typedef struct {
     uint64_t seed;
 } moe_test_scope;
 
-/* This loads the programs that it tests, and sets `d->uses_graphs`. */
+/* This loads the programs that it tests, and sets `d->graphs_can_wait`. */
 moe_status moe_self_test(moe_device *d, const moe_test_scope *scope, moe_error *err);
 
 #endif
