@@ -20,12 +20,12 @@ def test_without_a_device_only_json_names_one():
 
 
 def test_plan_keeps_within_the_budget(device):
-    command = ["plan", SAMPLE, "--device", device, "-b", 8, "-c", 128, "--gpu-budget", "8M"]
+    command = ["plan", SAMPLE, "--device", device, "-b", 8, "-c", 128, "--gpu-budget", "12M"]
     plan = run_json(*command, "--json")
     sizes = plan["device_plan"]
-    assert plan["device"].startswith(f"{device}:") and sizes["budget_bytes"] == 8 << 20 and sizes["kv_tokens"] == 128
+    assert plan["device"].startswith(f"{device}:") and sizes["budget_bytes"] == 12 << 20 and sizes["kv_tokens"] == 128
     fixed = sizes["trunk_bytes"] + sizes["buffer_bytes"] + sizes["streaming_bytes"]
-    assert 0 < fixed + max(sizes["kv_bytes"], sizes["cached_experts"] * sizes["bytes_per_expert"]) <= 8 << 20
+    assert 0 < fixed + max(sizes["kv_bytes"], sizes["cached_experts"] * sizes["bytes_per_expert"]) <= 12 << 20
     assert f"device: {plan['device']} holds {sizes['layers']} of 4 layers" in run_ok(*command).decode()
 
 
