@@ -8,10 +8,10 @@
 #ifndef MOE_KERNELS_KERNELS_H
 #define MOE_KERNELS_KERNELS_H
 
-#include "kernels/activation.h"
 #include "kernels/attention.h"
 #include "kernels/delta.h"
 #include "kernels/matmul.h"
+#include "kernels/simd/activation.h"
 
 typedef struct {
     /* Writes moe_input_bytes(kind, n) bytes. */

@@ -21,7 +21,7 @@ foreach(architecture ${MOE_CUDA_ARCHITECTURES})
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS ../formats/*.c *_program.h)
-file(GLOB headers CONFIGURE_DEPENDS *.h ../formats/*.h ../simd/lane_math.h ../simd/lookup.h ../activation.h
+file(GLOB headers CONFIGURE_DEPENDS *.h ../formats/*.h ../simd/lane_math.h ../simd/lookup.h ../simd/activation.h
   ../codebooks.* ../double_math.h ../type_list.h)
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)

@@ -2,10 +2,8 @@
 #ifndef MOE_KERNELS_SIMD_LANE_MATH_H
 #define MOE_KERNELS_SIMD_LANE_MATH_H
 
-#include "kernels/activation.h"
-#ifdef MOE_GPU
-#include "kernels/gpu/lanes.h"
-#else
+#include "kernels/simd/activation.h"
+#ifndef MOE_GPU /* a device's program has included its own lanes */
 #include "kernels/simd/lanes.h"
 #endif
 

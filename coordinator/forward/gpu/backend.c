@@ -1,4 +1,6 @@
 /* Takes operations, and moves buffers between the host and the device. Nothing runs before MOE_OP_FINISH. */
+#include "coordinator/forward/gpu/backend.h"
+
 #include "base/numbers.h"
 #include "coordinator/forward/gpu/state.h"
 

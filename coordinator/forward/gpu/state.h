@@ -3,7 +3,7 @@
 #define MOE_FORWARD_GPU_STATE_H
 
 #include "base/table.h"
-#include "coordinator/forward/gpu/backend.h"
+#include "coordinator/forward/gpu/config.h"
 #include "coordinator/forward/gpu/expert_cache.h"
 #include "coordinator/forward/gpu/launches.h"
 #include "coordinator/forward/gpu/stopwatch.h"

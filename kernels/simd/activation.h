@@ -1,6 +1,6 @@
 /* The ways in which a gate acts on its partner. A device compiles this file too. */
-#ifndef MOE_KERNELS_ACTIVATION_H
-#define MOE_KERNELS_ACTIVATION_H
+#ifndef MOE_KERNELS_SIMD_ACTIVATION_H
+#define MOE_KERNELS_SIMD_ACTIVATION_H
 
 typedef enum {
     MOE_SWIGLU,         /* silu(gate) * up */
