@@ -103,6 +103,21 @@ def test_ctrl_c_stops_the_answer_and_not_the_program(chat):
     c.leave()
 
 
+def test_taking_a_message_back_keeps_the_cache_of_a_windowed_model(chat, model):
+    """Ctrl-C during reasoning drops the message. By then the window has moved far past the turn before."""
+    template = "{% for m in messages if m.role == 'user' %}{{ m.content }};{% endfor %}"
+    template += "{{ ('<think>' if 'ponder' in messages[-1].content else '=') if add_generation_prompt }}"
+    c = chat(template, "--ignore-eos", "-c", 1000000, model=model("gpt-oss"))
+    counts = []
+    for text, awaited in ("one two " * 40, "(?s).{3000}"), ("ponder " * 100, r"(?s)\x1b\[2m.{3000}"), ("three", "(?s).{300}"):
+        c.type(text + "\r")
+        c.terminal.expect(awaited)
+        c.terminal.sendintr()
+        counts.append(c.speed())
+    assert counts[2][0] < counts[1][0] and counts[2][1] >= counts[0][0] - 2
+    c.leave()
+
+
 def test_editing(chat):
     c = chat(ECHO)
     c.type("né🦙x\x7f\r")

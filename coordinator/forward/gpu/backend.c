@@ -163,7 +163,7 @@ moe_status moe_gpu_open(const moe_gpu_config *config, moe_gpu **out, moe_error *
     g->device = config->memory->device;
     g->backend = (moe_backend){g, submit, config->cpu->scratch, config->plan->sizes.scratch};
     for (int i = 0; i < MOE_BATCH_CLASSES; i++)
-        g->stream_shares[i] = 0.6;
+        g->workers_shares[i] = moe_gpu_first_share(&config->model->config, i);
     g->workers_choices = calloc((size_t)config->plan->batch * config->model->config.top_k + 1, sizeof(int32_t));
     if (!g->workers_choices)
         return moe_fail(err, MOE_ENOMEM, "out of memory");

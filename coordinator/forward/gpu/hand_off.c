@@ -12,9 +12,16 @@ int32_t *moe_gpu_choices(const moe_gpu *g, int layer)
     return (int32_t *)g->choices.host + (size_t)layer * g->config.plan->batch * g->config.model->config.top_k;
 }
 
+/* A guess: the bus brings an expert in the time that the workers take for BUS_TOKENS of its tokens. */
+double moe_gpu_first_share(const moe_config *c, int batch_class)
+{
+    enum { BUS_TOKENS = 12 };
+    return BUS_TOKENS / (BUS_TOKENS + ldexp(c->top_k, batch_class) / fmax(c->experts, 1));
+}
+
 static double *share_for(moe_gpu *g, const moe_expert_step *step)
 {
-    return &g->stream_shares[31 - __builtin_clz(step->rows)];
+    return &g->workers_shares[31 - __builtin_clz(step->rows)];
 }
 
 /* The buffer of this step was last used two steps ago. Its table follows the experts on the same stream. */
@@ -27,7 +34,7 @@ void moe_gpu_stream_experts(moe_gpu *g, int index)
     moe_address *table = g->host_stream_tables + (size_t)step->layer * experts;
     moe_address to = g->stream_slots + index % 2 * plan->streamed * plan->slot_bytes;
     memcpy(table, g->cache.table + (size_t)step->layer * experts, experts * sizeof *table);
-    int left = (int)moe_min(plan->streamed, lround(*share_for(g, step) * (experts - g->cache.held[step->layer])));
+    int left = (int)moe_min(plan->streamed, lround((1 - *share_for(g, step)) * (experts - g->cache.held[step->layer])));
 
     if (g->used[index % 2])
         d->driver->follow(d, MOE_TRANSFER_STREAM, g->used[index % 2]);
@@ -50,7 +57,8 @@ void moe_gpu_stream_experts(moe_gpu *g, int index)
 void moe_gpu_balance(moe_gpu *g, int index)
 {
     double *share = share_for(g, &g->expert_steps[index]);
-    *share = fmin(fmax(*share + (g->device->driver->has_passed(g->device, g->used[index % 2]) ? 0.03 : -0.03), 0), 1);
+    bool device_was_first = g->device->driver->has_passed(g->device, g->used[index % 2]);
+    *share = fmin(fmax(device_was_first ? *share / 1.1 : *share * 1.1, 0.002), 1);
 }
 
 static void post_output(void *context, int choice, int core)

@@ -21,6 +21,8 @@ static moe_address take(moe_gpu_memory *m, size_t bytes, allocation_kind kind)
                           : kind == ON_DEVICE ? d->driver->allocate(d, bytes)
                                               : moe_host_address(d->driver->allocate_host(d, bytes));
     if (!address) {
+        if (a && kind == ON_DEVICE) /* the device is fuller than the budget knew */
+            m->budget_bytes = m->used_bytes;
         free(a);
         return 0;
     }

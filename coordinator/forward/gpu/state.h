@@ -98,7 +98,7 @@ struct moe_gpu {
     /* Two buffers that streamed experts take in turn. */
     moe_address stream_slots, stream_tables, *host_stream_tables;
     moe_marker loaded[2], used[2], reached;
-    double stream_shares[MOE_BATCH_CLASSES]; /* [log2 of the rows]: of the experts that are not cached */
+    double workers_shares[MOE_BATCH_CLASSES]; /* [log2 of the rows]: of the experts that are not cached */
 
     moe_graph_entry graphs[MOE_MAX_GRAPHS];
     uint64_t n_lists;
@@ -141,6 +141,7 @@ void moe_gpu_record_experts(moe_gpu *g, const moe_op *op);
 
 /* hand_off.c: the host's part of a step of experts while the list runs, and of all of them afterwards. */
 int32_t *moe_gpu_choices(const moe_gpu *g, int layer);
+double moe_gpu_first_share(const moe_config *c, int batch_class);
 void moe_gpu_stream_experts(moe_gpu *g, int step);
 moe_status moe_gpu_serve(moe_gpu *g, int step, moe_error *err);
 void moe_gpu_balance(moe_gpu *g, int step);
