@@ -90,7 +90,11 @@ static void add_block(const moe_gpu_wishes *w, const moe_block *b, moe_cache_lay
     const moe_model *m = w->model;
     p->offload.blocks[b - m->blocks] = true;
     p->trunk_bytes += trunk_bytes_of(m, b);
-    moe_place_block(m, b, w->kv_type, &p->offload, layout);
+    moe_cache_layout own = {0};
+    moe_place_block(m, b, w->kv_type, &p->offload, &own);
+    for (moe_retention r = 0; r < MOE_RETENTIONS; r++)
+        layout->device_page_bytes[r] += own.page_bytes[r];
+    layout->device_state_bytes += own.state_bytes;
     p->kv_bytes = moe_cache_device_bytes(layout, w->positions, p->batch);
     if (b->kind == MOE_BLOCK_EXPERTS) {
         p->experts += m->config.experts;
@@ -113,7 +117,7 @@ static uint64_t place_trunk(const moe_gpu_wishes *w, int batch, moe_gpu_plan *p)
     p->host_bytes = mailbox_bytes + s->staging + 2 * s->tables + TABLE_BYTES;
     p->buffer_bytes = s->scratch + s->partials + s->vectors + 2 * (s->tables + s->expert_inputs) + s->expert_codes +
                       s->expert_outputs + s->buckets + TABLE_BYTES + (w->device->reads_host ? 0 : mailbox_bytes);
-    moe_cache_layout layout = {0};
+    moe_cache_layout layout = moe_forward_cache_layout(m, w->kv_type, NULL);
     for (int last = m->n_blocks - 1, i = last; last >= 0; last = i) {
         moe_gpu_plan more = *p;
         for (; i >= 0 && m->blocks[i].layer == m->blocks[last].layer; i--) {
