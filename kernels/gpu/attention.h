@@ -87,10 +87,12 @@ typedef struct {
 INLINE void fetch_four(product_kind kind, const product *p, int step, uint2 out[4])
 {
     MOE_UNROLLED (k, 4)
-        out[k] = *AT(const uint2, p->m + (kind == LATENT_SCORES ? step / 32 * CHUNK * 32 + step % 32 : step * 32) + 32 * k);
+        out[k] =
+            *AT(const uint2, p->m + (kind == LATENT_SCORES ? step / 32 * CHUNK * 32 + step % 32 : step * 32) + 32 * k);
 }
 
-INLINE void add_four(int each, product_kind kind, const product *p, int step, const uint2 halves[4], float sums[MOST_EACH][4])
+INLINE void add_four(int each, product_kind kind, const product *p, int step, const uint2 halves[4],
+                     float sums[MOST_EACH][4])
 {
     float m[4][4];
     MOE_UNROLLED (k, 4)
@@ -125,7 +127,8 @@ INLINE void multiply(int each, product_kind kind, const product *p, int from, in
             add_four(each, kind, p, from + 4 * i, fetched[i], sums);
 }
 
-INLINE void score(int each, const moe_gpu_attend *job, LOCAL const query *q, GLOBAL const uint16_t *keys, LOCAL float *scores)
+INLINE void score(int each, const moe_gpu_attend *job, LOCAL const query *q, GLOBAL const uint16_t *keys,
+                  LOCAL float *scores)
 {
     int position = THREAD % 32 * 4, padded = (job->head + 31) / 32 * 32;
     float sums[MOST_EACH][4] = {{0}};
@@ -143,8 +146,8 @@ INLINE void score(int each, const moe_gpu_attend *job, LOCAL const query *q, GLO
 }
 
 /* A query stops at its own end: what lies past it may be NaN, which a weight of zero would not cancel. */
-INLINE void mix_values(int each, LOCAL const query *q, GLOBAL const uint16_t *values, int origin, LOCAL const float *weights,
-                       float sums[MOST_EACH][4])
+INLINE void mix_values(int each, LOCAL const query *q, GLOBAL const uint16_t *values, int origin,
+                       LOCAL const float *weights, float sums[MOST_EACH][4])
 {
     int from = clamp_to_chunk(q[0].start - origin) / 4 * 4, shared_end = clamp_to_chunk(q[0].end - origin) / 4 * 4;
     product p;
@@ -157,7 +160,8 @@ INLINE void mix_values(int each, LOCAL const query *q, GLOBAL const uint16_t *va
         widen(*AT(const uint2, values + at * 32), m);
         MOE_UNROLLED (r, each)
             MOE_UNROLLED (i, 4)
-                sums[r][i] = origin + at < q[r].end ? fused(weights[r * SCORE_STRIDE + at], m[i], sums[r][i]) : sums[r][i];
+                sums[r][i] =
+                    origin + at < q[r].end ? fused(weights[r * SCORE_STRIDE + at], m[i], sums[r][i]) : sums[r][i];
     }
 }
 
@@ -273,16 +277,16 @@ INLINE void attend(int each, const moe_gpu_attend *job, tile t)
     }
 }
 
-#define ATTEND(name, n) \
-    KERNEL(name, moe_gpu_attend, MOE_GPU_THREADS) \
-    { \
-        SHARED query queries[n]; \
-        SHARED float scores[(n) * SCORE_STRIDE]; \
-        SHARED float tops[(n) * 16]; \
-        SHARED float sums[(n) * 16]; \
-        SHARED joint joints[n]; \
+#define ATTEND(name, n)                                 \
+    KERNEL(name, moe_gpu_attend, MOE_GPU_THREADS)       \
+    {                                                   \
+        SHARED query queries[n];                        \
+        SHARED float scores[(n)*SCORE_STRIDE];          \
+        SHARED float tops[(n)*16];                      \
+        SHARED float sums[(n)*16];                      \
+        SHARED joint joints[n];                         \
         tile t = {queries, scores, tops, sums, joints}; \
-        attend((n) / TEAMS, &job, t); \
+        attend((n) / TEAMS, &job, t);                   \
     }
 
 ATTEND(attend_few, MOE_GPU_FEW_QUERIES)

@@ -2,12 +2,12 @@
 #include "kernels/gpu/lanes.h"
 
 #ifdef MOE_OPENCL
-_Pragma("OPENCL EXTENSION cl_khr_fp64 : enable")
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
 #include "kernels/double_math.h"
 
-    KERNEL(decay, moe_gpu_decay, MOE_GPU_THREADS)
+KERNEL(decay, moe_gpu_decay, MOE_GPU_THREADS)
 {
     GLOBAL float *x = row_at(job.x, GROUP(0), 0);
     for (int i = THREAD; i < job.width; i += THREADS)

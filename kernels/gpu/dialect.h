@@ -9,9 +9,9 @@
 
 #ifdef MOE_OPENCL
 
-_Pragma("OPENCL FP_CONTRACT OFF")
+#pragma OPENCL FP_CONTRACT OFF
 
-    typedef char int8_t;
+typedef char int8_t;
 typedef uchar uint8_t;
 typedef short int16_t;
 typedef ushort uint16_t;
@@ -55,8 +55,10 @@ INLINE void store_half(GLOBAL void *p, float x)
 #include <math.h>
 #include <stdint.h>
 
+/* Leaves registers for two groups on a multiprocessor, so that one computes while the other waits for memory. */
+#define BOUNDS(threads) __launch_bounds__(threads, (threads) > 512 ? 1 : 2)
 #define KERNEL(name, job_type, most_threads) \
-    extern "C" __global__ void __launch_bounds__(most_threads, (most_threads) > 512 ? 1 : 2) name(const __grid_constant__ job_type job)
+    extern "C" __global__ void BOUNDS(most_threads) name(const __grid_constant__ job_type job)
 #define INLINE static __device__ __forceinline__
 #define GLOBAL
 #define LOCAL

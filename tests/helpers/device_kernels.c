@@ -20,8 +20,8 @@ int main(int argc, char **argv)
     for (; st == MOE_OK && scope.seed < strtoul(argv[2], NULL, 10); scope.seed++)
         st = moe_self_test(d, &scope, &err);
     if (st == MOE_OK)
-        printf("%s: %d formats and the other kernels have the CPU's bits; graphs can wait: %s\n", d->info.name, MOE_TYPE_COUNT,
-               d->graphs_can_wait ? "yes" : "no");
+        printf("%s: %d formats and the other kernels have the CPU's bits; graphs can wait: %s\n", d->info.name,
+               MOE_TYPE_COUNT, d->graphs_can_wait ? "yes" : "no");
     else
         fprintf(stderr, "%s\n", err.message);
     moe_device_close(d);

@@ -112,7 +112,8 @@ void moe_gpu_forget_graph(moe_gpu *g, moe_graph_entry *e)
 /* NULL at a list's first sight. The list that was used longest ago is forgotten. */
 static const moe_graph_entry *graph_for(moe_gpu *g)
 {
-    bool suits = g->device->driver->replay && !getenv("NOGRAPH") && !g->stopwatch.running && g->list.count >= LEAST_GRAPH;
+    bool suits =
+        g->device->driver->replay && !getenv("NOGRAPH") && !g->stopwatch.running && g->list.count >= LEAST_GRAPH;
     for (int i = 0; i < g->n_expert_steps; i++)
         suits &= !g->expert_steps[i].streams;
     if (!suits)

@@ -51,7 +51,7 @@ typedef struct {
     X(cuMemcpy2DAsync_v2, const copy_2d *, void *)                                                    \
     X(cuStreamCreate, void **, unsigned)                                                              \
     X(cuStreamDestroy_v2, void *)                                                                     \
-    X(cuStreamQuery, void *) \
+    X(cuStreamQuery, void *)                                                                          \
     X(cuStreamSynchronize, void *)                                                                    \
     X(cuStreamWaitEvent, void *, void *, unsigned)                                                    \
     X(cuStreamWriteValue32_v2, void *, moe_address, uint32_t, unsigned)                               \
@@ -334,7 +334,8 @@ static void free_graph(moe_device *d, void *graph)
         CALL(d, cuGraphExecDestroy, graph);
 }
 
-const moe_driver moe_cuda_driver = {
-    "cuda",     true,       list,        open_device, close_device, allocate, free_memory,   allocate_host, free_host,
-    pin,        unpin,      launch,      clear,       copy,         finish,   record,        follow,        await,
-    has_passed, ns_between, free_marker, begin_graph, end_graph,    set_flag, wait_for_flag, replay, is_idle, free_graph};
+const moe_driver moe_cuda_driver = {"cuda",        true,          list,        open_device, close_device, allocate,
+                                    free_memory,   allocate_host, free_host,   pin,         unpin,        launch,
+                                    clear,         copy,          finish,      record,      follow,       await,
+                                    has_passed,    ns_between,    free_marker, begin_graph, end_graph,    set_flag,
+                                    wait_for_flag, replay,        is_idle,     free_graph};

@@ -77,7 +77,7 @@ typedef struct {
     uint64_t free_bytes; /* when it was opened */
     int most_threads;    /* in a group */
     bool has_doubles;
-    bool reads_host;  /* kernels can use the memory of `allocate_host` */
+    bool reads_host;      /* kernels can use the memory of `allocate_host` */
     bool graphs_can_wait; /* for a flag, without blocking their launch; the self-test finds out */
     moe_status status;
     moe_error error;
