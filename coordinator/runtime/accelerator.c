@@ -28,24 +28,20 @@ static moe_status prepare(moe_accelerator *a, const moe_model *model, const moe_
     MOE_TRY(moe_device_open(s->device, &a->device, err));
     if (!a->device)
         return MOE_OK;
-    moe_gpu_wishes wishes = {model,           a->device, s->kv_type,      s->device_budget,
-                             s->device_cache, s->batch,  s->widest_batch, s->planned_positions};
-    MOE_TRY(moe_plan_gpu(&wishes, &a->plan, err));
+    a->wishes = (moe_gpu_wishes){model,           a->device, s->kv_type,      s->device_budget,
+                                 s->device_cache, s->batch,  s->widest_batch, s->planned_positions};
+    MOE_TRY(moe_plan_gpu(&a->wishes, &a->plan, err));
     moe_test_scope scope = scope_of(model, &a->plan.offload, s->isa);
     if (!s->only_plan)
         MOE_TRY(moe_self_test(a->device, &scope, err));
     a->memory = (moe_gpu_memory){a->device, .budget_bytes = a->plan.budget_bytes};
-    a->host_bytes = a->plan.host_bytes + moe_max(0, (int64_t)(moe_memory_usage(getpid()).own_bytes - before));
+    a->driver_bytes = moe_max(0, (int64_t)(moe_memory_usage(getpid()).own_bytes - before));
     return MOE_OK;
 }
 
-moe_status moe_accelerator_open(moe_accelerator *a, const moe_model *model, moe_settings *s, moe_error *err)
+moe_status moe_accelerator_open(moe_accelerator *a, const moe_model *model, const moe_settings *s, moe_error *err)
 {
     moe_status st = prepare(a, model, s, err);
-    if (st == MOE_OK && a->device) {
-        s->batch = a->plan.batch;
-        s->widest_batch = s->widest_batch ? s->batch : 0;
-    }
     if (st == MOE_OK || s->device.kind != MOE_DEVICE_AUTO)
         return st;
     moe_accelerator_close(a);
@@ -54,6 +50,36 @@ moe_status moe_accelerator_open(moe_accelerator *a, const moe_model *model, moe_
     if (s->on_warning)
         s->on_warning(note.message);
     return MOE_OK;
+}
+
+/* The pinned buffers are in memory for good, as weights are. */
+static void try_batch(moe_accelerator *a, moe_budget *b, uint64_t weight_bytes, int batch, bool trust)
+{
+    moe_narrow_gpu_plan(&a->wishes, batch, &a->plan);
+    b->settings->batch = batch;
+    b->client.weight_bytes = weight_bytes + a->driver_bytes + a->plan.host_bytes;
+    moe_budget_plan(b, trust);
+}
+
+/* Experts stream only if all are resident, so the batch is widened only as far as that allows. If they come from the
+ * disk anyway, the buffers get up to half of the memory that is left, as without a device. */
+void moe_accelerator_plan_budget(moe_accelerator *a, moe_budget *b, bool trust)
+{
+    uint64_t weight_bytes = b->client.weight_bytes;
+    int widest = a->plan.batch, usual = b->settings->batch;
+    bool may_choose = b->settings->widest_batch;
+    b->settings->widest_batch = 0;
+    for (int batch = widest;; batch = (int)moe_max(batch / 2, usual)) {
+        try_batch(a, b, weight_bytes, batch, trust);
+        if (b->share >= 1 || batch == usual)
+            break;
+    }
+    for (int batch = widest; may_choose && b->share < 1; batch = (int)moe_max(batch / 2, MOE_LEAST_BATCH)) {
+        try_batch(a, b, weight_bytes, batch, trust);
+        if (batch <= MOE_LEAST_BATCH ||
+            (int64_t)(moe_budget_need(b, 0) + b->buffer_bytes + a->plan.host_bytes) <= b->limit)
+            break;
+    }
 }
 
 void moe_accelerator_close(moe_accelerator *a)

@@ -20,7 +20,6 @@ enum {
     BUFFER_SLACK = 64 * MIB,
     SMALL_ROWS = 64,
     PASSES_TO_SHRINK = 4,
-    LEAST_BATCH = 64,
     WATCH_MS = 100,
     LEAST_HEADROOM = 96 * MIB,
     NOISE = 8 * MIB,
@@ -87,9 +86,9 @@ uint64_t moe_budget_need(const moe_budget *b, double share)
  * half of the memory that is left. */
 static void tune_batch(moe_budget *b)
 {
-    for (int batch = b->settings->widest_batch;; batch = (int)moe_max(batch / 2, LEAST_BATCH)) {
+    for (int batch = b->settings->widest_batch;; batch = (int)moe_max(batch / 2, MOE_LEAST_BATCH)) {
         set_batch(b, batch);
-        if (batch <= LEAST_BATCH || (int64_t)(moe_budget_need(b, 0) + b->buffer_bytes) <= b->limit)
+        if (batch <= MOE_LEAST_BATCH || (int64_t)(moe_budget_need(b, 0) + b->buffer_bytes) <= b->limit)
             return;
     }
 }
@@ -126,7 +125,7 @@ moe_status moe_budget_check(const moe_budget *b, moe_error *err)
     if (least <= b->ceiling)
         return MOE_OK;
     return refuse(b, b->pool ? "for the trunk and a few experts" : "for its weights", least,
-                  b->settings->batch > LEAST_BATCH ? ", or lower -b" : "", err);
+                  b->settings->batch > MOE_LEAST_BATCH ? ", or lower -b" : "", err);
 }
 
 static moe_status settle(moe_budget *b, size_t more_bytes, moe_error *err)

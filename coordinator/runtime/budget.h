@@ -10,6 +10,9 @@
 
 #include <pthread.h>
 
+/* The narrowest batch that is chosen to save memory. */
+enum { MOE_LEAST_BATCH = 64 };
+
 /* What the coordinator keeps in memory, besides the program itself and the pool. */
 typedef struct {
     uint64_t weight_bytes;

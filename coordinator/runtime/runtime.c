@@ -15,6 +15,7 @@ struct moe_runtime {
     moe_accelerator accelerator;
     const moe_offload *offload; /* NULL without a device */
     uint64_t loaded_bytes;
+    size_t most_kv_bytes; /* in use at once, since the cache was last trimmed */
     moe_cache *cache;
     moe_cpu_backend *cpu; /* these two once it is loaded */
     moe_forward *forward;
@@ -44,8 +45,9 @@ static void shrink(void *runtime, bool buffers)
 static void unpin(void *runtime)
 {
     moe_runtime *r = runtime;
-    if (r->accelerator.gpu)
-        moe_gpu_unpin_shards(r->accelerator.gpu);
+    if (r->accelerator.gpu && moe_gpu_unpin_shards(r->accelerator.gpu) && r->host.settings.on_warning)
+        r->host.settings.on_warning(
+            "memory is short, so experts no longer stream to the device, and prefill is slower");
 }
 
 static moe_status make_room(void *budget, int n_rows, moe_error *err)
@@ -153,17 +155,18 @@ static moe_status recruit_hosts(moe_runtime *r, moe_error *err)
     return moe_local_host_hold(h, 0, moe_hosts_at(r->others, 0)->n_held, r->others, err);
 }
 
-static moe_status choose_device(moe_runtime *r, moe_error *err)
+static void plan_memory(moe_runtime *r)
 {
     moe_local_host *h = &r->host;
     const moe_gpu_plan *plan = &r->accelerator.plan;
-    MOE_TRY(moe_accelerator_open(&r->accelerator, h->model, &h->settings, err));
-    r->offload = r->accelerator.device ? &plan->offload : NULL;
+    if (r->offload)
+        moe_accelerator_plan_budget(&r->accelerator, &h->budget, h->settings.only_plan);
+    else
+        moe_budget_plan(&h->budget, h->settings.only_plan);
     h->loading = plan->holds_all                  ? MOE_LOAD_NOTHING
                  : plan->cached || plan->streamed ? MOE_LOAD_SHARDS
                                                   : MOE_LOAD_ANYHOW;
     h->device_bytes = moe_min((int64_t)h->model->expert_bytes, (int64_t)plan->slot_bytes * plan->cached);
-    return MOE_OK;
 }
 
 static void pin_shards(moe_runtime *r)
@@ -182,25 +185,23 @@ static moe_status set_up(moe_runtime *r, const moe_model *model, const moe_setti
     r->recorder.profile = &r->recorder.unrecorded;
     moe_timeline_begin(timeline, settings->trace);
     MOE_TRY(moe_local_host_open(h, model, settings, err));
-    MOE_TRY(choose_device(r, err));
+    MOE_TRY(moe_accelerator_open(&r->accelerator, model, &h->settings, err));
+    r->offload = r->accelerator.device ? &r->accelerator.plan.offload : NULL;
     moe_cache_layout layout = moe_forward_cache_layout(model, settings->kv_type, r->offload);
     moe_memory_guard guard = r->accelerator.memory.host_guard = (moe_memory_guard){moe_budget_reserve, &h->budget};
     MOE_TRY(moe_cache_open(&layout, &h->affinity, guard, moe_gpu_cache_memory(&r->accelerator.memory), &r->cache, err));
-    h->budget.client =
-        (moe_budget_client){r->accelerator.host_bytes,
-                            moe_cache_layout_bytes(&layout, settings->least_positions, h->affinity.n_nodes),
-                            r,
-                            buffer_bytes,
-                            cache_bytes,
-                            shrink,
-                            unpin};
+    h->budget.client = (moe_budget_client){
+        0,           moe_cache_layout_bytes(&layout, settings->least_positions, h->affinity.n_nodes),
+        r,           buffer_bytes,
+        cache_bytes, shrink,
+        unpin};
     for (int node = 0; node < h->affinity.n_nodes; node++)
         h->budget.client.weight_bytes +=
             moe_round_up(moe_trunk_bytes(model, r->offload, &h->affinity.nodes[node]), MOE_HUGE_PAGE);
 
     if (settings->link)
         MOE_TRY(recruit_hosts(r, err));
-    moe_budget_plan(&h->budget, settings->only_plan);
+    plan_memory(r);
     if (r->others)
         MOE_TRY(
             moe_hosts_assign(r->others, settings->only_plan ? MOE_ORDER_PLAN : MOE_ORDER_LOAD, h->settings.batch, err));
@@ -232,7 +233,8 @@ void moe_runtime_close(moe_runtime *r)
         return;
     moe_budget_stop(&r->host.budget);
     moe_timeline_end(&r->recorder.timeline);
-    unpin(r);
+    if (r->accelerator.gpu)
+        moe_gpu_unpin_shards(r->accelerator.gpu);
     moe_local_host_close(&r->host);
     moe_hosts_close(r->others);
     moe_forward_close(r->forward);
@@ -281,11 +283,24 @@ static void end_work(moe_runtime *r, uint64_t start_ns)
     pthread_mutex_unlock(&r->host.budget.lock);
 }
 
+/* After a long request, cached experts have a better use for the device's free KV pages. */
+static void trim_device_cache(moe_runtime *r)
+{
+    size_t used = moe_cache_used_bytes(r->cache);
+    r->most_kv_bytes = moe_max((int64_t)r->most_kv_bytes, (int64_t)used);
+    if (r->most_kv_bytes - used <= r->accelerator.plan.budget_bytes / 16)
+        return;
+    moe_cache_trim(r->cache);
+    r->most_kv_bytes = used;
+}
+
 moe_status moe_runtime_forward(moe_runtime *r, const moe_row *rows, int n_rows, moe_error *err)
 {
     if (n_rows < 1 || n_rows > r->host.settings.batch)
         return moe_fail(err, MOE_EINPUT, "a batch must have from 1 to %d rows, not %d", r->host.settings.batch, n_rows);
     uint64_t start = begin_work(r);
+    if (r->offload)
+        trim_device_cache(r);
     moe_status st = moe_forward_run(r->forward, rows, n_rows, err);
     r->recorder.profile->tokens += n_rows;
     moe_timeline_span(&r->recorder.timeline, "pass", "tokens", n_rows, start, r->recorder.lap_ns);

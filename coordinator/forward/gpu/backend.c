@@ -199,11 +199,13 @@ moe_status moe_gpu_pin_shards(moe_gpu *g, moe_error *err)
     return st;
 }
 
-void moe_gpu_unpin_shards(moe_gpu *g)
+bool moe_gpu_unpin_shards(moe_gpu *g)
 {
-    if (g->cache.shards)
+    bool were_pinned = g->cache.shards;
+    if (were_pinned)
         unpin(g, g->cache.shards, MOE_MAX_WORKERS);
     g->cache.shards = NULL;
+    return were_pinned;
 }
 
 void moe_gpu_close(moe_gpu *g)
@@ -215,8 +217,7 @@ void moe_gpu_close(moe_gpu *g)
         d->driver->finish(d, s);
     g->config.memory->give_way = NULL;
     moe_gpu_unpin_shards(g);
-    for (int i = 0; i < MOE_MAX_GRAPHS; i++)
-        moe_gpu_forget_graph(g, &g->graphs[i]);
+    moe_gpu_forget_graphs(g);
     const moe_marker markers[] = {g->loaded[0], g->loaded[1], g->used[0], g->used[1], g->reached};
     for (size_t i = 0; i < sizeof markers / sizeof *markers; i++)
         d->driver->free_marker(d, markers[i]);

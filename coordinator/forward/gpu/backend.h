@@ -15,7 +15,7 @@ const moe_backend *moe_gpu_backend(const moe_gpu *g);
 /* Once the workers have loaded: lets the device copy experts from their shards, if it has a use for that. */
 moe_status moe_gpu_pin_shards(moe_gpu *g, moe_error *err);
 
-/* Any thread may call this while no list is running. It stops those copies for good. */
-void moe_gpu_unpin_shards(moe_gpu *g);
+/* Any thread may call this while no list is running. It stops those copies for good, and says if there were any. */
+bool moe_gpu_unpin_shards(moe_gpu *g);
 
 #endif

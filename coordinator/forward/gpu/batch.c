@@ -69,10 +69,11 @@ static moe_status make_room(moe_gpu *g, size_t bytes, moe_error *err)
     moe_gpu_batch *b = &g->batch;
     if (bytes <= b->capacity)
         return MOE_OK;
+    moe_gpu_forget_graphs(g);
     moe_gpu_free(g->config.memory, b->rows);
     moe_gpu_free(g->config.memory, moe_host_address(b->host));
     *b = (moe_gpu_batch){0};
-    MOE_TRY(moe_gpu_allocate(g->config.memory, bytes, &b->rows, err));
+    MOE_TRY(moe_gpu_allocate_or_spill(g->config.memory, bytes, &b->rows, err));
     MOE_TRY(moe_gpu_allocate_host(g->config.memory, bytes, &b->host, err));
     b->capacity = bytes;
     return MOE_OK;

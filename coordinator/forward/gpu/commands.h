@@ -8,8 +8,8 @@
 #include "coordinator/forward/gpu/drivers/driver.h"
 #include "coordinator/forward/profile/profile.h"
 
-/* The most commands in a graph. The self-test shows that one so large is launched without waiting for the device. */
-enum { MOE_LARGEST_GRAPH = 2048 };
+/* The most commands in a graph that waits for the host. The self-test finds whether one so large can be launched. */
+enum { MOE_LARGEST_GRAPH = 48 };
 
 typedef enum {
     MOE_COMMAND_LAUNCH,

@@ -88,9 +88,9 @@ void moe_gpu_free_all(moe_gpu_memory *m)
         moe_gpu_free(m, m->allocations->address);
 }
 
-static moe_status allocate_for_cache(void *context, size_t bytes, uint64_t *out, moe_error *err)
+moe_status moe_gpu_allocate_or_spill(void *memory, size_t bytes, moe_address *out, moe_error *err)
 {
-    moe_gpu_memory *m = context;
+    moe_gpu_memory *m = memory;
     moe_status st = moe_gpu_allocate(m, bytes, out, err);
     if (st != MOE_ENOMEM || !m->device->reads_host)
         return st;
@@ -114,5 +114,5 @@ static void copy_for_cache(void *context, uint64_t to, uint64_t from, size_t byt
 
 moe_device_memory moe_gpu_cache_memory(moe_gpu_memory *m)
 {
-    return (moe_device_memory){allocate_for_cache, free_for_cache, copy_for_cache, m};
+    return (moe_device_memory){moe_gpu_allocate_or_spill, free_for_cache, copy_for_cache, m};
 }

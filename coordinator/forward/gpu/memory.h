@@ -16,7 +16,7 @@ typedef struct {
     void *context;
 
     uint64_t used_bytes;
-    _Atomic uint64_t spilled_bytes; /* of KV cache that found no room, and lie in the host's memory */
+    _Atomic uint64_t spilled_bytes; /* that found no room, and lie in the host's memory */
     struct moe_allocation *allocations;
 } moe_gpu_memory;
 
@@ -25,6 +25,9 @@ moe_address moe_gpu_try_allocate(moe_gpu_memory *m, size_t bytes);
 
 moe_status moe_gpu_allocate(moe_gpu_memory *m, size_t bytes, moe_address *out, moe_error *err);
 
+/* For what grows with the sequences: without room, it takes the host's memory if the device can read that. */
+moe_status moe_gpu_allocate_or_spill(void *memory, size_t bytes, moe_address *out, moe_error *err);
+
 /* Pinned zeros in the host's memory. The caller has budgeted for them. */
 moe_status moe_gpu_allocate_host(moe_gpu_memory *m, size_t bytes, uint8_t **out, moe_error *err);
 
@@ -32,7 +35,7 @@ moe_status moe_gpu_allocate_host(moe_gpu_memory *m, size_t bytes, uint8_t **out,
 void moe_gpu_free(moe_gpu_memory *m, moe_address address);
 void moe_gpu_free_all(moe_gpu_memory *m);
 
-/* For the KV cache, whose pages may spill into the host's memory if the device can read them there. */
+/* For the KV cache, whose pages may spill. */
 moe_device_memory moe_gpu_cache_memory(moe_gpu_memory *m);
 
 #endif

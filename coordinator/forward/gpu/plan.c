@@ -102,21 +102,26 @@ static void add_block(const moe_gpu_wishes *w, const moe_block *b, moe_cache_lay
     }
 }
 
+static void set_batch(const moe_gpu_wishes *w, int batch, moe_gpu_plan *p)
+{
+    p->batch = batch;
+    p->sizes = sizes_for(w->model, batch);
+    const moe_gpu_sizes *s = &p->sizes;
+    size_t mailbox_bytes = s->choices + s->inputs + s->outputs + 2 * floats(batch, 1);
+    p->host_bytes = mailbox_bytes + s->staging + 2 * s->tables + TABLE_BYTES;
+    p->buffer_bytes = s->scratch + s->partials + s->vectors + 2 * (s->tables + s->expert_inputs) + s->expert_codes +
+                      s->expert_outputs + s->buckets + TABLE_BYTES + (w->device->reads_host ? 0 : mailbox_bytes);
+}
+
 /* Returns 0 if all that can go to the device does, and otherwise the budget that one more layer would take. */
 static uint64_t place_trunk(const moe_gpu_wishes *w, int batch, moe_gpu_plan *p)
 {
     const moe_model *m = w->model;
     int64_t free_bytes = moe_max((int64_t)w->device->free_bytes - HEADROOM, 0);
     *p = (moe_gpu_plan){.offload.output = true,
-                        sizes_for(m, batch),
-                        batch,
                         .budget_bytes = w->budget_bytes ? moe_min(w->budget_bytes, free_bytes) : free_bytes,
                         .trunk_bytes = moe_gpu_matrix_bytes(m->output)};
-    const moe_gpu_sizes *s = &p->sizes;
-    size_t mailbox_bytes = s->choices + s->inputs + s->outputs + 2 * floats(batch, 1);
-    p->host_bytes = mailbox_bytes + s->staging + 2 * s->tables + TABLE_BYTES;
-    p->buffer_bytes = s->scratch + s->partials + s->vectors + 2 * (s->tables + s->expert_inputs) + s->expert_codes +
-                      s->expert_outputs + s->buckets + TABLE_BYTES + (w->device->reads_host ? 0 : mailbox_bytes);
+    set_batch(w, batch, p);
     moe_cache_layout layout = moe_forward_cache_layout(m, w->kv_type, NULL);
     for (int last = m->n_blocks - 1, i = last; last >= 0; last = i) {
         moe_gpu_plan more = *p;
@@ -169,4 +174,11 @@ moe_status moe_plan_gpu(const moe_gpu_wishes *w, moe_gpu_plan *p, moe_error *err
     if (p->experts)
         place_experts(w, p);
     return MOE_OK;
+}
+
+void moe_narrow_gpu_plan(const moe_gpu_wishes *w, int batch, moe_gpu_plan *p)
+{
+    set_batch(w, batch, p);
+    if (p->experts)
+        place_experts(w, p);
 }

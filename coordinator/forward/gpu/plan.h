@@ -43,6 +43,9 @@ typedef struct {
 /* Fails, with a size that would work, if not even one layer fits. */
 moe_status moe_plan_gpu(const moe_gpu_wishes *wishes, moe_gpu_plan *plan, moe_error *err);
 
+/* Takes a batch no wider than the one first planned. The layers stay where they are. */
+void moe_narrow_gpu_plan(const moe_gpu_wishes *wishes, int batch, moe_gpu_plan *plan);
+
 /* Where a matrix starts in an expert's slot; for MOE_EXPERT_MATRICES, where the last ends. */
 size_t moe_slot_offset(const moe_layer_source *layer, int matrix);
 

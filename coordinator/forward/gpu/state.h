@@ -43,7 +43,8 @@ typedef struct {
 
 typedef struct {
     void *graph;
-    int first_step; /* that it waits for */
+    int step;   /* whose outputs it needs; not for the first part */
+    bool waits; /* for them itself; otherwise it is launched once they are there */
 } moe_graph_part;
 
 typedef struct {
@@ -149,6 +150,10 @@ void moe_gpu_review_experts(moe_gpu *g);
 
 /* player.c: runs the list, and returns when the device is idle. */
 moe_status moe_gpu_play(moe_gpu *g, moe_error *err);
-void moe_gpu_forget_graph(moe_gpu *g, moe_graph_entry *e);
+
+/* graphs.c. The first gives NULL at a list's first sight, and for one that cannot be a graph. */
+const moe_graph_entry *moe_gpu_find_graph(moe_gpu *g);
+moe_status moe_gpu_replay(moe_gpu *g, const moe_graph_entry *e, moe_error *err);
+void moe_gpu_forget_graphs(moe_gpu *g);
 
 #endif

@@ -36,7 +36,7 @@ static bool graphs_do_not_block(moe_device *d)
     d->driver->begin_graph(d);
     d->driver->wait_for_flag(d, w.flag, 1);
     moe_launch nothing = {MOE_PROGRAM_TRUNK, MOE_KERNEL_RUN_STEPS, {1, 1, 1}, MOE_GPU_THREADS, sizeof(moe_gpu_steps)};
-    for (int i = 0; i < atoi(getenv("PROBE") ? getenv("PROBE") : "32"); i++)
+    for (int i = 0; i < MOE_LARGEST_GRAPH; i++)
         d->driver->launch(d, &nothing, &(moe_gpu_steps){0});
     void *graph = d->driver->end_graph(d);
     pthread_t watcher;
@@ -67,7 +67,7 @@ static moe_status run_checks(moe_rig *r, const moe_test_scope *scope, moe_error 
     }
     if (scope->delta_net)
         MOE_TRY(moe_check_delta_net(r, err));
-    r->device->graphs_can_wait = !getenv("NOGRAPH") && !getenv("NOWAIT") && graphs_do_not_block(r->device);
+    r->device->graphs_can_wait = graphs_do_not_block(r->device);
     return moe_device_status(r->device, err);
 }
 
