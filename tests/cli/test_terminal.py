@@ -109,7 +109,11 @@ def test_taking_a_message_back_keeps_the_cache_of_a_windowed_model(chat, model):
     template += "{{ ('<think>' if 'ponder' in messages[-1].content else '=') if add_generation_prompt }}"
     c = chat(template, "--ignore-eos", "-c", 1000000, model=model("gpt-oss"))
     counts = []
-    for text, awaited in ("one two " * 40, "(?s).{3000}"), ("ponder " * 100, r"(?s)\x1b\[2m.{3000}"), ("three", "(?s).{300}"):
+    for text, awaited in (
+        ("one two " * 40, "(?s).{3000}"),
+        ("ponder " * 100, r"(?s)\x1b\[2m.{3000}"),
+        ("three", "(?s).{300}"),
+    ):
         c.type(text + "\r")
         c.terminal.expect(awaited)
         c.terminal.sendintr()
