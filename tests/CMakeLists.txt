@@ -41,6 +41,12 @@ foreach(source ${aids})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 
+# The linker takes the mock's moe_cuda_driver, and so never the library's.
+add_executable(moerun_mock_cuda device/mock_cuda.c ../coordinator/cli/main.c)
+target_compile_definitions(moerun_mock_cuda PRIVATE MOE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(moerun_mock_cuda PRIVATE moe_coordinator moe_worker)
+set_target_properties(moerun_mock_cuda PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 foreach(name faulty_device faulty_disk)
   add_library(${name} MODULE preload/${name}.c)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})

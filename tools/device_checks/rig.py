@@ -38,6 +38,7 @@ class Rig:
     folder: Path
     granite: Path | None = None
     launcher: Flags = ()  # words before moerun
+    program: str = "moerun"  # within the build
 
     def part(self, name: str) -> Path:
         if not (self.build / name).exists():
@@ -57,7 +58,7 @@ class Rig:
     def command(self, *args: object) -> list[str]:
         """On the device, unless `args` name another. Checks run side by side, so each keeps to little of the machine."""
         shared = ["--device", self.device, "--gpu-budget", "2G", "-t", 2, "--cache-dir", self.folder]
-        return [*map(str, (*self.launcher, self.build / "moerun", *shared, *args))]
+        return [*map(str, (*self.launcher, self.build / self.program, *shared, *args))]
 
     def run(self, *args: object) -> Result:
         return subprocess.run(self.command(*args), stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_S)
