@@ -10,7 +10,9 @@ from device_checks import CHECKS
 from device_checks.rig import Rig, Unavailable
 from support import MOERUN
 
-WITH_GRAPHS = "long-decode|(all|admitted|evicted|cold)-experts|server-qwen35moe|killed|lost-device|auto|not-finite-blk.1"
+WITH_GRAPHS = (
+    "long-decode|(all|admitted|evicted|cold)-experts|server-qwen35moe|killed|outgrown|lost-device|auto|not-finite-blk.1"
+)
 
 
 @pytest.mark.parametrize("name", CHECKS)

@@ -9,6 +9,7 @@ from typing import Any
 
 from served import TEXT, Server
 
+from .logits import fixed_bytes
 from .rig import Check, Rig, Unavailable, random_ids
 
 SAMPLE = Path(__file__).resolve().parents[2] / "models" / "sample.gguf"
@@ -52,6 +53,19 @@ def busy_server(shape: str, rig: Rig) -> None:
         assert server.stop() == 0, server.output()
 
 
+def outgrown_cache(rig: Rig) -> None:
+    """Room is planned for one sequence. CUDA puts the kept prompts in host memory; OpenCL lets them go."""
+    model, flags = rig.model(layers=2, experts=8, kv_heads=4), ["-c", 512, "-b", 128]
+    plan, prompts = rig.plan(model, *flags), [[first, *random_ids(128)] for first in range(14)]
+    with rig.serve(model, "--device", "cpu") as server:
+        want = [complete(server, prompt) for prompt in prompts]
+    with rig.serve(model, *flags, "--gpu-budget", fixed_bytes(plan), "--prefix-cache", "1G") as server:
+        assert [complete(server, prompt) for prompt in prompts] == want
+        assert [complete(server, prompt) for prompt in prompts[::3]] == want[::3]
+        assert (server.metrics()["kv_bytes"] > 1.2 * plan["kv_bytes"]) == rig.device.startswith("cuda")
+        assert server.stop() == 0, server.output()
+
+
 def killed_workers(rig: Rig) -> None:
     """A worker dies in the middle of a reply. The next prompt streams from the shard that its successor holds."""
     model, prompt = rig.model(), random_ids(70)
@@ -73,5 +87,6 @@ CHECKS: dict[str, Check] = {
     "granite": granite,
     "drafts": drafts,
     **{f"server-{shape}": partial(busy_server, shape) for shape in ("qwen3moe", "gpt-oss", "qwen35moe")},
+    "outgrown-kv-cache": outgrown_cache,
     "killed-workers": killed_workers,
 }
