@@ -1,6 +1,7 @@
 /* Attention over the cache: where a layer's chunks lie, and how they are shared out among threads. */
 #include "coordinator/forward/cpu/operations.h"
 
+#include <assert.h>
 #include <math.h>
 
 enum {
@@ -224,6 +225,7 @@ moe_status moe_cpu_attend(moe_cpu_backend *cpu, const moe_op *op, moe_error *err
         p.group_heads /= 2;
     }
     bool at_home = nodes > 1 && op->x.rows <= LOCAL_ROWS * p.n_sequences;
+    assert(p.n_tiles > 0 && p.groups > 0);
     int tasks = p.n_tiles * p.groups, sharers = at_home ? (threads + nodes - 1) / nodes : threads;
     if (chunks > 1 && sharers > 1 && tasks < TASKS_PER_THREAD * sharers)
         p.runs = (2 * TASKS_PER_THREAD * sharers + tasks - 1) / tasks;

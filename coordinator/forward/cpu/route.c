@@ -54,9 +54,9 @@ void moe_cpu_route(const moe_cpu_backend *cpu, const moe_op *op, int row)
     const moe_routing *rule = &op->route.rule;
     float *scores = moe_at(op->x, row, 0), *weights = op->route.choices.weights + row * c->top_k;
     int32_t *chosen = op->route.choices.experts + row * c->top_k;
-    const float *compared[] = {scores, rule->selection_bias};
-    for (int i = 0; i < 2 && compared[i]; i++) /* comparing would pass over a NaN */
-        moe_note_unless_finite(op->route.check, moe_batch_index(op->x, row), compared[i], c->experts);
+    moe_note_unless_finite(op->route.check, moe_batch_index(op->x, row), scores, c->experts);
+    if (rule->selection_bias) /* comparing would pass over a NaN */
+        moe_note_unless_finite(op->route.check, moe_batch_index(op->x, row), rule->selection_bias, c->experts);
 
     if (c->sigmoid_router)
         cpu->kernels.vector.activate(MOE_SIGMOID_GATE, scores, NULL, c->experts, scores);
