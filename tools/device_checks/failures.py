@@ -52,7 +52,6 @@ def failed_self_test(rig: Rig) -> None:
 def old_driver(rig: Rig) -> None:
     model, faulty = rig.model(layers=1), with_fault(rig, "old")
     assert "driver is too old" in error_line(faulty.run(model, *PROMPT, "--device", "cuda"))
-    assert_falls_back(faulty, model, "driver is too old")
 
 
 def auto_falls_back(rig: Rig) -> None:

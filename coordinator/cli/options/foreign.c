@@ -10,9 +10,9 @@ static const char no_sampler[] =
 /* clang-format off */
 const moe_foreign_flags moe_foreign[] = {
     {MOE_FOREIGN_DEVICE, NULL, "-dev --device",
-     "none means the CPU, and CUDA0 that GPU if it can be used; --list-devices shows moerun's names", NULL},
+     "none means the CPU, and CUDA0 that GPU once --device auto trusts it; --list-devices shows moerun's names", NULL},
     {MOE_FOREIGN_LAYERS, NULL, "-ngl --gpu-layers --n-gpu-layers",
-     "0 means the CPU; otherwise a GPU gets the layers that fit in --gpu-budget", NULL},
+     "0 means the CPU; otherwise the GPU of --device gets the layers that fit", NULL},
     {MOE_FOREIGN_CACHE_MIB, NULL, "--moe-cache-mib", "--gpu-cache", NULL},
     {MOE_FOREIGN_IGNORED, "-cmoe --cpu-moe", "-ncmoe --n-cpu-moe -ot --override-tensor",
      "a GPU caches the experts that fit beside the trunk; --gpu-cache 0 turns that off", NULL},

@@ -334,7 +334,7 @@ static void free_graph(moe_device *d, void *graph)
         CALL(d, cuGraphExecDestroy, graph);
 }
 
-const moe_driver moe_cuda_driver = {"cuda",        true,          list,        open_device, close_device, allocate,
+const moe_driver moe_cuda_driver = {"cuda",        false,         list,        open_device, close_device, allocate,
                                     free_memory,   allocate_host, free_host,   pin,         unpin,        launch,
                                     clear,         copy,          finish,      record,      follow,       await,
                                     has_passed,    ns_between,    free_marker, begin_graph, end_graph,    set_flag,
