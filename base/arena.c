@@ -1,7 +1,8 @@
 #include "base/arena.h"
 
+#include "base/heap.h"
+
 #include <stdalign.h>
-#include <stdlib.h>
 
 /* Under AddressSanitizer, a gap follows each allocation, and what is not handed out may not be touched. */
 #ifdef MOE_SANITIZE
@@ -28,7 +29,7 @@ void *moe_arena_alloc(moe_arena **arena, size_t wanted_bytes)
     moe_arena *chunk = *arena;
     if (!chunk || chunk->capacity - chunk->used < bytes) {
         size_t capacity = bytes > CHUNK_BYTES ? bytes : CHUNK_BYTES;
-        chunk = calloc(1, sizeof *chunk + capacity);
+        chunk = moe_calloc(1, sizeof *chunk + capacity);
         if (!chunk)
             return NULL;
         chunk->older = *arena;
@@ -45,7 +46,7 @@ void moe_arena_free(moe_arena *arena)
 {
     while (arena) {
         moe_arena *older = arena->older;
-        free(arena);
+        moe_free(arena);
         arena = older;
     }
 }

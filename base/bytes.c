@@ -1,17 +1,20 @@
 #include "base/bytes.h"
 
+#include "base/heap.h"
 #include "base/utf8.h"
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+
+enum { LARGE_BYTES = 1 << 20 };
 
 static bool make_room(moe_bytes *b, size_t more)
 {
     if (!b->failed && (!b->data || b->length + more >= b->capacity)) {
-        size_t capacity = b->length + more + b->length / 2 + 64;
-        char *grown = realloc(b->data, capacity);
+        /* Spare room counts against a quota, and a large block grows without being copied. */
+        size_t capacity = b->length + more + b->length / (b->length < LARGE_BYTES ? 2 : 8) + 64;
+        char *grown = moe_realloc(b->data, capacity);
         b->failed = !grown;
         if (grown) {
             b->data = grown;
@@ -93,6 +96,6 @@ void moe_bytes_clear(moe_bytes *b)
 
 void moe_bytes_free(moe_bytes *b)
 {
-    free(b->data);
+    moe_free(b->data);
     *b = (moe_bytes){0};
 }

@@ -1,6 +1,7 @@
 #include "base/table.h"
 
-#include <stdlib.h>
+#include "base/heap.h"
+
 #include <string.h>
 
 typedef struct moe_table_cell {
@@ -15,13 +16,13 @@ bool moe_table_init(moe_table *t, size_t capacity)
     while (n_cells < 2 * capacity)
         n_cells *= 2;
     t->mask = n_cells - 1;
-    t->cells = calloc(n_cells, sizeof *t->cells);
+    t->cells = moe_calloc(n_cells, sizeof *t->cells);
     return t->cells != NULL;
 }
 
 void moe_table_free(moe_table *t)
 {
-    free(t->cells);
+    moe_free(t->cells);
 }
 
 /* FNV-1a, with the better-mixed high half folded in. */

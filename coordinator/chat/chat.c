@@ -1,5 +1,6 @@
 #include "coordinator/chat/chat.h"
 
+#include "base/heap.h"
 #include "coordinator/chat/jinja/jinja.h"
 #include "coordinator/chat/variables.h"
 
@@ -148,13 +149,13 @@ moe_status moe_chat_render(const moe_chat *c, const json_t *request, moe_prompt 
     MOE_TRY(render(c, request, &rendered, err));
     *out = (moe_prompt){.text = rendered.text, .length = rendered.length};
     moe_status st = moe_tokenize_prompt(c->vocab, out->text, rendered.from_request, out->length, &out->tokens, err);
-    free(rendered.from_request);
+    moe_free(rendered.from_request);
     return st;
 }
 
 void moe_prompt_free(moe_prompt *p)
 {
-    free(p->text);
+    moe_free(p->text);
     moe_tokens_free(&p->tokens);
     *p = (moe_prompt){0};
 }

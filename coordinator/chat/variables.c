@@ -4,7 +4,6 @@
 
 #include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -32,29 +31,32 @@ static const json_t *text_of(const json_t *part)
     return text ? text : json_object_get(part, "refusal");
 }
 
+/* Frees `text`. */
+static moe_status set_text(json_t *object, const char *key, moe_bytes *text, moe_error *err)
+{
+    json_t *value = text->failed ? NULL : json_stringn(moe_bytes_text(text), text->length);
+    moe_bytes_free(text);
+    return set(object, key, value, err);
+}
+
 static moe_status join_parts(const shaping *s, json_t *message, const json_t *parts)
 {
-    size_t length = 0;
     for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *part = json_array_get(parts, i), *text = text_of(part);
+        const json_t *part = json_array_get(parts, i);
         const char *type = json_string_value(json_object_get(part, "type"));
         if (type && strcmp(type, "text") != 0 && strcmp(type, "refusal") != 0)
             return moe_fail(s->err, MOE_EINPUT, "messages[%zu]: content of type '%s' is not supported, only text",
                             s->index, type);
-        if (!json_is_string(text))
+        if (!json_is_string(text_of(part)))
             return fail_message(s, "each part of 'content' must be an object with a string 'text'");
-        length += json_string_length(text) + 1;
     }
-    char *joined = malloc(length + 1), *end = joined;
-    for (size_t i = 0; joined && i < json_array_size(parts); i++) {
+    moe_bytes joined = {0};
+    for (size_t i = 0; i < json_array_size(parts); i++) {
         const json_t *text = text_of(json_array_get(parts, i));
-        if (i)
-            *end++ = '\n';
-        end = mempcpy(end, json_string_value(text), json_string_length(text));
+        moe_bytes_puts(&joined, i ? "\n" : "");
+        moe_bytes_add(&joined, json_string_value(text), json_string_length(text));
     }
-    moe_status st = set(message, "content", joined ? json_stringn(joined, end - joined) : NULL, s->err);
-    free(joined);
-    return st;
+    return set_text(message, "content", &joined, s->err);
 }
 
 static moe_status shape_content(shaping *s, json_t *message)
@@ -80,15 +82,15 @@ static moe_status shape_arguments(shaping *s, json_t *function)
     if (json_is_object(arguments)) {
         if (!as_text)
             return MOE_OK;
-        char *text = json_dumps(arguments, JSON_REAL_PRECISION(15));
-        moe_status st = set(function, "arguments", json_string(text), s->err);
-        free(text);
-        return st;
+        moe_bytes text = {0};
+        moe_json_dump(&text, arguments, JSON_REAL_PRECISION(15));
+        return set_text(function, "arguments", &text, s->err);
     }
     if (json_string_length(arguments) == 0)
         return set(function, "arguments", as_text ? json_string("{}") : json_object(), s->err);
     json_t *parsed =
-        as_text ? NULL : json_loadb(json_string_value(arguments), json_string_length(arguments), JSON_ALLOW_NUL, NULL);
+        as_text ? NULL
+                : moe_json_parse(json_string_value(arguments), json_string_length(arguments), JSON_ALLOW_NUL, NULL);
     return parsed ? set(function, "arguments", parsed, s->err) : MOE_OK;
 }
 

@@ -1,3 +1,4 @@
+#include "base/heap.h"
 #include "coordinator/cli/commands/commands.h"
 #include "coordinator/cli/hub/hub.h"
 #include "coordinator/cli/io/output.h"
@@ -82,6 +83,7 @@ int main(int argc, char **argv)
     if (moe_is_worker(argc, argv))
         moe_worker_main(argv);
 
+    moe_heap_start();
     moe_error err = {""};
     moe_status st = run(argc, argv, &err);
     if (st == MOE_OK)

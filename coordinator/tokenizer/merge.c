@@ -1,7 +1,8 @@
 #include "coordinator/tokenizer/merge.h"
 
+#include "base/heap.h"
+
 #include <stdbool.h>
-#include <stdlib.h>
 
 enum { NONE = -1 };
 
@@ -26,9 +27,9 @@ moe_status moe_merger_reserve(moe_merger *m, size_t n_symbols, moe_error *err)
     if (n_symbols <= m->capacity)
         return MOE_OK;
     moe_merger_free(m);
-    m->symbols = malloc(n_symbols * sizeof *m->symbols);
+    m->symbols = moe_alloc(n_symbols * sizeof *m->symbols);
     /* Fewer than n pairs to start with; each of fewer than n joins takes one and adds at most two. */
-    m->queue = malloc(2 * n_symbols * sizeof *m->queue);
+    m->queue = moe_alloc(2 * n_symbols * sizeof *m->queue);
     if (!m->symbols || !m->queue)
         return moe_fail(err, MOE_ENOMEM, "out of memory for tokenizing a run of %zu bytes", n_symbols);
     m->capacity = n_symbols;
@@ -37,8 +38,8 @@ moe_status moe_merger_reserve(moe_merger *m, size_t n_symbols, moe_error *err)
 
 void moe_merger_free(moe_merger *m)
 {
-    free(m->symbols);
-    free(m->queue);
+    moe_free(m->symbols);
+    moe_free(m->queue);
     *m = (moe_merger){0};
 }
 

@@ -1,12 +1,12 @@
 #include "coordinator/tokenizer/tokens.h"
 
-#include <stdlib.h>
+#include "base/heap.h"
 
 moe_status moe_tokens_push(moe_tokens *tokens, int32_t id, moe_error *err)
 {
     if (tokens->count == tokens->capacity) {
         size_t capacity = tokens->capacity ? 2 * tokens->capacity : 64;
-        int32_t *ids = realloc(tokens->ids, capacity * sizeof *ids);
+        int32_t *ids = moe_realloc(tokens->ids, capacity * sizeof *ids);
         if (!ids)
             return moe_fail(err, MOE_ENOMEM, "out of memory for %zu tokens", capacity);
         tokens->ids = ids;
@@ -18,6 +18,6 @@ moe_status moe_tokens_push(moe_tokens *tokens, int32_t id, moe_error *err)
 
 void moe_tokens_free(moe_tokens *tokens)
 {
-    free(tokens->ids);
+    moe_free(tokens->ids);
     *tokens = (moe_tokens){0};
 }

@@ -1,8 +1,8 @@
 #include "coordinator/chat/jinja/jinja.h"
 
+#include "base/heap.h"
 #include "coordinator/chat/jinja/evaluate.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* Real templates stay below 50 kB. */
@@ -64,8 +64,8 @@ static void export(jj_context *c, jj_text t, moe_jinja_output *out)
     size_t length = 0;
     for (size_t i = 0; i < t.length; i++)
         length += jj_encode_char(t.chars[i], scratch);
-    out->text = calloc(length + 1, 1);
-    out->from_request = calloc(length + 1, sizeof *out->from_request);
+    out->text = moe_calloc(length + 1, 1);
+    out->from_request = moe_calloc(length + 1, sizeof *out->from_request);
     if (!out->text || !out->from_request)
         jj_out_of_memory(c);
     for (size_t i = 0; i < t.length; i++)
@@ -100,7 +100,7 @@ moe_status moe_jinja_render(const moe_jinja *t, const moe_jinja_input *in, moe_j
 
 void moe_jinja_output_free(moe_jinja_output *out)
 {
-    free(out->text);
-    free(out->from_request);
+    moe_free(out->text);
+    moe_free(out->from_request);
     *out = (moe_jinja_output){0};
 }

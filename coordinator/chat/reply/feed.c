@@ -1,13 +1,14 @@
 /* Feeds tokens to the states, and hands out what they make of them. */
 #include "coordinator/chat/reply/parser.h"
 
-#include <stdlib.h>
+#include "base/heap.h"
+
 #include <string.h>
 
 static bool copy_stops(moe_reply *r, const moe_reply_setup *setup)
 {
     r->n_stops = setup->n_stops;
-    r->stops = calloc(r->n_stops + 1, sizeof *r->stops);
+    r->stops = moe_calloc(r->n_stops + 1, sizeof *r->stops);
     for (size_t i = 0; i < r->n_stops; i++)
         moe_bytes_puts(&r->stop_text, setup->stops[i]);
     if (!r->stops || r->stop_text.failed)
@@ -21,7 +22,7 @@ static bool copy_stops(moe_reply *r, const moe_reply_setup *setup)
 moe_status moe_reply_open(const moe_reply_setup *setup, moe_reply **out, moe_error *err)
 {
     *out = NULL;
-    moe_reply *r = calloc(1, sizeof *r);
+    moe_reply *r = moe_calloc(1, sizeof *r);
     if (!r || !copy_stops(r, setup)) {
         moe_reply_close(r);
         return moe_fail(err, MOE_ENOMEM, "out of memory");
@@ -62,8 +63,8 @@ void moe_reply_close(moe_reply *r)
         moe_bytes_free(&calls[i].arguments);
     }
     sweep(r, true);
-    free(r->stops);
-    free(r);
+    moe_free(r->stops);
+    moe_free(r);
 }
 
 static void advance(moe_reply *r)

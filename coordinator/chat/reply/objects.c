@@ -1,4 +1,5 @@
 /* Calls that are JSON objects with "name" and "arguments", in either order, alone or in a list. */
+#include "base/json.h"
 #include "coordinator/chat/reply/parser.h"
 
 #include <string.h>
@@ -22,7 +23,7 @@ static bool leave_object(moe_reply *r)
 /* Some models put the arguments in a string, as the API does. */
 static bool use_value(moe_reply *r, bool is_arguments)
 {
-    json_t *value = json_loadb(moe_bytes_text(&r->word), r->word.length, JSON_DECODE_ANY, NULL);
+    json_t *value = moe_json_parse(moe_bytes_text(&r->word), r->word.length, JSON_DECODE_ANY, NULL);
     moe_span text = {json_string_value(value), json_string_length(value)};
     bool fits = true;
     if (is_arguments && text.text)

@@ -1,4 +1,5 @@
 /* Arguments with markers around each key and value. The tool's schema tells which values are strings. */
+#include "base/json.h"
 #include "coordinator/chat/reply/parser.h"
 #include "coordinator/chat/reply/types.h"
 
@@ -29,7 +30,7 @@ static moe_span from_python(moe_span text)
 static void put_collected(moe_reply *r)
 {
     moe_span raw = {moe_bytes_text(&r->word), r->word.length}, text = from_python(moe_span_trim(raw.text, raw.length));
-    json_t *value = json_loadb(text.text, text.length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    json_t *value = moe_json_parse(text.text, text.length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
     if (value && (r->call.types & moe_json_type_of(value) || !(r->call.types & MOE_JSON_STRING)))
         moe_reply_add_arguments(r, text.text, text.length);
     else

@@ -1,11 +1,11 @@
 /* Reads what a request demands of its reply, and holds tokens to it. */
 #include "coordinator/chat/schema/constraint.h"
 
+#include "base/heap.h"
 #include "base/json.h"
 #include "coordinator/chat/schema/matcher.h"
 #include "coordinator/chat/schema/shape.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_NAME_BYTES = 128 };
@@ -149,7 +149,7 @@ moe_status moe_constraint_open(moe_reply_setup *setup, const moe_constraint_requ
                                moe_error *err)
 {
     *out = NULL;
-    moe_constraint *c = calloc(1, sizeof *c);
+    moe_constraint *c = moe_calloc(1, sizeof *c);
     if (!c)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     moe_status st = compile(c, setup, request, err);
@@ -165,7 +165,7 @@ moe_status moe_constraint_share(const moe_constraint *original, moe_constraint *
     *out = NULL;
     if (!original)
         return MOE_OK;
-    *out = malloc(sizeof **out);
+    *out = moe_alloc(sizeof **out);
     if (!*out)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     **out = (moe_constraint){.setup = original->setup, .grammar = original->grammar, .start = original->start};
@@ -179,7 +179,7 @@ void moe_constraint_close(moe_constraint *c)
     moe_matcher_close(c->matcher);
     moe_grammar_free(&c->own);
     json_decref(c->allowed_tools);
-    free(c);
+    moe_free(c);
 }
 
 static bool has_matcher(moe_constraint *c)

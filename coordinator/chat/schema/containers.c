@@ -1,4 +1,5 @@
 /* Objects and arrays, by schema or as constants. */
+#include "base/json.h"
 #include "coordinator/chat/reply/types.h"
 #include "coordinator/chat/schema/compiler.h"
 
@@ -162,13 +163,14 @@ moe_node moe_compile_constant(moe_compiler *c, const json_t *value, moe_dialect 
         return opening(c, "{", d, next);
     }
     /* 15 digits spell 0.1 as the client did. */
-    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    if (text && json_is_real(value) && strtod(text, NULL) != json_real_value(value)) {
-        free(text);
-        text = json_dumps(value, JSON_ENCODE_ANY);
+    moe_bytes text = {0};
+    moe_json_dump(&text, value, JSON_REAL_PRECISION(15));
+    if (json_is_real(value) && strtod(moe_bytes_text(&text), NULL) != json_real_value(value)) {
+        moe_bytes_clear(&text);
+        moe_json_dump(&text, value, 0);
     }
-    c->grammar->failed |= !text;
-    next = moe_grammar_text(c->grammar, text, next);
-    free(text);
+    c->grammar->failed |= text.failed;
+    next = moe_grammar_text(c->grammar, text.data, next);
+    moe_bytes_free(&text);
     return next;
 }

@@ -1,21 +1,22 @@
 #include "coordinator/chat/schema/grammar.h"
 
+#include "base/heap.h"
+
 #include <assert.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_EXITS = 4, MAX_MARKER_BYTES = 64 };
 
 void moe_grammar_free(moe_grammar *g)
 {
-    free(g->steps);
+    moe_free(g->steps);
     *g = (moe_grammar){0};
 }
 
 static bool grow(moe_grammar *g)
 {
     int32_t capacity = g->capacity ? 2 * g->capacity : 256;
-    moe_grammar_step *steps = capacity <= MOE_MAX_NODES ? realloc(g->steps, capacity * sizeof *steps) : NULL;
+    moe_grammar_step *steps = capacity <= MOE_MAX_NODES ? moe_realloc(g->steps, capacity * sizeof *steps) : NULL;
     if (!steps)
         return false;
     if (!g->count) {

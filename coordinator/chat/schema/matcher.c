@@ -1,5 +1,6 @@
 #include "coordinator/chat/schema/matcher.h"
 
+#include "base/heap.h"
 #include "base/table.h"
 
 #include <stdlib.h>
@@ -56,12 +57,12 @@ static int32_t *cell_of(const moe_matcher *m, moe_node node, int32_t caller)
 static bool grow_places(moe_matcher *m)
 {
     int32_t capacity = m->capacity ? 2 * m->capacity : 1024;
-    place *places = capacity <= MAX_PLACES ? realloc(m->places, capacity * sizeof *places) : NULL;
+    place *places = capacity <= MAX_PLACES ? moe_realloc(m->places, capacity * sizeof *places) : NULL;
     if (!places)
         return false;
     m->places = places;
-    free(m->cells);
-    m->cells = malloc(2 * sizeof *m->cells * capacity);
+    moe_free(m->cells);
+    m->cells = moe_alloc(2 * sizeof *m->cells * capacity);
     if (!m->cells)
         return false;
     m->capacity = capacity;
@@ -114,7 +115,7 @@ static int state_of(moe_matcher *m, int32_t *places, int32_t count)
     int known = moe_table_get(&m->by_places, (const char *)places, bytes);
     if (known >= 0)
         return known;
-    state *s = m->n_states < MAX_STATES ? malloc(sizeof *s + bytes) : NULL;
+    state *s = m->n_states < MAX_STATES ? moe_alloc(sizeof *s + bytes) : NULL;
     m->failed = !s;
     if (!s)
         return NONE;
@@ -168,7 +169,7 @@ static void forget_states(moe_matcher *m)
     state *current = m->states[m->current];
     for (int i = 0; i < m->n_states; i++)
         if (i != m->current)
-            free(m->states[i]);
+            moe_free(m->states[i]);
     m->states[0] = current;
     m->n_states = m->current = 0;
     moe_table_free(&m->by_places);
@@ -191,12 +192,12 @@ static int walk(moe_matcher *m, moe_span text)
 
 moe_matcher *moe_matcher_open(const moe_grammar *g, moe_node start)
 {
-    moe_matcher *m = calloc(1, sizeof *m);
+    moe_matcher *m = moe_calloc(1, sizeof *m);
     if (!m)
         return NULL;
     m->grammar = g;
     m->sweep = 1;
-    m->reached = malloc(MAX_WIDTH * sizeof *m->reached);
+    m->reached = moe_alloc(MAX_WIDTH * sizeof *m->reached);
     if (!m->reached || !moe_table_init(&m->by_places, MAX_STATES)) {
         moe_matcher_close(m);
         return NULL;
@@ -212,12 +213,12 @@ void moe_matcher_close(moe_matcher *m)
     if (!m)
         return;
     for (int i = 0; i < m->n_states; i++)
-        free(m->states[i]);
+        moe_free(m->states[i]);
     moe_table_free(&m->by_places);
-    free(m->reached);
-    free(m->cells);
-    free(m->places);
-    free(m);
+    moe_free(m->reached);
+    moe_free(m->cells);
+    moe_free(m->places);
+    moe_free(m);
 }
 
 bool moe_matcher_allows(moe_matcher *m, moe_span text)

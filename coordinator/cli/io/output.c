@@ -1,5 +1,6 @@
 #include "coordinator/cli/io/output.h"
 
+#include "base/json.h"
 #include "base/utf8.h"
 
 #include <errno.h>
@@ -28,12 +29,15 @@ bool moe_output_is_shared(void)
 
 moe_status moe_output_json(json_t *value, moe_error *err)
 {
-    char *text = value ? json_dumps(value, JSON_REAL_PRECISION(10)) : NULL;
+    moe_bytes text = {0};
+    moe_json_dump(&text, value, JSON_REAL_PRECISION(10));
     json_decref(value);
-    if (!text)
+    bool failed = text.failed;
+    if (!failed)
+        puts(text.data);
+    moe_bytes_free(&text);
+    if (failed)
         return moe_fail(err, MOE_ENOMEM, "out of memory for the JSON output");
-    puts(text);
-    free(text);
     return moe_output_flush(err);
 }
 

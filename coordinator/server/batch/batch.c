@@ -1,5 +1,6 @@
 #include "coordinator/server/batch/batch.h"
 
+#include "base/heap.h"
 #include "base/json.h"
 #include "coordinator/chat/reply/family.h"
 #include "coordinator/server/batch/journal.h"
@@ -76,7 +77,7 @@ void moe_batch_close(moe_batch *b)
         return;
     moe_journal_close(&b->journal);
     moe_bytes_free(&b->records);
-    free(b->lines);
+    moe_free(b->lines);
     free(b);
 }
 

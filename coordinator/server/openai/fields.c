@@ -1,6 +1,8 @@
 /* The fields that a request may have. One that could change the answer is never ignored. */
 #include "coordinator/server/openai/fields.h"
 
+#include "base/json.h"
+
 #include <string.h>
 
 enum { CHAT = 1 << MOE_API_CHAT, TEXT = 1 << MOE_API_TEXT, BOTH = CHAT | TEXT };
@@ -35,7 +37,7 @@ static const struct {
 
 static bool equals(const json_t *value, const char *text)
 {
-    json_t *wanted = json_loads(text, JSON_DECODE_ANY, NULL);
+    json_t *wanted = moe_json_parse(text, strlen(text), JSON_DECODE_ANY, NULL);
     bool equal = json_is_number(value) && json_is_number(wanted) ? json_number_value(value) == json_number_value(wanted)
                                                                  : json_equal(value, wanted);
     json_decref(wanted);

@@ -6,25 +6,13 @@
 
 #include <string.h>
 
-/* Before jansson sees the text: it recurses, and takes some 200 bytes for each "{}". */
+/* Before jansson sees the text, since it recurses. */
 static moe_status check_size(const char *text, size_t length, moe_error *err)
 {
-    bool in_string = false;
-    int depth = 0, containers = 0;
-    for (size_t i = 0; i < length && depth <= MOE_MAX_NESTING && containers <= MOE_MAX_CONTAINERS; i++) {
-        if (text[i] == '"') {
-            in_string = !in_string;
-        } else if (in_string) {
-            i += text[i] == '\\';
-        } else {
-            bool opens = text[i] == '[' || text[i] == '{';
-            containers += opens;
-            depth += opens - (text[i] == ']' || text[i] == '}');
-        }
-    }
-    if (depth > MOE_MAX_NESTING)
+    moe_json_size size = moe_json_measure(text, length);
+    if (size.depth > MOE_MAX_NESTING)
         return moe_fail(err, MOE_EINPUT, "the JSON is nested more than %d deep", MOE_MAX_NESTING);
-    if (containers > MOE_MAX_CONTAINERS)
+    if (size.containers > MOE_MAX_CONTAINERS)
         return moe_fail(err, MOE_EINPUT, "the JSON has more than %d objects and arrays", MOE_MAX_CONTAINERS);
     return MOE_OK;
 }
@@ -40,7 +28,7 @@ moe_status moe_wire_parse(const char *text, size_t length, json_t **out, moe_err
     MOE_TRY(check_size(text, length, err));
     json_error_t cause;
     json_t *value =
-        json_loadb(text + mark, length - mark, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &cause);
+        moe_json_parse(text + mark, length - mark, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &cause);
     if (!value)
         return moe_fail(err, MOE_EINPUT, "invalid JSON at byte %d: %s", (int)mark + cause.position, cause.text);
     if (json_is_object(value)) {
@@ -90,16 +78,9 @@ moe_status moe_wire_real(const json_t *object, const char *key, double lowest, d
     return MOE_OK;
 }
 
-static int add_dumped(const char *bytes, size_t length, void *out)
-{
-    moe_bytes_add(out, bytes, length);
-    return 0;
-}
-
 void moe_wire_dump(moe_bytes *out, json_t *value)
 {
-    if (json_dump_callback(value, add_dumped, out, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
-        out->failed = true;
+    moe_json_dump(out, value, JSON_COMPACT);
     json_decref(value);
 }
 

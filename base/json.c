@@ -1,0 +1,60 @@
+#include "base/json.h"
+
+#include "base/heap.h"
+
+#include <sys/param.h>
+
+/* What jansson allocates, with the heap's overhead: a number and its place in a growing array, what a string takes
+ * beyond that, a member's place in a growing table, and an empty container. Its lexer's buffer doubles. */
+enum { VALUE_BYTES = 80, STRING_BYTES = 48, MEMBER_BYTES = 64, CONTAINER_BYTES = 272, LEXER_COPIES = 2 };
+
+moe_json_size moe_json_measure(const char *text, size_t length)
+{
+    moe_json_size size = {.heap_bytes = VALUE_BYTES + CONTAINER_BYTES};
+    size_t depth = 0, longest = 0;
+    for (size_t i = 0, start = 0; i < length; i++) {
+        char c = text[i];
+        if (c == '"') {
+            for (start = i++; i < length && text[i] != '"'; i++)
+                i += text[i] == '\\';
+            size.heap_bytes += STRING_BYTES + i - start;
+        } else if (c == '[' || c == '{') {
+            size.containers++;
+            size.depth = MAX(size.depth, depth + 1);
+            size.heap_bytes += VALUE_BYTES + CONTAINER_BYTES;
+            depth++;
+        } else if (c == ']' || c == '}') {
+            depth -= depth > 0;
+        } else if (c == ',' || c == ':') {
+            size.heap_bytes += c == ',' ? VALUE_BYTES : MEMBER_BYTES;
+            start = i;
+        }
+        longest = MAX(longest, i - start);
+    }
+    size.heap_bytes += LEXER_COPIES * longest + longest / 2;
+    return size;
+}
+
+json_t *moe_json_parse(const char *text, size_t length, size_t flags, json_error_t *cause)
+{
+    if (!moe_account_prepay(moe_json_measure(text, length).heap_bytes)) {
+        if (cause)
+            *cause = (json_error_t){.text = "out of memory"};
+        return NULL;
+    }
+    json_t *value = json_loadb(text, length, flags, cause);
+    moe_account_end_prepaid();
+    return value;
+}
+
+static int add_dumped(const char *bytes, size_t length, void *out)
+{
+    moe_bytes_add(out, bytes, length);
+    return 0;
+}
+
+void moe_json_dump(moe_bytes *out, const json_t *value, size_t flags)
+{
+    if (json_dump_callback(value, add_dumped, out, flags | JSON_ENCODE_ANY) != 0)
+        out->failed = true;
+}
