@@ -1,6 +1,7 @@
 #include "base/heap.h"
 #include "coordinator/cli/commands/commands.h"
 #include "coordinator/cli/hub/hub.h"
+#include "coordinator/cli/io/log.h"
 #include "coordinator/cli/io/output.h"
 #include "coordinator/cli/options/describe.h"
 #include "coordinator/cli/run/ranks.h"
@@ -51,6 +52,8 @@ static moe_status obey(int argc, char **argv, moe_error *err)
     } else if (options.list_devices) {
         moe_cmd_list_devices();
     } else {
+        if (options.command == MOE_CMD_SERVE)
+            moe_log_capture_stderr();
         moe_options_print_notes(argc, argv, &options);
         return run_command(options, err);
     }
@@ -86,8 +89,10 @@ int main(int argc, char **argv)
     moe_heap_start();
     moe_error err = {""};
     moe_status st = run(argc, argv, &err);
+    moe_log_flush();
     if (st == MOE_OK)
         return EXIT_DONE;
     fprintf(stderr, "moerun: %s\n", err.message);
+    moe_log_flush();
     return st == MOE_EUSAGE ? EXIT_USAGE : EXIT_FAILED;
 }

@@ -149,8 +149,10 @@ moe_status moe_pool_launch(moe_pool *p, int max_tokens, double share, moe_loadin
 
 moe_status moe_pool_await_load(moe_pool *p, int timeout_ms, bool *ready, moe_error *err)
 {
-    p->step = 0;
-    return moe_supervisor_resume(p->supervisor, timeout_ms, ready, err);
+    MOE_TRY(moe_supervisor_resume(p->supervisor, timeout_ms, ready, err));
+    if (*ready)
+        moe_supervisor_end_step(p->supervisor);
+    return MOE_OK;
 }
 
 moe_status moe_pool_resize(moe_pool *p, double share, moe_team *team, moe_error *err)
@@ -220,16 +222,18 @@ moe_status moe_pool_await(moe_pool *p, moe_team *team, moe_error *err)
 {
     assert(p->in_step);
     p->in_step = false;
+    moe_supervisor_begin_step(p->supervisor);
     for (;;) {
         p->step++;
         p->x->serial++;
         moe_team_run(team, lend, p);
         if (!atomic_load(&p->x->aborted))
             break;
+        p->step = 0;
         for (bool ready = false; !ready;)
-            MOE_TRY(moe_pool_await_load(p, MOE_HEARTBEAT_MS, &ready, err));
+            MOE_TRY(moe_supervisor_resume(p->supervisor, MOE_HEARTBEAT_MS, &ready, err));
     }
-    moe_supervisor_count_step(p->supervisor);
+    moe_supervisor_end_step(p->supervisor);
     moe_status st = p->config.hosts ? moe_hosts_await(p->config.hosts, err) : MOE_OK;
     if (st != MOE_OK)
         p->host_lost = true;
@@ -269,4 +273,9 @@ const float *moe_pool_output(const moe_pool *p, int token, int k)
 uint64_t moe_pool_restarts(const moe_pool *p)
 {
     return moe_supervisor_restarts(p->supervisor);
+}
+
+bool moe_pool_is_healthy(const moe_pool *p)
+{
+    return moe_supervisor_is_healthy(p->supervisor);
 }

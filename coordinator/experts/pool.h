@@ -81,4 +81,7 @@ double moe_pool_local_share(const moe_pool *p, int worker);
 /* How often a worker was replaced. */
 uint64_t moe_pool_restarts(const moe_pool *p);
 
+/* Whether every worker of this host could take a step now. */
+bool moe_pool_is_healthy(const moe_pool *p);
+
 #endif

@@ -72,22 +72,22 @@ static int spawn(moe_exchange *x, int exchange_fd, int index, pid_t *pid)
     return cause;
 }
 
-moe_status moe_process_start(moe_exchange *x, int exchange_fd, int index, moe_process *p, moe_error *err)
+int moe_process_start(moe_exchange *x, int exchange_fd, int index, moe_process *p)
 {
     atomic_store(&x->workers[index].loaded_bytes, 0);
     atomic_store(&x->workers[index].parked.arrived, 0);
     int link[2];
-    int cause = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link) ? errno : 0;
-    if (!cause) {
-        p->link_fd = link[0];
-        x->workers[index].link_fd = link[1];
-        cause = spawn(x, exchange_fd, index, &p->pid);
-        close(link[1]);
-    }
-    if (!cause)
-        return MOE_OK;
-    p->pid = 0;
-    return moe_fail(err, MOE_ESYSTEM, "cannot start worker %d: %s", index, strerror(cause));
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link))
+        return errno;
+    x->workers[index].link_fd = link[1];
+    pid_t pid;
+    int cause = spawn(x, exchange_fd, index, &pid);
+    close(link[1]);
+    if (cause)
+        close(link[0]);
+    else
+        *p = (moe_process){pid, link[0]};
+    return cause;
 }
 
 int moe_process_end(moe_process *p)

@@ -12,8 +12,9 @@ typedef struct {
     int link_fd;
 } moe_process;
 
-/* Runs this program again as worker `index`. The words of MOERUN_WORKER_PREFIX, such as an emulator, go before it. */
-moe_status moe_process_start(moe_exchange *x, int exchange_fd, int index, moe_process *p, moe_error *err);
+/* Runs this program again as worker `index`. The words of MOERUN_WORKER_PREFIX, such as an emulator, go before it.
+ * Returns 0 or an errno. */
+int moe_process_start(moe_exchange *x, int exchange_fd, int index, moe_process *p);
 
 /* Kills and reaps the worker if it was started, and returns its status as waitpid gives it. */
 int moe_process_end(moe_process *p);

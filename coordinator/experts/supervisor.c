@@ -18,15 +18,19 @@
 enum {
     /* Missed heartbeats are counted in this thread's polls, not by the clock, so Ctrl-Z of the job costs only one. */
     MAX_SILENT_ROUNDS = 3000 / MOE_HEARTBEAT_MS,
-    /* Deaths of one worker with no step finished and nothing more loaded in between. */
-    MAX_DEATHS = 10,
+    LATE_ROUNDS = 1000 / MOE_HEARTBEAT_MS,
+    /* A strike is a death or a failed start. Progress clears a worker's strikes, and each idle second takes one off. */
+    MAX_STRIKES = 10,
+    FADE_ROUNDS = 1000 / MOE_HEARTBEAT_MS,
 };
 
 typedef struct {
     moe_process process;
     bool parked;
+    bool ready;      /* it has parked since it was started */
+    bool struck_out; /* that was reported, and it has not been ready since */
     uint32_t heartbeat;
-    int silent_rounds, deaths;
+    int silent_rounds, strikes;
     uint64_t steps, loaded_bytes; /* the furthest that it had come at any death */
 } watched;
 
@@ -36,6 +40,9 @@ struct moe_supervisor {
     void (*on_warning)(const char *message);
     pthread_t thread;
     bool running, pack_reported;
+    int idle_rounds;
+    atomic_bool awaited; /* by the load, or by a step */
+    atomic_bool healthy;
     _Atomic uint64_t steps, restarts;
 
     pthread_mutex_t lock; /* over what follows, and over each abort and resume */
@@ -45,24 +52,41 @@ struct moe_supervisor {
     moe_error error;
 };
 
-static void describe_end(const watched *w, int status, char *out, size_t size)
+static void describe_end(const watched *w, int status, moe_error *how)
 {
     if (w->silent_rounds >= MAX_SILENT_ROUNDS)
-        snprintf(out, size, "stopped answering");
+        moe_error_set(how, "stopped answering");
     else if (WIFSIGNALED(status))
-        snprintf(out, size, "was ended by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
+        moe_error_set(how, "was ended by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
     else
-        snprintf(out, size, "ended early, with exit code %d", WEXITSTATUS(status));
+        moe_error_set(how, "ended early, with exit code %d", WEXITSTATUS(status));
 }
 
-static bool keeps_dying(moe_supervisor *s, int index)
+static void add_strike(moe_supervisor *s, int index)
 {
     watched *w = &s->workers[index];
     uint64_t steps = s->steps, loaded_bytes = s->x->workers[index].loaded_bytes;
-    w->deaths = steps > w->steps || loaded_bytes > w->loaded_bytes ? 1 : w->deaths + 1;
+    w->strikes = steps > w->steps || loaded_bytes > w->loaded_bytes ? 1 : w->strikes + (w->strikes < MAX_STRIKES);
     w->steps = steps;
     w->loaded_bytes = loaded_bytes > w->loaded_bytes ? loaded_bytes : w->loaded_bytes;
-    return w->deaths == MAX_DEATHS;
+}
+
+/* The last strike ends the run only if that waits for the worker. An idle server tries again as the strikes fade. */
+static moe_status judge_failure(moe_supervisor *s, int index, const char *how, const char *hint, moe_error *err)
+{
+    watched *w = &s->workers[index];
+    add_strike(s, index);
+    bool is_last = w->strikes == MAX_STRIKES;
+    if (is_last && s->awaited)
+        return moe_fail(err, MOE_ESYSTEM, "worker %d %s, and has failed %d times in a row%s", index, how, MAX_STRIKES,
+                        hint);
+    moe_error note;
+    moe_error_set(&note, "worker %d %s; %s", index, how,
+                  is_last ? "it keeps failing, and is now tried once a second" : "starting it again");
+    if (s->on_warning && (is_last ? !w->struck_out : w->strikes == 1 && (w->loaded_bytes || w->steps)))
+        s->on_warning(note.message);
+    w->struck_out |= is_last;
+    return MOE_OK;
 }
 
 /* Falls back from a bad pack to the GGUF file. Its rows start elsewhere in a slot, so the shard is emptied. */
@@ -81,34 +105,47 @@ static moe_status abandon_pack(moe_supervisor *s, moe_worker_plan *plan, moe_err
 
 static moe_status judge_death(moe_supervisor *s, int index, int status, moe_error *err)
 {
-    const watched *w = &s->workers[index];
     moe_worker_plan *plan = &s->x->workers[index];
-    plan->error.message[sizeof plan->error.message - 1] = '\0';
-    if (plan->error.message[0])
-        return plan->from_pack ? abandon_pack(s, plan, err)
-                               : moe_fail(err, MOE_ESYSTEM, "worker %d: %s", index, plan->error.message);
-    char how[128], message[192];
-    describe_end(w, status, how, sizeof how);
-    if (keeps_dying(s, index))
-        return moe_fail(err, MOE_ESYSTEM, "worker %d %s, and has failed %d times in a row%s", index, how, MAX_DEATHS,
-                        WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL ? "; is memory short?" : "");
-    if (s->on_warning && w->deaths == 1 && (w->loaded_bytes || w->steps)) {
-        snprintf(message, sizeof message, "worker %d %s; starting it again", index, how);
-        s->on_warning(message);
-    }
-    return MOE_OK;
+    char *cause = plan->error.message;
+    cause[sizeof plan->error.message - 1] = '\0';
+    if (plan->from_pack && strncmp(cause, s->x->pack_path, strlen(s->x->pack_path)) == 0)
+        return abandon_pack(s, plan, err);
+    if (*cause && s->awaited)
+        return moe_fail(err, MOE_ESYSTEM, "worker %d: %s", index, cause);
+    moe_error how;
+    if (*cause)
+        moe_error_set(&how, "gave up (%s)", cause);
+    else
+        describe_end(&s->workers[index], status, &how);
+    *cause = '\0';
+    bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    return judge_failure(s, index, how.message, was_killed ? "; is memory short?" : "", err);
+}
+
+/* A start can fail for a while, when the machine is short of processes or of memory. */
+static moe_status restart(moe_supervisor *s, int index, moe_error *err)
+{
+    watched *w = &s->workers[index];
+    if (w->strikes == MAX_STRIKES && !s->awaited)
+        return MOE_OK;
+    int cause = moe_process_start(s->x, s->exchange_fd, index, &w->process);
+    s->restarts += !cause;
+    if (!cause)
+        return MOE_OK;
+    moe_error how;
+    moe_error_set(&how, "could not be started (%s)", strerror(cause));
+    return judge_failure(s, index, how.message, "", err);
 }
 
 /* The old process is reaped before the new one starts, so that it cannot write into the step that is redone. */
 static moe_status replace(moe_supervisor *s, int index, moe_error *err)
 {
     watched *w = &s->workers[index];
+    s->healthy = w->ready = w->parked = false;
     moe_baton_abort(s->x);
     MOE_TRY(judge_death(s, index, moe_process_end(&w->process), err));
-    w->parked = false;
     w->silent_rounds = 0;
-    s->restarts++;
-    return moe_process_start(s->x, s->exchange_fd, index, &w->process, err);
+    return restart(s, index, err);
 }
 
 static bool is_frozen(watched *w, uint32_t heartbeat)
@@ -123,14 +160,22 @@ static bool is_frozen(watched *w, uint32_t heartbeat)
 
 static moe_status check_workers(moe_supervisor *s, const struct pollfd *links, bool new_round, moe_error *err)
 {
+    bool fades = new_round && !s->awaited && ++s->idle_rounds == FADE_ROUNDS, healthy = true;
+    s->idle_rounds %= FADE_ROUNDS;
     for (int i = 0; i < s->x->n_workers; i++) {
         watched *w = &s->workers[i];
         char byte;
-        if (links[i].revents && read(links[i].fd, &byte, 1) == 1)
-            w->parked = true;
+        w->strikes -= fades && w->strikes;
+        if (!w->process.pid)
+            MOE_TRY(new_round ? restart(s, i, err) : MOE_OK);
+        else if (links[i].revents && read(links[i].fd, &byte, 1) == 1)
+            w->ready = w->parked = true;
         else if (links[i].revents || (new_round && is_frozen(w, s->x->workers[i].heartbeat)))
             MOE_TRY(replace(s, i, err));
+        w->struck_out &= !w->ready;
+        healthy &= w->ready && w->silent_rounds < LATE_ROUNDS;
     }
+    s->healthy = healthy;
     return MOE_OK;
 }
 
@@ -161,8 +206,11 @@ static moe_status start(moe_supervisor *s, moe_error *err)
     if (s->closing_fd < 0)
         return moe_fail(err, MOE_ESYSTEM, "cannot start the workers: %s", strerror(errno));
     atomic_store(&s->x->aborted, 1);
-    for (int i = 0; i < s->x->n_workers; i++)
-        MOE_TRY(moe_process_start(s->x, s->exchange_fd, i, &s->workers[i].process, err));
+    for (int i = 0; i < s->x->n_workers; i++) {
+        int cause = moe_process_start(s->x, s->exchange_fd, i, &s->workers[i].process);
+        if (cause)
+            return moe_fail(err, MOE_ESYSTEM, "cannot start worker %d: %s", i, strerror(cause));
+    }
     int cause = pthread_create(&s->thread, NULL, supervise, s);
     s->running = !cause;
     return cause ? moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s; lower -t", strerror(cause)) : MOE_OK;
@@ -178,6 +226,7 @@ moe_status moe_supervisor_open(moe_exchange *x, int exchange_fd, void (*on_warni
     *s = (moe_supervisor){.x = x,
                           .exchange_fd = exchange_fd,
                           .on_warning = on_warning,
+                          .awaited = true,
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .changed = PTHREAD_COND_INITIALIZER};
     for (int i = 0; i < x->n_workers; i++)
@@ -218,8 +267,7 @@ static bool all_parked(const moe_supervisor *s)
 
 moe_status moe_supervisor_resume(moe_supervisor *s, int timeout_ms, bool *resumed, moe_error *err)
 {
-    uint64_t end_ns = moe_now_ns() + timeout_ms * 1000000ULL;
-    struct timespec end = {(time_t)(end_ns / 1000000000), (long)(end_ns % 1000000000)};
+    struct timespec end = moe_deadline(timeout_ms);
     pthread_mutex_lock(&s->lock);
     while (s->status == MOE_OK && !all_parked(s) &&
            !pthread_cond_clockwait(&s->changed, &s->lock, CLOCK_MONOTONIC, &end))
@@ -238,9 +286,20 @@ moe_status moe_supervisor_resume(moe_supervisor *s, int timeout_ms, bool *resume
     return st;
 }
 
-void moe_supervisor_count_step(moe_supervisor *s)
+void moe_supervisor_begin_step(moe_supervisor *s)
 {
-    atomic_fetch_add_explicit(&s->steps, 1, memory_order_relaxed);
+    s->awaited = true;
+}
+
+void moe_supervisor_end_step(moe_supervisor *s)
+{
+    s->steps++;
+    s->awaited = false;
+}
+
+bool moe_supervisor_is_healthy(const moe_supervisor *s)
+{
+    return s->healthy;
 }
 
 uint64_t moe_supervisor_restarts(const moe_supervisor *s)

@@ -24,8 +24,13 @@ void moe_supervisor_close(moe_supervisor *s);
  */
 moe_status moe_supervisor_resume(moe_supervisor *s, int timeout_ms, bool *resumed, moe_error *err);
 
-/* Records a finished step. Only deaths with no progress between them count towards giving up on a worker. */
-void moe_supervisor_count_step(moe_supervisor *s);
+/* A worker is given up on only during a step, after ten failures with no step ended in between. The load is a step
+ * that begins when the supervisor is opened. */
+void moe_supervisor_begin_step(moe_supervisor *s);
+void moe_supervisor_end_step(moe_supervisor *s);
+
+/* Whether every worker has started, and answers. It never waits. */
+bool moe_supervisor_is_healthy(const moe_supervisor *s);
 
 uint64_t moe_supervisor_restarts(const moe_supervisor *s);
 

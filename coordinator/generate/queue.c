@@ -278,3 +278,8 @@ moe_scheduler_stats moe_scheduler_read_stats(moe_scheduler *s)
     pthread_mutex_unlock(&s->lock);
     return stats;
 }
+
+const char *moe_scheduler_trouble(const moe_scheduler *s)
+{
+    return moe_runtime_trouble(s->runtime);
+}

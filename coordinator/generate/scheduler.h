@@ -103,4 +103,7 @@ moe_status moe_scheduler_step(moe_scheduler *s, moe_error *err);
 /* As of the last pass, except for `waiting`, which is current. */
 moe_scheduler_stats moe_scheduler_read_stats(moe_scheduler *s);
 
+/* Thread-safe: as moe_runtime_trouble. */
+const char *moe_scheduler_trouble(const moe_scheduler *s);
+
 #endif

@@ -349,3 +349,12 @@ uint64_t moe_runtime_restarts(const moe_runtime *r)
 {
     return r->host.pool ? moe_pool_restarts(r->host.pool) : 0;
 }
+
+const char *moe_runtime_trouble(const moe_runtime *r)
+{
+    const moe_model *m = r->host.model;
+    for (int file = 0; file < m->config.gguf->n_files; file++)
+        if (moe_model_check_file(m, file, &(moe_error){""}) != MOE_OK)
+            return "the model's file has changed; restart the server";
+    return r->host.pool && !moe_pool_is_healthy(r->host.pool) ? "a worker has failed, and is not back yet" : NULL;
+}

@@ -53,6 +53,9 @@ uint64_t moe_runtime_peak_bytes(moe_runtime *r);
 /* Thread-safe: how often a worker was replaced. */
 uint64_t moe_runtime_restarts(const moe_runtime *r);
 
+/* Thread-safe: why a pass could not run now, or NULL. It names no file, so anyone may be told. */
+const char *moe_runtime_trouble(const moe_runtime *r);
+
 /* Measures what the runtime's cores can do with the CPU's best instructions. It raises the peak of memory. */
 moe_status moe_runtime_measure_limits(moe_runtime *r, moe_limits *out, moe_error *err);
 

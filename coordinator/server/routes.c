@@ -51,6 +51,11 @@ static void write_model(const moe_routes *routes, const moe_service *service, mo
 static void answer_get(const moe_routes *routes, route r, moe_http_call *call)
 {
     const moe_service *service = routes->service;
+    const char *trouble = r == HEALTH ? moe_scheduler_trouble(service->scheduler) : NULL;
+    if (trouble) {
+        moe_http_refuse(call, 503, trouble);
+        return;
+    }
     moe_bytes out = {0};
     if (r == HEALTH) {
         moe_bytes_puts(&out, "{\"status\":\"ok\"}");

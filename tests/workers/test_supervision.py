@@ -1,16 +1,20 @@
 """Workers that die or freeze are replaced, and nobody can tell from the output."""
 
 import contextlib
+import fcntl
 import os
 import random
 import signal
+import socket
 import time
 
 import pytest
 
 from models import logits, random_ids
 from processes import is_stopped, members, wait_until, workers_of
-from support import least_budget, run_ok
+from served import HOST, TEXT, Server
+from serving import assert_refused, serve
+from support import MOERUN, least_budget, run_ok
 
 GREEDY = ["--raw", "-p", "a", "--temp", 0, "--ignore-eos", "--workers", 2, "-n", 80]
 
@@ -75,14 +79,102 @@ def test_new_worker_keeps_the_shard(model, write, paused):
     assert result.stdout == run_ok(model(), *GREEDY) != run_ok(path, *GREEDY)
 
 
-def test_worker_that_keeps_dying_ends_the_run(model, spawn, tmp_path):
-    wrapper = tmp_path / "wrapper"
-    wrapper.write_text(f'#!/bin/sh\ntest -e {tmp_path}/doomed && kill -SEGV $$\nexec "$@"\n')
-    wrapper.chmod(0o755)
-    process = spawn(model(), *GREEDY, "-n", -1, env=os.environ | {"MOERUN_WORKER_PREFIX": str(wrapper)}, cwd=tmp_path)
+@pytest.fixture
+def wrapper(tmp_path, monkeypatch):
+    """Workers start through this script, and crash there while a file named `doomed` is beside it."""
+    path = tmp_path / "wrapper"
+    path.write_text(f'#!/bin/sh\nulimit -c 0\ntest -e {tmp_path}/doomed && kill -SEGV $$\nexec "$@"\n')
+    path.chmod(0o755)
+    monkeypatch.setenv("MOERUN_WORKER_PREFIX", str(path))
+    return path
+
+
+def test_worker_that_keeps_dying_ends_the_run(model, spawn, tmp_path, wrapper):
+    process = spawn(model(), *GREEDY, "-n", -1)
     process.stdout.read(1)
     (tmp_path / "doomed").touch()
     os.kill(workers_of(process.pid)[0], signal.SIGKILL)
     _, errors = process.communicate(timeout=60)
     assert process.returncode == 1 and b"has failed 10 times in a row" in errors.splitlines()[-1]
     wait_until(lambda: not workers_of(process.pid))
+
+
+def answer(server):
+    return server.post(TEXT, prompt="a", temperature=0, max_tokens=8)["choices"]
+
+
+def health(server):
+    return server.request("GET", "/health").status
+
+
+def kill_worker(server):
+    """Waits for a server's only worker to be ready, kills it, and waits until it is reaped."""
+    wait_until(lambda: health(server) == 200)
+    [pid] = server.workers()
+    os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
+
+
+def test_idle_server_outlasts_any_number_of_kills(small):
+    with serve(small(), "--workers", 1) as server:
+        want = answer(server)
+        for _ in range(12):
+            kill_worker(server)
+        assert answer(server) == want and health(server) == 200
+
+
+@pytest.mark.parametrize("fault", ["crashes", "cannot be started"])
+def test_health_is_503_until_a_failing_worker_is_back(small, wrapper, fault):
+    with serve(small(), "--workers", 1) as server:
+        want, doomed = answer(server), wrapper.with_name("doomed")
+        doomed.touch() if fault == "crashes" else wrapper.rename(doomed)
+        kill_worker(server)
+        wait_until(lambda: "keeps failing" in server.output())
+        assert_refused(server.request("GET", "/health"), 503, "worker")
+        doomed.unlink() if fault == "crashes" else doomed.rename(wrapper)
+        wait_until(lambda: health(server) == 200)
+        assert answer(server) == want
+
+
+def test_request_for_a_worker_that_keeps_dying_ends_the_server(small, wrapper):
+    with Server([MOERUN, "serve", small(), "--workers", 1]) as server:
+        wrapper.with_name("doomed").touch()
+        kill_worker(server)
+        assert_refused(server.request("POST", TEXT, {"prompt": "a"}), 500, "10 times in a row")
+        assert server.process.wait(60) == 1
+
+
+def test_health_is_503_once_the_model_has_changed(small, write):
+    path = write(small().read_bytes())
+    with serve(path) as server:
+        os.utime(path, (1, 1))
+        assert_refused(server.request("GET", "/health"), 503, "has changed")
+
+
+@pytest.fixture
+def full_pipe():
+    """Its reading end, and the descriptor of its writing end."""
+    reading, writing = os.pipe()
+    os.write(writing, b"\n" * fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096))
+    with open(reading, "rb") as lines, open(writing, "wb"):
+        yield lines, writing
+
+
+def test_full_standard_error_holds_up_no_restart(model, spawn, full_pipe):
+    lines, writing = full_pipe
+    process = spawn(model(), *GREEDY, "-n", -1, stderr=writing)
+    process.stdout.read(1)
+    victim = workers_of(process.pid)[0]
+    os.kill(victim, signal.SIGKILL)
+    wait_until(lambda: len(set(workers_of(process.pid)) - {victim}) == 2)
+    assert b"starting it again" in next(line for line in lines if line.strip())
+
+
+def test_server_whose_standard_error_is_full_serves_recovers_and_stops(small, full_pipe):
+    with socket.create_server((HOST, 0)) as probe:
+        port = probe.getsockname()[1]
+    with Server([MOERUN, "serve", small(), "--workers", 1], port, stderr=full_pipe[1]) as server:
+        want = answer(server)
+        kill_worker(server)
+        assert answer(server) == want
+        assert server.stop() == 0

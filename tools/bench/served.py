@@ -49,14 +49,18 @@ def read_response(connection: socket.socket) -> Response:
 
 
 class Server:
-    """`command` gets --host and --port added. With port 0, the server must print the address that it took."""
+    """`command` gets --host and --port added. With port 0, the server must print the address that it took.
 
-    def __init__(self, command: Sequence[object], port: int = 0, timeout: float = 60) -> None:
+    `options` go to subprocess.Popen.
+    """
+
+    def __init__(self, command: Sequence[object], port: int = 0, timeout: float = 60, **options: Any) -> None:
         self.port, self.timeout = port, timeout
         self.headers: dict[str, str] = {}
         self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115 - closed by __exit__
         words = [*map(str, command), "--host", HOST, "--port", str(port)]
-        self.process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=self.log, stderr=self.log)
+        options = {"stdin": subprocess.DEVNULL, "stdout": self.log, "stderr": self.log} | options
+        self.process = subprocess.Popen(words, **options)
         try:
             wait_until(self._is_ready, "the server to start", timeout)
         except BaseException:

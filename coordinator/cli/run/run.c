@@ -1,6 +1,7 @@
 #include "coordinator/cli/run/run.h"
 
 #include "base/clock.h"
+#include "coordinator/cli/io/log.h"
 #include "coordinator/cli/io/output.h"
 #include "coordinator/cli/io/progress.h"
 #include "coordinator/cli/run/destination.h"
@@ -45,11 +46,6 @@ static void draw_progress(uint64_t loaded_bytes, uint64_t total_bytes)
     moe_draw_progress("loading", loaded_bytes, total_bytes);
 }
 
-static void warn(const char *message)
-{
-    fprintf(stderr, "moerun: warning: %s\n", message);
-}
-
 static moe_status open_headers(moe_run *r, moe_error *err)
 {
     const moe_options *o = r->options;
@@ -68,7 +64,7 @@ static moe_status open_headers(moe_run *r, moe_error *err)
                     : strcmp(o->prefetch, "on") == 0                 ? MOE_PREFETCH_ON
                                                                      : MOE_PREFETCH_OFF,
         .on_progress = isatty(STDERR_FILENO) && !(o->link && o->link->rank) ? draw_progress : NULL,
-        .on_warning = warn,
+        .on_warning = moe_log_warning,
     };
     MOE_TRY(choose_isa(o->isa, &r->settings.isa, err));
     MOE_TRY(moe_gguf_open(o->model, &r->gguf, err));
@@ -143,7 +139,7 @@ moe_status moe_run_load(moe_run *r, size_t longest, moe_error *err)
         char message[128];
         snprintf(message, sizeof message, "-c %d is more than the %d tokens that the model was made for", r->context,
                  r->model->config.context);
-        warn(message);
+        moe_log_warning(message);
     }
     moe_run_expect(r, longest);
     if (r->options->trace)

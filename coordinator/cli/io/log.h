@@ -1,0 +1,16 @@
+/*
+ * Messages that must not hold up whoever has them, when nobody reads standard error. They wait in a queue of 64 KiB for
+ * a thread that writes them, and those that do not fit are counted. All calls are thread-safe.
+ */
+#ifndef MOE_CLI_IO_LOG_H
+#define MOE_CLI_IO_LOG_H
+
+void moe_log_warning(const char *message);
+
+/* For a server, before it starts threads: from now on all that is printed to `stderr` goes through the queue. */
+void moe_log_capture_stderr(void);
+
+/* Waits until the queue is written. Once `stderr` is captured, it waits for two seconds at most. */
+void moe_log_flush(void);
+
+#endif
