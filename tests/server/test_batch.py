@@ -3,14 +3,15 @@
 import fcntl
 import json
 import os
+import resource
 import subprocess
 
 import pytest
 
 import models
 from served import CHAT, TEXT, wait_until
-from serving import serve, user
-from support import MOERUN, ROOT, SAMPLE, assert_error, run, run_json, run_ok
+from serving import byte_token, serve, user
+from support import MOERUN, ROOT, SAMPLE, SANITIZED, assert_error, run, run_json, run_ok
 
 
 def line(custom_id, url=TEXT, **body):
@@ -102,6 +103,38 @@ def test_output_that_an_editor_has_emptied_resumes(batch, write, end):
     for resumed in (0, 1):
         assert run_json(*batch([line("a", prompt="a")]), "--json")["resumed"] == resumed
     assert json.loads(out.read_bytes())["custom_id"] == "a"
+
+
+def test_results_with_any_characters_resume(batch, tmp_path):
+    """Each token is a key of `top_logprobs`, and NUL, quotes and brackets are among them."""
+    odd = '\0"\\\\"}]{[\r\n\u2028\U0001f600\\'
+    scored = {"echo": True, "logprobs": 1, "max_tokens": 1}
+    lines = [line(odd, prompt="x" + odd, **scored), line("bytes", prompt=[*map(byte_token, range(256))], **scored)]
+    lines += [line("refused", prompt="a", **{odd[1:]: 1}), line(odd + "url", odd), b'{"custom_id": "\xff\0']
+    assert run_json(*batch(lines), "--json")["failed"] == 3
+    written = (tmp_path / "out.jsonl").read_bytes()
+    summary = run_json(*batch([*lines, line(odd, prompt="again")]), "--json")
+    assert (summary["resumed"], summary["failed"]) == (5, 4)
+    [added] = records((tmp_path / "out.jsonl").read_bytes().removeprefix(written))
+    assert "an earlier line has the same" in added["error"]["message"]
+
+
+@pytest.mark.skipif(SANITIZED, reason="the sanitizers take memory of their own")
+def test_result_larger_than_memory_resumes(batch, tmp_path):
+    command, out = batch([line("a", prompt="a")]), tmp_path / "out.jsonl"
+    run_ok(*command)
+    out.write_bytes(out.read_bytes().replace(b'"choices":[', b'"choices":[' + b'{"text":"a"},' * 3_000_000))
+    limit = (32 << 20, 32 << 20)
+    assert run_json(*command, "--json", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, limit))["resumed"] == 1
+
+
+@pytest.mark.parametrize("inserted", [b"\n", b"\0", b'"', b"{"])
+def test_result_with_a_broken_body_is_refused(batch, tmp_path, inserted):
+    command, out = batch([line("a", prompt="a")]), tmp_path / "out.jsonl"
+    run_ok(*command)
+    out.write_bytes(broken := out.read_bytes().replace(b'"usage"', inserted + b'"usage"'))
+    assert_error(run(*command), 1, "line 1 is no result")
+    assert out.read_bytes() == broken
 
 
 def test_too_many_lines_and_a_huge_foreign_output(batch, write):

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -74,32 +73,54 @@ static int skip_blanks(FILE *file, size_t *number)
     return ungetc(byte, file);
 }
 
+/*
+ * Reads a line with its LF, but leaves the answer's body empty. That may be larger than memory, and may hold what
+ * jansson cannot parse, such as a key with a NUL. It stops early if the line does not begin as a result does.
+ */
+static void read_outline(FILE *file, moe_bytes *out)
+{
+    enum { BODY_DEPTH = 3 };
+    bool in_string = false, escaped = false;
+    int64_t depth = 0;
+    moe_bytes_clear(out);
+    for (int byte; (byte = getc_unlocked(file)) != EOF;) {
+        depth -= !in_string && (byte == '}' || byte == ']');
+        if (depth < BODY_DEPTH || byte < ' ') /* no result has a control character, so one must spoil the outline */
+            moe_bytes_add(out, &(char){(char)byte}, 1);
+        depth += !in_string && (byte == '{' || byte == '[');
+        in_string ^= byte == '"' && !escaped;
+        escaped = in_string && byte == '\\' && !escaped;
+        if (byte == '\n' || out->failed ||
+            (out->length < sizeof RECORD_START && strncmp(out->data, RECORD_START, out->length) != 0))
+            return;
+    }
+}
+
 static moe_status read_records(moe_journal *j, FILE *file, moe_batch_line *lines, size_t n_lines, moe_error *err)
 {
-    char head[4], *text = NULL;
-    size_t capacity = 0, number = 1, n = fread(head, 1, sizeof head, file);
+    char head[4];
+    size_t number = 1, n = fread(head, 1, sizeof head, file);
     if (memchr(head, '\0', n))
         return refuse(j, 1, "not UTF-8; save it as that", err);
     fseek(file, (long)moe_utf8_mark_bytes(head, n), SEEK_SET);
     moe_status st = MOE_OK;
-    for (int next; st == MOE_OK && (next = skip_blanks(file, &number)) != EOF; number++) {
+    moe_bytes outline = {0};
+    for (; st == MOE_OK && skip_blanks(file, &number) != EOF; number++) {
         off_t start = ftello(file);
-        ssize_t length = next == '{' ? getline(&text, &capacity, file) : 0;
-        bool known = false;
-        if (length < 0)
+        read_outline(file, &outline);
+        bool is_unfinished = feof(file), known = is_unfinished;
+        if (outline.failed || ferror(file))
             break;
-        if (length && text[length - 1] == '\n')
-            st = use_record(j, text, length, line_of(text, lines, n_lines), &known, err);
-        else if (length)
-            known = memcmp(text, RECORD_START, MIN((size_t)length, sizeof RECORD_START - 1)) == 0;
-        if (known && text[length - 1] != '\n' && ftruncate(j->fd, start) != 0)
+        if (!is_unfinished)
+            st = use_record(j, outline.data, outline.length, line_of(outline.data, lines, n_lines), &known, err);
+        else if (ftruncate(j->fd, start) != 0)
             st = moe_fail(err, MOE_ESYSTEM, "%s: cannot remove its unfinished line: %s", j->path, strerror(errno));
         if (!known)
             st = refuse(j, number, "no result of this input; undo any change", err);
     }
-    if (st == MOE_OK && !feof(file))
+    if (st == MOE_OK && (outline.failed || !feof(file)))
         st = moe_fail(err, MOE_ESYSTEM, "%s: cannot read: %s", j->path, strerror(errno));
-    free(text);
+    moe_bytes_free(&outline);
     return st;
 }
 
