@@ -29,12 +29,17 @@ moe_status moe_read_at(int fd, const char *path, uint64_t offset, size_t bytes, 
     return MOE_OK;
 }
 
+static uint64_t nanoseconds(struct timespec t)
+{
+    return t.tv_sec * 1000000000ULL + t.tv_nsec;
+}
+
 moe_file moe_file_now(int fd)
 {
     struct stat s;
     if (fstat(fd, &s))
         return (moe_file){.fd = fd};
-    return (moe_file){fd, s.st_size, s.st_mtim.tv_sec * 1000000000ULL + s.st_mtim.tv_nsec};
+    return (moe_file){fd, s.st_size, nanoseconds(s.st_mtim), nanoseconds(s.st_ctim)};
 }
 
 moe_status moe_file_check(const moe_file *file, const char *path, moe_error *err)

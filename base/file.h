@@ -11,6 +11,7 @@
 typedef struct {
     int32_t fd;
     uint64_t bytes, changed_ns;
+    uint64_t touched_ns; /* its ctime, which no program can set back, but which a rename or a chmod moves too */
 } moe_file;
 
 /* All of `bytes`, or an error that names `path`. */

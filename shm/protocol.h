@@ -52,7 +52,7 @@ typedef struct {
     int32_t first_thread, n_threads;
     int32_t link_fd; /* a socket: the worker sends a byte when it parks, and each side sees the other's end as EOF */
     int32_t shard_fd;
-    int32_t from_pack;
+    _Atomic int32_t from_pack;
 
     moe_error error;                          /* worker, before it exits for a cause that a new start would not cure */
     _Atomic uint64_t disk[MOE_DISK_COUNTERS]; /* worker */
@@ -109,6 +109,8 @@ typedef struct {
     int32_t sweep;                        /* a prefill that uses most experts once, and so should not flush the cache */
     int32_t prefetch_layer, n_prefetches; /* what the next step is likely to need */
     _Atomic double resident_share;        /* of the experts; a step without buckets only applies it */
+    uint32_t pack_touches;                /* how often the pack's size or dates have changed */
+    moe_error pack_flaw;                  /* empty, or why no worker may use the pack since its last touch */
     moe_bucket buckets[MOE_MAX_EXPERTS];
     int32_t prefetches[MOE_MAX_EXPERTS]; /* experts, the likeliest first */
 
@@ -118,6 +120,15 @@ typedef struct {
 static inline void *moe_exchange_at(moe_exchange *x, uint64_t offset)
 {
     return (uint8_t *)x + offset;
+}
+
+/* The file that a moe_place names. */
+static inline const moe_file *moe_exchange_file(moe_exchange *x, int fd)
+{
+    const moe_file *file = moe_exchange_at(x, x->files_at);
+    while (file->fd != fd)
+        file++;
+    return file;
 }
 
 /* The ring of a worker's reads, and that of one of its threads. NULL without a trace. */

@@ -21,7 +21,8 @@ struct moe_expert_cache {
     pthread_mutex_t beginning; /* held by the thread that plans a step */
     uint32_t serial;           /* of the last step planned */
     _Atomic double share;
-    int32_t *order[MOE_HALVES]; /* [nth]: a bucket */
+    _Atomic uint32_t pack_touches; /* that it has heeded */
+    int32_t *order[MOE_HALVES];    /* [nth]: a bucket */
 };
 
 static bool all_fit(const moe_expert_cache *c)
@@ -57,9 +58,8 @@ static void finish(moe_expert_cache *c, moe_entry *e, int i, void *scratch)
         advise(c, &extent, MADV_POPULATE_READ);
     if (!c->store.shard->plan->from_pack)
         moe_shard_repack(&extent, moe_store_region(&c->store, e, i), scratch);
-    else if (!e->verified[i] && moe_shard_verify(c->store.shard, &extent, weights_of(c, e, i), &err) != MOE_OK)
+    else if (moe_shard_verify(c->store.shard, &extent, weights_of(c, e, i), &err) != MOE_OK)
         c->fetcher.give_up(&err);
-    e->verified[i] = true;
     e->state[i] = MOE_READY;
     if (!c->pack && is_ready(e))
         moe_store_label(&c->store, e, MOE_LABEL_READY);
@@ -193,10 +193,22 @@ static void read_mapped_ahead(const moe_expert_cache *c)
     }
 }
 
+/* What was read into slots has been checked and stays sound, but a mapping shows whatever is written to the file. */
+static void heed_touch(moe_expert_cache *c)
+{
+    if (c->store.shard->plan->from_pack && c->x->pack_flaw.message[0])
+        c->fetcher.give_up(&c->x->pack_flaw);
+    if (c->pack)
+        set_all(c, MOE_RAW);
+    c->pack_touches = c->x->pack_touches;
+}
+
 static void plan_step(moe_expert_cache *c)
 {
     const moe_exchange *x = c->x;
     pthread_mutex_lock(&c->fetcher.lock);
+    if (c->pack_touches != x->pack_touches)
+        heed_touch(c);
     moe_fetcher_forget(&c->fetcher);
     if (c->share != x->resident_share)
         resize(c, x->resident_share);
@@ -212,7 +224,7 @@ static void plan_step(moe_expert_cache *c)
 
 void moe_expert_cache_begin(moe_expert_cache *c)
 {
-    if (all_fit(c) && c->share >= 1 && all_ready(c))
+    if (c->pack_touches == c->x->pack_touches && all_fit(c) && c->share >= 1 && all_ready(c))
         return;
     pthread_mutex_lock(&c->beginning);
     if (c->serial != c->x->serial)

@@ -38,10 +38,7 @@ typedef struct {
 
 static int file_of(const moe_reader *r, const moe_read *read)
 {
-    int file = 0;
-    while (r->files[file].fd != read->extent.place.fd)
-        file++;
-    return file;
+    return (int)(moe_exchange_file(r->shard->exchange, read->extent.place.fd) - r->files);
 }
 
 static size_t end_of(const moe_read *read)

@@ -26,7 +26,7 @@ static moe_status read_bias(moe_shard *s, int layer, int matrix, moe_error *err)
         MOE_TRY(moe_read_at(place.fd, s->exchange->model_path,
                             place.offset + (expert * all_rows + m->first_row) * sizeof(float), m->rows * sizeof(float),
                             m->bias + expert * m->rows, err));
-    return MOE_OK;
+    return moe_file_check(moe_exchange_file(s->exchange, place.fd), s->exchange->model_path, err);
 }
 
 static moe_status open_layer(moe_shard *s, int layer, moe_error *err)

@@ -13,7 +13,6 @@ typedef struct moe_entry {
     int32_t slot;                      /* -1 for none */
     int32_t layer, expert, half;
     _Atomic uint8_t state[2];
-    bool verified[2];
 
     /* For the policy in fetcher.c. Reads and pending rows pin the entry to its slot. */
     bool prefetched, transient; /* read ahead and not yet needed; to be evicted first */

@@ -75,13 +75,12 @@ moe_status moe_pack_lay_out(const moe_experts *e, int fd, moe_pack_header *heade
     return MOE_OK;
 }
 
-static moe_status judge(const moe_experts *e, const char *path, int fd, moe_place *places, moe_error *err)
+static moe_status judge(const moe_open_pack *pack, const char *path, moe_error *err)
 {
-    moe_pack_header want, got = {0};
-    MOE_TRY(moe_pack_lay_out(e, fd, &want, places, err));
-    uint64_t bytes = moe_file_now(fd).bytes;
+    moe_pack_header want = pack->header, got = {0};
+    uint64_t bytes = pack->file.bytes;
     if (bytes >= sizeof got)
-        MOE_TRY(moe_read_at(fd, path, 0, sizeof got, &got, err));
+        MOE_TRY(moe_read_at(pack->file.fd, path, 0, sizeof got, &got, err));
     bool ours = memcmp(got.magic, want.magic, sizeof got.magic) == 0;
     const char *flaw = ours && (got.version != want.version || got.layout != want.layout)
                            ? "from another version of moerun"
@@ -92,20 +91,33 @@ static moe_status judge(const moe_experts *e, const char *path, int fd, moe_plac
     return flaw ? moe_fail(err, MOE_EINPUT, "%s: %s", path, flaw) : MOE_OK;
 }
 
-moe_status moe_pack_open(const moe_experts *e, const char *path, int *fd, moe_place *places, moe_error *err)
+moe_status moe_pack_open(const moe_experts *e, const char *path, moe_open_pack *pack, moe_place *places, moe_error *err)
 {
-    if (access(path, F_OK)) {
-        *fd = -1;
+    pack->file.fd = -1;
+    if (access(path, F_OK))
         return MOE_OK;
-    }
-    *fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO in its place must not hang the start */
-    if (*fd < 0)
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO in its place must not hang the start */
+    if (fd < 0)
         return moe_fail(err, MOE_ESYSTEM, "%s: %s", path, strerror(errno));
-    fcntl(*fd, F_SETFL, 0);
-    moe_status st = judge(e, path, *fd, places, err);
+    fcntl(fd, F_SETFL, 0);
+    pack->file = moe_file_now(fd);
+    moe_status st = moe_pack_lay_out(e, fd, &pack->header, places, err);
+    if (st == MOE_OK)
+        st = judge(pack, path, err);
     if (st != MOE_OK) {
-        close(*fd);
-        *fd = -1;
+        close(fd);
+        pack->file.fd = -1;
     }
     return st;
+}
+
+moe_status moe_pack_check(moe_open_pack *pack, const char *path, bool *touched, moe_error *err)
+{
+    moe_file now = moe_file_now(pack->file.fd), *then = &pack->file;
+    *touched = now.bytes != then->bytes || now.changed_ns != then->changed_ns || now.touched_ns != then->touched_ns;
+    if (!*touched)
+        return MOE_OK;
+    then->touched_ns = now.touched_ns;
+    MOE_TRY(moe_file_check(then, path, err));
+    return judge(pack, path, err); /* another model's pack would agree with its own checksums */
 }

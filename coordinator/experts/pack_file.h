@@ -6,6 +6,7 @@
 #include "shm/source.h"
 
 #include <limits.h>
+#include <stdbool.h>
 
 /* The version is the file's. The layout is that of kernels/pack.h, and changes with any format's packed bytes. */
 enum { MOE_PACK_VERSION = 1, MOE_PACK_LAYOUT = 1 };
@@ -24,9 +25,19 @@ moe_status moe_pack_path(const char *folder, const char *model_path, char path[P
 /* The header and the places (as many as the model has) of a pack of these experts, in the file `fd`. */
 moe_status moe_pack_lay_out(const moe_experts *e, int fd, moe_pack_header *header, moe_place *places, moe_error *err);
 
-/* Leaves -1 in `*fd` if there is no pack, which is no error, or if it does not match. Its data is checked as it is
- * used. */
-moe_status moe_pack_open(const moe_experts *e, const char *path, int *fd, moe_place *places, moe_error *err);
+typedef struct {
+    moe_file file;
+    moe_pack_header header;
+} moe_open_pack;
+
+/* Leaves a descriptor of -1 if there is no pack, which is no error, or if it does not match. Its data is checked as it
+ * is read. */
+moe_status moe_pack_open(const moe_experts *e, const char *path, moe_open_pack *pack, moe_place *places,
+                         moe_error *err);
+
+/* Fails if an open pack's size, date of writing or header has changed. It is `*touched` then, and also if only its
+ * ctime has moved since the last call: that may have been a rename, or a write whose date was set back. */
+moe_status moe_pack_check(moe_open_pack *pack, const char *path, bool *touched, moe_error *err);
 
 /* Makes the folders, and replaces any older pack at once or not at all. `on_progress` may be NULL. */
 moe_status moe_pack_write(const moe_experts *e, const char *path, void (*on_progress)(uint64_t done, uint64_t total),

@@ -2,7 +2,6 @@
 #include "coordinator/experts/pool.h"
 
 #include "base/file.h"
-#include "coordinator/experts/pack_file.h"
 #include "coordinator/experts/plan.h"
 #include "coordinator/experts/state.h"
 #include "shm/baton.h"
@@ -15,6 +14,9 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/* Within one step. Each has the step done again, with the pack's checksums compared anew. */
+enum { MAX_TOUCHES = 3 };
 
 moe_status moe_pool_open(const moe_pool_config *config, moe_pool **out, moe_error *err)
 {
@@ -30,7 +32,7 @@ moe_status moe_pool_open(const moe_pool_config *config, moe_pool **out, moe_erro
                     .config = *config,
                     .x = &p->plan,
                     .exchange_fd = -1,
-                    .pack_fd = -1,
+                    .pack.file.fd = -1,
                     .layouts = layouts};
     moe_plan_workers(config->affinity, p->x);
     moe_exchange_lay_out(config, 1, p->x);
@@ -50,8 +52,8 @@ void moe_pool_close(moe_pool *p)
     moe_unmap(&p->mapping);
     if (p->exchange_fd >= 0)
         close(p->exchange_fd);
-    if (p->pack_fd >= 0)
-        close(p->pack_fd);
+    if (p->pack.file.fd >= 0)
+        close(p->pack.file.fd);
     free(p->sorter.rows);
     free(p->sorter.counts);
     free(p->layouts);
@@ -108,16 +110,16 @@ static moe_status fill_exchange(moe_pool *p, moe_error *err)
     if (!places)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     moe_error flaw, note;
-    if (c->pack_path && moe_pack_open(&c->experts, c->pack_path, &p->pack_fd, places, &flaw) != MOE_OK) {
+    if (c->pack_path && moe_pack_open(&c->experts, c->pack_path, &p->pack, places, &flaw) != MOE_OK) {
         moe_error_set(&note, "%s" MOE_PACK_REMEDY, flaw.message);
         warn(p, &note);
     }
-    moe_exchange_fill(c, p->pack_fd >= 0 ? places : NULL, &p->mapping);
+    moe_exchange_fill(c, p->pack.file.fd >= 0 ? places : NULL, &p->mapping);
     free(places);
-    if (p->pack_fd < 0)
+    if (p->pack.file.fd < 0)
         return MOE_OK;
     snprintf(x->pack_path, sizeof x->pack_path, "%s", c->pack_path);
-    ((moe_file *)moe_exchange_at(x, x->files_at))[x->n_files++] = moe_file_now(p->pack_fd);
+    ((moe_file *)moe_exchange_at(x, x->files_at))[x->n_files++] = p->pack.file;
     x->map_pack = c->affinity->n_nodes == 1; /* the page cache cannot be placed by rows */
     for (int w = 0; w < x->n_workers; w++)
         x->workers[w].from_pack = true;
@@ -217,21 +219,45 @@ static void lend(void *pool, int core)
     moe_baton_lend(p->x, core, p->step);
 }
 
+static bool uses_pack(const moe_exchange *x)
+{
+    bool used = false;
+    for (int w = 0; w < x->n_workers; w++)
+        used |= x->workers[w].from_pack;
+    return used && !x->pack_flaw.message[0];
+}
+
+/* After a step: whether it may have read a pack that was being changed. The workers then hear of it in their next one.
+ */
+static bool notice_touch(moe_pool *p, bool may_check_again)
+{
+    moe_exchange *x = p->x;
+    bool touched = false;
+    if (uses_pack(x) && moe_pack_check(&p->pack, x->pack_path, &touched, &x->pack_flaw) == MOE_OK && touched &&
+        !may_check_again)
+        moe_error_set(&x->pack_flaw, "%s: the file keeps changing while in use", x->pack_path);
+    if (touched)
+        x->pack_touches++;
+    return touched;
+}
+
 /* A step writes nothing that it reads from the coordinator, so it can be done again as it stands. */
 moe_status moe_pool_await(moe_pool *p, moe_team *team, moe_error *err)
 {
     assert(p->in_step);
     p->in_step = false;
     moe_supervisor_begin_step(p->supervisor);
-    for (;;) {
+    for (uint32_t touches = p->x->pack_touches;;) {
         p->step++;
         p->x->serial++;
         moe_team_run(team, lend, p);
-        if (!atomic_load(&p->x->aborted))
+        if (atomic_load(&p->x->aborted)) {
+            p->step = 0;
+            for (bool ready = false; !ready;)
+                MOE_TRY(moe_supervisor_resume(p->supervisor, MOE_HEARTBEAT_MS, &ready, err));
+        } else if (!notice_touch(p, p->x->pack_touches - touches < MAX_TOUCHES)) {
             break;
-        p->step = 0;
-        for (bool ready = false; !ready;)
-            MOE_TRY(moe_supervisor_resume(p->supervisor, MOE_HEARTBEAT_MS, &ready, err));
+        }
     }
     moe_supervisor_end_step(p->supervisor);
     moe_status st = p->config.hosts ? moe_hosts_await(p->config.hosts, err) : MOE_OK;

@@ -13,7 +13,7 @@ struct moe_shards {
 moe_status moe_shards_open(const moe_pool *pool, moe_shards **out, moe_error *err)
 {
     *out = NULL;
-    if (pool->x->resident_share < 1 || pool->pack_fd >= 0)
+    if (pool->x->resident_share < 1 || pool->pack.file.fd >= 0)
         return MOE_OK;
     moe_shards *s = *out = calloc(1, sizeof *s);
     if (!s)

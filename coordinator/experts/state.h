@@ -4,6 +4,7 @@
 
 #include "coordinator/experts/buckets.h"
 #include "coordinator/experts/exchange.h"
+#include "coordinator/experts/pack_file.h"
 #include "coordinator/experts/supervisor.h"
 
 #define MOE_SHARD_NAME "moerun-shard"
@@ -13,7 +14,8 @@ struct moe_pool {
     moe_pool_config config;
     moe_exchange *x;
     moe_mapping mapping;
-    int exchange_fd, pack_fd;
+    int exchange_fd;
+    moe_open_pack pack;
     int n_shards;             /* the coordinator holds their descriptors, so a shard outlives its worker */
     moe_slot_layout *layouts; /* [worker] */
     moe_supervisor *supervisor;

@@ -102,13 +102,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     bool is_sound = bytes == sound_bytes && memcmp(pack, sound, bytes) == 0;
     moe_place places[PLACES];
     moe_error err = {""};
-    int fd;
-    if (moe_pack_open(&experts, as_file(pack, bytes, bytes), &fd, places, &err) != MOE_OK) {
-        REQUIRE(!is_sound && fd < 0 && err.message[0]);
+    moe_open_pack opened;
+    if (moe_pack_open(&experts, as_file(pack, bytes, bytes), &opened, places, &err) != MOE_OK) {
+        REQUIRE(!is_sound && opened.file.fd < 0 && err.message[0]);
         return 0;
     }
     REQUIRE(bytes == sound_bytes && memcmp(pack, sound, sizeof(moe_pack_header)) == 0);
     verify(places, pack, is_sound);
-    close(fd);
+    close(opened.file.fd);
     return 0;
 }

@@ -10,6 +10,8 @@ import pytest
 
 from make_model import FORMATS, Model
 from models import Weights, shape
+from served import TEXT
+from serving import serve
 from support import MOERUN, assert_error, least_budget, run, run_ok
 
 GREEDY = ["--raw", "-p", "a b c d e f g", "--temp", 0, "--ignore-eos"]
@@ -84,6 +86,55 @@ def test_mapped_pack_cut_short_during_a_run(packed, paused):
     result = job.finish()
     assert (result.returncode, result.stdout) == (0, run_ok(path, *GREEDY, "-n", 80, "--no-cache"))
     assert b"cut short" in result.stderr
+
+
+def flip_weights(pack, keep_date):
+    """The lowest bit of every 97th byte. Scales stay finite, so only a check can notice it."""
+    stamp, data = pack.stat(), np.fromfile(pack, np.uint8)
+    data[4096 : int.from_bytes(data[24:32].tobytes(), "little") : 97] ^= 1
+    patch(pack, 0, data.tobytes())
+    if keep_date:
+        os.utime(pack, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+
+
+def scored_answer(server):
+    return server.post(TEXT, prompt="a b c d e f g", temperature=0, max_tokens=12, logprobs=1, ignore_eos=True)["choices"]
+
+
+@pytest.mark.parametrize("keep_date", [False, True], ids=["new date", "date kept"])
+@pytest.mark.parametrize("cold", [False, True], ids=["mapped", "cold"])
+@pytest.mark.parametrize("name", ["qwen3moe", "qwen35moe"])
+def test_bits_flipped_while_serving_change_no_answer(small, tmp_path, name, cold, keep_date):
+    """The first answer has used, and so checked, every expert of the second."""
+    run_ok("pack", small(name), "--cache-dir", tmp_path)
+    [pack] = tmp_path.iterdir()
+    flags = ["--cache-dir", tmp_path, "--no-prefix-cache", "--workers", 2, "-c", 256, "-b", 16]
+    flags += ["--mem-budget", f"{least_budget('serve', small(name), '-t', 1, '--port', 0, *flags)}M"] if cold else []
+    with serve(small(name), *flags) as server:
+        want = scored_answer(server)
+        flip_weights(pack, keep_date)
+        assert scored_answer(server) == want
+        assert server.output().count("warning: " + str(pack)) == 1
+        assert ("damaged near byte" if keep_date else "was changed") in server.output()
+
+
+def test_pack_of_another_model_copied_over_one_in_use(packed, model, paused, tmp_path):
+    path, pack = packed
+    run_ok("pack", model(seed=1), "--cache-dir", tmp_path / "other")
+    stamp, job = pack.stat(), paused(path, *GREEDY, "-n", 80)
+    patch(pack, 0, next((tmp_path / "other").iterdir()).read_bytes())
+    os.utime(pack, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert job.finish().stdout == run_ok(path, *GREEDY, "-n", 80, "--no-cache")
+
+
+def test_pack_that_is_replaced_whole_stays_in_use(packed):
+    path, pack = packed
+    with serve(path, "--no-prefix-cache") as server:
+        want = scored_answer(server)
+        pack.chmod(0o600)
+        run_ok("pack", path)
+        assert scored_answer(server) == want
+        assert str(pack) not in server.output() and server.metrics()["worker_restarts_total"] == 0
 
 
 def test_failed_write_leaves_the_old_pack_and_nothing_else(packed):
