@@ -1,17 +1,30 @@
 #include "base/resources.h"
 
+#include "base/numbers.h"
+
+#include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* Set when a file could not be opened for the moment. Its limit is then unknown, which is not the same as absent. */
+static _Thread_local bool was_refused;
+
+static FILE *open_limit(const char *path)
+{
+    FILE *file = fopen(path, "re");
+    was_refused |= !file && (errno == EMFILE || errno == ENFILE || errno == ENOMEM);
+    return file;
+}
+
 /* Number `index` after `label` on the first line that starts with it. Negative if there is none. */
 static int64_t read_number(const char *folder, const char *name, const char *label, int index)
 {
     char path[PATH_MAX + 64], line[256];
     snprintf(path, sizeof path, "%s/%s", folder, name);
-    FILE *file = fopen(path, "re");
+    FILE *file = open_limit(path);
     int64_t number = -1;
     while (file && fgets(line, sizeof line, file)) {
         if (strncmp(line, label, strlen(label)) != 0)
@@ -41,7 +54,7 @@ static int64_t tightest(const char *root, const char *controller, int64_t (*limi
 {
     char folder[PATH_MAX], line[PATH_MAX / 2];
     snprintf(folder, sizeof folder, "%s/proc/self/cgroup", root);
-    FILE *file = fopen(folder, "re");
+    FILE *file = open_limit(folder);
     int64_t least = INT64_MAX;
     while (file && fgets(line, sizeof line, file)) {
         char *rest = line;
@@ -89,26 +102,47 @@ static int64_t memory_limit(const char *folder)
     return high >= 0 && (limit < 0 || high < limit) ? high : limit;
 }
 
-static int64_t memory_stat(const char *folder, const char *version2, const char *version1)
+/*
+ * What the kernel cannot drop. Its lists of pages count each page once, and have locked files as unevictable. Some
+ * sandboxes report only the plain totals. Version 1 has each figure with its children's too, as "total_".
+ */
+static int64_t unreclaimable_bytes(const char *folder)
 {
-    return either(
-        either(read_number(folder, "memory.stat", version1, 0), read_number(folder, "memory.stat", version2, 0)), 0);
+    static const char *const tallies[] = {
+        "active_anon,inactive_anon,unevictable,slab_unreclaimable,kernel_stack,pagetables,sock",
+        "anon,shmem",
+        "total_active_anon,total_inactive_anon,total_unevictable",
+        "total_rss,total_shmem",
+    };
+    enum { N_TALLIES = sizeof tallies / sizeof *tallies };
+    char line[PATH_MAX + 64];
+    snprintf(line, sizeof line, "%s/memory.stat", folder);
+    FILE *file = open_limit(line);
+    int64_t sums[N_TALLIES] = {0}, most = 0;
+    while (file && fgets(line, sizeof line, file)) {
+        char *number = line;
+        const char *name = strsep(&number, " ");
+        for (int i = 0; number && *name && i < N_TALLIES; i++) {
+            sums[i] += lists(tallies[i], name) ? strtoll(number, NULL, 10) : 0;
+            most = moe_max(most, sums[i]);
+        }
+    }
+    if (file)
+        fclose(file);
+    return most;
 }
 
-/* Page cache does not count as used, since the kernel drops it first. */
 static int64_t memory_left(const char *folder)
 {
     int64_t limit = memory_limit(folder);
-    if (limit < 0 || limit > INT64_MAX / 2)
-        return -1;
-    int64_t used = memory_stat(folder, "anon ", "total_rss ") + memory_stat(folder, "shmem ", "total_shmem ");
-    return limit > used ? limit - used : 0;
+    return limit < 0 || limit > INT64_MAX / 2 ? -1 : moe_max(limit - unreclaimable_bytes(folder), 0);
 }
 
 static uint64_t within_cgroups(const char *root, const char *label, int64_t (*limit)(const char *folder))
 {
+    was_refused = false;
     int64_t kib = read_number(root, "proc/meminfo", label, 0), allowed = tightest(root, "memory", limit);
-    return kib >= 0 && kib * 1024 < allowed ? kib * 1024 : allowed;
+    return was_refused ? MOE_UNKNOWN_BYTES : kib >= 0 && kib * 1024 < allowed ? kib * 1024 : allowed;
 }
 
 uint64_t moe_total_memory(const char *root)

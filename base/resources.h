@@ -10,7 +10,10 @@
 /* The CPU quota in cores, rounded up; INT_MAX without one. */
 int moe_cpu_quota(const char *root);
 
-/* Bytes in all, and those that can still be committed without swapping or an OOM kill. INT64_MAX if unknown. */
+/* Without /proc, or for as long as the process has no descriptor to read a limit with. */
+#define MOE_UNKNOWN_BYTES INT64_MAX
+
+/* Bytes in all, and those that can still be committed without swapping or an OOM kill. Either may be unknown. */
 uint64_t moe_total_memory(const char *root);
 uint64_t moe_available_memory(const char *root);
 

@@ -25,9 +25,9 @@ enum {
     NOISE = 8 * MIB,
 };
 
-static int64_t headroom(void)
+static int64_t headroom(uint64_t total_bytes)
 {
-    return moe_min(moe_max((int64_t)moe_total_memory("") / 20, LEAST_HEADROOM), 4096LL * MIB);
+    return moe_min(moe_max((int64_t)total_bytes / 20, LEAST_HEADROOM), 4096LL * MIB);
 }
 
 static int64_t within_budget(const moe_budget *b, int64_t bytes)
@@ -51,10 +51,14 @@ static uint64_t survey(moe_budget *b, bool started, int64_t *limit)
     moe_usage own = moe_memory_usage(getpid());
     uint64_t pack_bytes = 0,
              used = own.own_bytes + (started && b->pool ? moe_pool_used_bytes(b->pool, &pack_bytes) : 0);
-    int64_t reachable = (int64_t)used + moe_min((int64_t)moe_available_memory(""), INT64_MAX / 2);
+    uint64_t total = moe_total_memory(""), available = moe_available_memory("");
+    *limit = b->limit;
+    if (started && (total == MOE_UNKNOWN_BYTES || available == MOE_UNKNOWN_BYTES || !own.own_bytes))
+        return used + pack_bytes + own.file_bytes; /* a limit that cannot be read keeps its last value */
+    int64_t reachable = (int64_t)used + moe_min((int64_t)available, INT64_MAX / 2);
     int64_t unforeseen = started ? moe_max(0, (int64_t)own.own_bytes + PROCESS_BYTES / 2 - (int64_t)b->own_bytes) : 0;
     b->ceiling = within_budget(b, reachable);
-    *limit = within_budget(b, reachable - headroom()) - unforeseen;
+    *limit = within_budget(b, reachable - headroom(total)) - unforeseen;
     return used + pack_bytes + own.file_bytes;
 }
 
@@ -217,7 +221,7 @@ moe_status moe_budget_watch(moe_budget *b, moe_error *err)
     if (fd >= 0)
         close(fd);
     b->closing_fd = -1;
-    return moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s; lower -t", strerror(cause));
+    return moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s; lower -t, or raise ulimit -u or -v", strerror(cause));
 }
 
 void moe_budget_stop(moe_budget *b)

@@ -110,6 +110,13 @@ MOE_TEST(limits_come_from_the_tightest_cgroup)
     assert_int_equal(moe_cpu_quota("/nonexistent"), INT_MAX);
 }
 
+/* Both have 1,500,000 bytes of a file locked, and 100,000 of anonymous memory, which must not count twice. */
+MOE_TEST(memory_that_cannot_be_reclaimed_is_not_available)
+{
+    assert_int_equal(moe_available_memory(MOE_MACHINES "/cgroup1-locked"), 1300000);
+    assert_int_equal(moe_available_memory(MOE_MACHINES "/cgroup2-locked"), 1290000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -119,6 +126,7 @@ int main(void)
         cmocka_unit_test(threads_follow_the_quota),
         cmocka_unit_test(claims_cover_the_work_in_order_and_shrink),
         cmocka_unit_test(limits_come_from_the_tightest_cgroup),
+        cmocka_unit_test(memory_that_cannot_be_reclaimed_is_not_available),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

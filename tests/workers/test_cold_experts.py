@@ -2,8 +2,10 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
+import time
 from itertools import product
 
 import pytest
@@ -109,6 +111,37 @@ def test_experts_give_way_to_another_program_even_while_idle(large, cgroup, spaw
     result = job.finish()
     assert result.stdout == run_ok(large, *GREEDY, "-n", 50)
     assert other.poll() is None and b"warning" not in result.stderr
+
+
+LOCKER = """
+import ctypes, mmap, os, sys
+with open(sys.argv[1], "w+b") as file:
+    os.posix_fallocate(file.fileno(), 0, 230 << 20)
+    mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    print(ctypes.CDLL(None).mlockall(1), flush=True)
+    sys.stdin.read()
+"""
+
+
+@measures_memory
+def test_file_that_another_program_has_locked_counts_as_used(large, cgroup, spawn, tmp_path):
+    launcher = cgroup("memory", {"memory.limit_in_bytes": 360 * MIB}, {"memory.max": 360 * MIB})
+    other = spawn("-c", LOCKER, tmp_path / "locked", program=[*launcher, sys.executable], stdin=subprocess.PIPE)
+    if other.stdout.readline() != b"0\n":
+        pytest.skip("cannot lock 230 MiB")
+    result = run_json("bench", large, "-p", 64, "-n", 8, "-r", 1, "--no-limits", "--json", program=[*launcher, MOERUN])
+    assert other.poll() is None and result["memory"]["peak_bytes"] < 130 * MIB
+
+
+@measures_memory
+def test_limit_that_cannot_be_read_keeps_its_last_value(large, cgroup, paused):
+    """The run loses every descriptor that it does not hold, and then goes on to use more experts than fit."""
+    launcher = cgroup("memory", {"memory.limit_in_bytes": 200 * MIB}, {"memory.max": 200 * MIB})
+    job = paused(large, "--raw", "-p", "a", "--seed", 1, "--temp", 5, "--ignore-eos", "-n", 150, program=[*launcher, MOERUN])
+    resource.prlimit(job.pid, resource.RLIMIT_NOFILE, (3, 3))
+    time.sleep(0.5)  # several rounds of the memory watcher
+    result = job.finish()
+    assert result.returncode == 0 and b"warning" not in result.stderr
 
 
 @pytest.mark.slow
