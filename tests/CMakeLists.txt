@@ -47,7 +47,7 @@ target_compile_definitions(moerun_mock_cuda PRIVATE MOE_VERSION="${PROJECT_VERSI
 target_link_libraries(moerun_mock_cuda PRIVATE moe_coordinator moe_worker)
 set_target_properties(moerun_mock_cuda PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-foreach(name faulty_device faulty_disk)
+foreach(name faulty_device faulty_disk unchecked_pack)
   add_library(${name} MODULE preload/${name}.c)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
   target_compile_options(${name} PRIVATE -fno-sanitize=all)

@@ -12,7 +12,7 @@ from make_model import FORMATS, Model
 from models import Weights, shape
 from served import TEXT
 from serving import serve
-from support import MOERUN, assert_error, least_budget, run, run_ok
+from support import MOERUN, SANITIZED, assert_error, least_budget, run, run_ok
 
 GREEDY = ["--raw", "-p", "a b c d e f g", "--temp", 0, "--ignore-eos"]
 
@@ -135,6 +135,19 @@ def test_pack_that_is_replaced_whole_stays_in_use(packed):
         run_ok("pack", path)
         assert scored_answer(server) == want
         assert str(pack) not in server.output() and server.metrics()["worker_restarts_total"] == 0
+
+
+@pytest.mark.skipif(SANITIZED, reason="the sanitizers must be loaded first")
+def test_baseline_of_the_benchmark_reads_the_pack_and_checks_nothing(packed):
+    path, pack = packed
+    command = [path, *GREEDY, "-n", 10]
+    command += ["--mem-budget", f"{least_budget(*command)}M"]
+    env = os.environ | {"MOERUN_WORKER_PREFIX": f"env LD_PRELOAD={MOERUN.parent}/tests/libunchecked_pack.so"}
+    want = run_ok(*command)
+    patch(pack, -2000, bytes(2000))
+    unchecked = run(*command, env=env)
+    assert unchecked.stdout == want and b"warning" not in unchecked.stderr
+    assert b"damaged near byte" in run(*command).stderr
 
 
 def test_failed_write_leaves_the_old_pack_and_nothing_else(packed):

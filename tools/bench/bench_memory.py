@@ -3,9 +3,12 @@
 
     bench_memory.py bench.gguf --limit 2200 --llama A/llama-bench --ik B/llama-bench --parts decode prefill start
     bench_memory.py trained.gguf --limit 900 --parts prefetch
+    bench_memory.py bench.gguf --limit 2200 --parts checks --rounds 15
 
 decode, prefill   Each program under the same cgroup limit, with the model out of the page cache. moerun gets no flag.
 prefetch          Decode of a story under the limit, with each --prefetch mode.
+checks            Decode from a pack under the limit, and the same with its checksums made free by a library from the
+                  build's tests folder. Also the share of the cores' time that the checks take.
 start             Seconds from the command to the first token's logits, with a warm page cache and no limit.
 """
 
@@ -22,7 +25,7 @@ from functools import partial
 from pathlib import Path
 
 from bench_programs import command_line, execute, measure_load, parse_peer
-from bench_results import Entry, Sample, Workload
+from bench_results import BenchmarkError, Entry, Sample, Workload
 from bench_rounds import Part, run_parts
 from benchmark import warm_page_cache
 from cgroups import memory_limited
@@ -77,6 +80,19 @@ def run_cold(args: argparse.Namespace, entry: Entry, w: Workload) -> Sample:
     return sample
 
 
+def run_checks(args: argparse.Namespace, entry: Entry) -> Sample:
+    drop_from_page_cache(next(args.packs.iterdir()))
+    flags = ["-p", 0, "-n", args.generate, "-r", 1, "-t", args.threads, "--no-limits", "--profile", "--json"]
+    with memory_limited(args.limit * MIB) as launcher:
+        run = execute([*launcher, *entry.command, "bench", args.model, "--cache-dir", args.packs, *flags])
+    report = json.loads(run.output)
+    profile = report["profile"]["decode"]
+    if "warning" in run.errors or not profile["cache"]["read_bytes"]:
+        raise BenchmarkError(f"no experts were read from the pack: {run.errors.splitlines()[0]}")
+    checks_ms = profile["parts"]["experts"]["parts"]["repack"]["ms"]
+    return {"decode tok/s": report["decode_tok_s"], "checks, share of the time": checks_ms / profile["ms"]}
+
+
 def run_story(args: argparse.Namespace, entry: Entry) -> Sample:
     drop_from_page_cache(args.model)
     flags = ["-p", STORY, "-n", args.generate, "--temp", 0, "--ignore-eos", "-t", args.threads, "--profile", "--json"]
@@ -97,6 +113,11 @@ def plan(args: argparse.Namespace, name: str) -> Part:
         return modes, partial(run_story, args)
     if not any(args.packs.iterdir()):
         execute([args.moerun, "pack", args.model, "--cache-dir", args.packs])
+    if name == "checks":
+        library = Path(args.moerun).resolve().parent / "tests" / "libunchecked_pack.so"
+        unchecked = ["env", f"MOERUN_WORKER_PREFIX=env LD_PRELOAD={library.resolve(strict=True)}", args.moerun]
+        entries = [Entry("moerun, with a pack", "moerun", [args.moerun]), Entry("without its checks", "moerun", unchecked)]
+        return entries, partial(run_checks, args)
     packed = Entry("moerun, with a pack", "moerun", [args.moerun, "--cache-dir", str(args.packs)])
     peers = [Entry("llama.cpp, no repacking", "llama", [args.llama, "--repack", "0"])] if args.llama else []
     peers += [Entry("ik, no repacking", "ik", [args.ik])] if args.ik else []
@@ -120,7 +141,8 @@ def main() -> int:
     add("--llama", metavar="PATH", help="llama.cpp's llama-bench")
     add("--ik", metavar="PATH", help="ik_llama.cpp's llama-bench")
     add("--limit", type=int, default=2200, metavar="MIB", help="default: 2200")
-    add("--parts", nargs="+", choices=["decode", "prefill", "prefetch", "start"], default=["decode", "prefill", "start"])
+    usual = ["decode", "prefill", "start"]
+    add("--parts", nargs="+", choices=[*usual, "prefetch", "checks"], default=usual)
     add("-n", "--generate", type=int, default=64, help="default: 64")
     add("--peer-generate", type=int, default=32, metavar="N", help="for the peers, which are slow; default: 32")
     add("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)))
