@@ -5,6 +5,7 @@
 #include "coordinator/cli/io/output.h"
 #include "coordinator/cli/options/describe.h"
 #include "coordinator/cli/run/ranks.h"
+#include "coordinator/cli/ulimits.h"
 #include "worker/worker.h"
 
 #include <fcntl.h>
@@ -34,6 +35,7 @@ static moe_status handle(const moe_options *o, moe_error *err)
 static moe_status run_command(moe_options options, moe_error *err)
 {
     char downloaded[PATH_MAX];
+    MOE_TRY(moe_check_descriptors(err));
     if (options.hub_model) {
         MOE_TRY(moe_hub_fetch(options.hub_model, options.cache_dir, downloaded, err));
         options.model = downloaded;
@@ -53,7 +55,7 @@ static moe_status obey(int argc, char **argv, moe_error *err)
         moe_cmd_list_devices();
     } else {
         if (options.command == MOE_CMD_SERVE)
-            moe_log_capture_stderr();
+            MOE_TRY(moe_log_capture_stderr(err));
         moe_options_print_notes(argc, argv, &options);
         return run_command(options, err);
     }
@@ -72,6 +74,21 @@ static moe_status run(int argc, char **argv, moe_error *err)
     return moe_output_flush(err);
 }
 
+static struct {
+    int argc;
+    char **argv;
+    moe_status status;
+    moe_error error;
+} program;
+
+static void run_program(void)
+{
+    if (moe_is_worker(program.argc, program.argv))
+        moe_worker_main(program.argv);
+    moe_heap_start();
+    program.status = run(program.argc, program.argv, &program.error);
+}
+
 int main(int argc, char **argv)
 {
     /* A closed standard stream would hand its number to a shared segment, which messages would then overwrite. */
@@ -83,16 +100,14 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 
-    if (moe_is_worker(argc, argv))
-        moe_worker_main(argv);
-
-    moe_heap_start();
-    moe_error err = {""};
-    moe_status st = run(argc, argv, &err);
+    program.argc = argc;
+    program.argv = argv;
+    moe_status st = moe_run_on_full_stack(run_program, &program.error);
+    st = st == MOE_OK ? program.status : st;
     moe_log_flush();
     if (st == MOE_OK)
         return EXIT_DONE;
-    fprintf(stderr, "moerun: %s\n", err.message);
+    fprintf(stderr, "moerun: %s\n", program.error.message);
     moe_log_flush();
     return st == MOE_EUSAGE ? EXIT_USAGE : EXIT_FAILED;
 }

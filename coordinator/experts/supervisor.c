@@ -209,11 +209,14 @@ static moe_status start(moe_supervisor *s, moe_error *err)
     for (int i = 0; i < s->x->n_workers; i++) {
         int cause = moe_process_start(s->x, s->exchange_fd, i, &s->workers[i].process);
         if (cause)
-            return moe_fail(err, MOE_ESYSTEM, "cannot start worker %d: %s", i, strerror(cause));
+            return moe_fail(err, MOE_ESYSTEM, "cannot start worker %d: %s%s", i, strerror(cause),
+                            cause == EAGAIN ? "; raise ulimit -u" : "");
     }
     int cause = pthread_create(&s->thread, NULL, supervise, s);
     s->running = !cause;
-    return cause ? moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s; lower -t", strerror(cause)) : MOE_OK;
+    return cause ? moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s; lower -t, or raise ulimit -u or -v",
+                            strerror(cause))
+                 : MOE_OK;
 }
 
 moe_status moe_supervisor_open(moe_exchange *x, int exchange_fd, void (*on_warning)(const char *message),

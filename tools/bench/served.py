@@ -59,8 +59,8 @@ class Server:
         self.headers: dict[str, str] = {}
         self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115 - closed by __exit__
         words = [*map(str, command), "--host", HOST, "--port", str(port)]
-        options = {"stdin": subprocess.DEVNULL, "stdout": self.log, "stderr": self.log} | options
-        self.process = subprocess.Popen(words, **options)
+        options.setdefault("stderr", self.log)
+        self.process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=self.log, **options)
         try:
             wait_until(self._is_ready, "the server to start", timeout)
         except BaseException:

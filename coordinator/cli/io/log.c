@@ -1,7 +1,6 @@
 #include "coordinator/cli/io/log.h"
 
 #include "base/clock.h"
-#include "base/error.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -15,10 +14,10 @@ enum { QUEUE_BYTES = 64 << 10, IN_ORDER_MS = 100, LAST_WORDS_MS = 2000 };
 
 static struct {
     pthread_mutex_t lock;
-    pthread_cond_t emptied;
+    pthread_cond_t changed;
     bool has_writer, is_captured;
     size_t length, n_lost;
-} queue = {.lock = PTHREAD_MUTEX_INITIALIZER, .emptied = PTHREAD_COND_INITIALIZER};
+} queue = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
 static char queued[QUEUE_BYTES]; /* others may append while the writer reads the start without the lock */
 
@@ -30,9 +29,9 @@ static size_t write_some(size_t length)
     return written > 0 ? (size_t)written : written < 0 && (errno == EINTR || errno == EAGAIN) ? 0 : length;
 }
 
-static void *write_queue(void *unused)
+/* Needs the lock, as do start_writer and await_writer. */
+static void write_queue(void)
 {
-    pthread_mutex_lock(&queue.lock);
     while (queue.length) {
         size_t length = queue.length;
         pthread_mutex_unlock(&queue.lock);
@@ -45,43 +44,47 @@ static void *write_queue(void *unused)
             queue.n_lost = 0;
         }
     }
-    queue.has_writer = false;
-    pthread_cond_broadcast(&queue.emptied);
-    pthread_mutex_unlock(&queue.lock);
+    pthread_cond_broadcast(&queue.changed);
+}
+
+static void *keep_writing(void *unused)
+{
+    pthread_mutex_lock(&queue.lock);
+    for (;; pthread_cond_wait(&queue.changed, &queue.lock))
+        write_queue();
     return unused;
 }
 
-/* This and the next need the lock. */
-static void start_writer(void)
+/* Returns 0 or an errno. The thread lives as long as the process. */
+static int start_writer(void)
 {
-    pthread_t thread;
-    queue.has_writer = pthread_create(&thread, NULL, write_queue, NULL) == 0;
-    if (queue.has_writer)
-        pthread_detach(thread);
+    int cause = queue.has_writer ? 0 : pthread_create(&(pthread_t){0}, NULL, keep_writing, NULL);
+    queue.has_writer = !cause;
+    return cause;
 }
 
 static void await_writer(int timeout_ms)
 {
     struct timespec end = moe_deadline(timeout_ms);
-    while (queue.has_writer && !pthread_cond_clockwait(&queue.emptied, &queue.lock, CLOCK_MONOTONIC, &end))
+    while (queue.length && !pthread_cond_clockwait(&queue.changed, &queue.lock, CLOCK_MONOTONIC, &end))
         continue;
 }
 
-/* Whoever finds no writer at work waits a moment, so that a message normally precedes what its author prints next. */
+/* Whoever finds the queue empty waits a moment, so that a message normally precedes what its author does next. */
 static ssize_t enqueue(void *unused, const char *text, size_t length)
 {
     (void)unused;
     pthread_mutex_lock(&queue.lock);
+    bool was_empty = !queue.length;
     if (length > sizeof queued - queue.length) {
         queue.n_lost++;
     } else {
         memcpy(queued + queue.length, text, length);
         queue.length += length;
     }
-    if (!queue.has_writer) {
-        start_writer();
+    pthread_cond_broadcast(&queue.changed);
+    if (start_writer() == 0 && was_empty)
         await_writer(IN_ORDER_MS);
-    }
     pthread_mutex_unlock(&queue.lock);
     return (ssize_t)length;
 }
@@ -92,28 +95,30 @@ void moe_log_warning(const char *message)
     enqueue(NULL, line, snprintf(line, sizeof line, "moerun: warning: %.*s\n", (int)sizeof(moe_error), message));
 }
 
-void moe_log_capture_stderr(void)
+moe_status moe_log_capture_stderr(moe_error *err)
 {
+    pthread_mutex_lock(&queue.lock);
+    int cause = start_writer();
+    pthread_mutex_unlock(&queue.lock);
+    if (cause)
+        return moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s; raise ulimit -u or -v", strerror(cause));
     FILE *stream = fopencookie(NULL, "w", (cookie_io_functions_t){.write = enqueue});
     if (!stream)
-        return;
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
     setvbuf(stream, NULL, _IONBF, 0);
     stderr = stream;
     queue.is_captured = true;
+    return MOE_OK;
 }
 
 void moe_log_flush(void)
 {
     pthread_mutex_lock(&queue.lock);
-    bool is_left_over = queue.length && !queue.has_writer; /* no thread could be started for it */
-    if (is_left_over)
-        queue.has_writer = true;
-    else if (queue.is_captured)
+    if (!queue.has_writer)
+        write_queue();
+    if (queue.is_captured)
         await_writer(LAST_WORDS_MS);
-    else
-        while (queue.has_writer)
-            pthread_cond_wait(&queue.emptied, &queue.lock);
+    while (!queue.is_captured && queue.length)
+        pthread_cond_wait(&queue.changed, &queue.lock);
     pthread_mutex_unlock(&queue.lock);
-    if (is_left_over)
-        write_queue(NULL);
 }

@@ -5,12 +5,15 @@
 #ifndef MOE_CLI_IO_LOG_H
 #define MOE_CLI_IO_LOG_H
 
+#include "base/error.h"
+
 void moe_log_warning(const char *message);
 
 /* For a server, before it starts threads: from now on all that is printed to `stderr` goes through the queue. */
-void moe_log_capture_stderr(void);
+moe_status moe_log_capture_stderr(moe_error *err);
 
-/* Waits until the queue is written. Once `stderr` is captured, it waits for two seconds at most. */
+/* For the end of the program. Waits until the queue is written. Once `stderr` is captured, it waits for two seconds at
+ * most. */
 void moe_log_flush(void);
 
 #endif

@@ -172,7 +172,7 @@ static void on_wake(evutil_socket_t fd, short what, void *context)
         on_written(c->socket, c);
 }
 
-void moe_connection_open(moe_http *h, int fd)
+void moe_connection_open(moe_http *h, int fd, bool is_surplus)
 {
     moe_http_call *c = calloc(1, sizeof *c);
     if (!c) {
@@ -180,7 +180,8 @@ void moe_connection_open(moe_http *h, int fd)
         return;
     }
     c->http = h;
-    c->is_surplus = ++h->stats.connections > MOE_MAX_CONNECTIONS;
+    c->is_surplus = is_surplus;
+    h->stats.connections++;
     LIST_INSERT_HEAD(&h->calls, c, link);
     pthread_mutex_init(&c->lock, NULL);
     c->socket = bufferevent_socket_new(h->base, fd, BEV_OPT_CLOSE_ON_FREE);

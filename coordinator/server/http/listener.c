@@ -1,13 +1,44 @@
 /* The listening socket, and the server's start and end. */
 #include "coordinator/server/http/state.h"
 
+#include "base/numbers.h"
+
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 /* So many connections beyond the limit are told so; further ones wait in the kernel's queue. */
 enum { MAX_SURPLUS = 64, BACKLOG = 1024, PAUSE_US = 100000 };
+
+/*
+ * The kernel hands out the lowest free descriptor, so connections leave a reserve by staying below a number. That is
+ * for loading the model, restarting a worker and reading the memory limit: a quarter of ulimit -n, or enough for the
+ * most workers. The last eighth before it, or MAX_SURPLUS, is for connections that are only told that there are too
+ * many.
+ */
+static void share_descriptors(moe_http *h)
+{
+    enum { MAX_RESERVE = 192 };
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    int64_t all = limit.rlim_cur < INT32_MAX ? (int64_t)limit.rlim_cur : INT32_MAX;
+    h->first_reserved_fd = (int)(all - moe_min(all / 4, MAX_RESERVE));
+    h->first_surplus_fd = (int)(h->first_reserved_fd - moe_min(all / 8, MAX_SURPLUS));
+}
+
+/* One connection is served however few descriptors there are. */
+static bool is_full(const moe_http *h)
+{
+    int next_fd = fcntl(evconnlistener_get_fd(h->listener), F_DUPFD_CLOEXEC, 0);
+    if (next_fd >= 0)
+        close(next_fd);
+    return next_fd < 0 || h->stats.connections >= MOE_MAX_CONNECTIONS + MAX_SURPLUS ||
+           (h->stats.connections && next_fd >= h->first_reserved_fd);
+}
 
 /* Also after a failed accept, which for lack of descriptors would repeat at once. */
 static void pause_accepting(struct evconnlistener *listener, void *context)
@@ -21,7 +52,7 @@ static void on_resume(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     moe_http *h = context;
-    if (h->stats.connections >= MOE_MAX_CONNECTIONS + MAX_SURPLUS)
+    if (is_full(h))
         pause_accepting(h->listener, h);
     else
         evconnlistener_enable(h->listener);
@@ -32,8 +63,9 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t fd, struc
 {
     (void)peer, (void)size;
     moe_http *h = context;
-    moe_connection_open(h, fd);
-    if (h->stats.connections >= MOE_MAX_CONNECTIONS + MAX_SURPLUS)
+    int others = h->stats.connections;
+    moe_connection_open(h, fd, others >= MOE_MAX_CONNECTIONS || (others && fd >= h->first_surplus_fd));
+    if (is_full(h))
         pause_accepting(listener, h);
 }
 
@@ -75,6 +107,7 @@ moe_status moe_http_open(struct event_base *base, const moe_http_settings *setti
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     h->settings = *settings;
     h->base = base;
+    share_descriptors(h);
     h->resume = evtimer_new(base, on_resume, h);
     moe_status st = h->resume ? start_listening(h, err) : moe_fail(err, MOE_ENOMEM, "out of memory");
     if (st == MOE_OK)

@@ -41,6 +41,7 @@ struct moe_http {
     struct evconnlistener *listener;
     struct event *resume; /* accepting, after a pause */
     int port;
+    int first_surplus_fd, first_reserved_fd;
     LIST_HEAD(, moe_http_call) calls;
     moe_http_stats stats;
     atomic_size_t held_bytes;
@@ -48,7 +49,7 @@ struct moe_http {
 };
 
 /* connection.c: takes `fd`. */
-void moe_connection_open(moe_http *h, int fd);
+void moe_connection_open(moe_http *h, int fd, bool is_surplus);
 
 /* connection.c: closes the socket. `c` is freed too, unless the handler still has it. */
 void moe_connection_drop(moe_http_call *c);
