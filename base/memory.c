@@ -89,6 +89,17 @@ void moe_interleave(const moe_mapping *m, const moe_affinity *affinity)
         set_policy(m, MPOL_INTERLEAVE, affinity->nodes, affinity->n_nodes);
 }
 
+/*
+ * MADV_COLLAPSE ignores the policy, and puts a huge page on the node of the small pages that it replaces.
+ * MPOL_INTERLEAVE would give the first of those, which moe_commit_huge touches, the same node in every huge page.
+ */
+void moe_interleave_segment(const moe_mapping *m, const moe_affinity *affinity)
+{
+    for (size_t at = 0; affinity->n_nodes > 1 && at < m->bytes; at += MOE_HUGE_PAGE)
+        moe_bind(&(moe_mapping){m->data + at, at + MOE_HUGE_PAGE < m->bytes ? MOE_HUGE_PAGE : m->bytes - at},
+                 affinity->nodes[at / MOE_HUGE_PAGE % affinity->n_nodes].bind_to);
+}
+
 int moe_node_of(const void *address)
 {
     int node;

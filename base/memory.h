@@ -24,8 +24,11 @@ void moe_unmap(moe_mapping *m);
 /* Binds pages not yet touched to a NUMA node. Returns 0, or an errno: pages then go where first touched. */
 int moe_bind(const moe_mapping *m, int node);
 
-/* Spreads pages not yet touched over the nodes in use: for memory that all of them read and write. */
+/* Spreads private pages not yet touched over the nodes in use: for memory that all of them read and write. */
 void moe_interleave(const moe_mapping *m, const moe_affinity *affinity);
+
+/* The same for a segment, by whole huge pages, so that moe_commit_huge keeps them spread. */
+void moe_interleave_segment(const moe_mapping *m, const moe_affinity *affinity);
 
 /* The kernel's number of the NUMA node that holds a touched page; negative if it will not say. */
 int moe_node_of(const void *address);

@@ -14,6 +14,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -21,14 +22,25 @@ from pathlib import Path
 import make_model
 
 CPUS_PER_NODE, MIB_PER_NODE = 2, 384
-TOKENS = " ".join(str(7 * i % 1000) for i in range(140))
-LOGITS = ["logits", "model.gguf", "--tokens", "ids.txt", "-o", "logits.bin", "-b", "65", "--profile", "--json"]
+# A batch of 512 tokens with 16 experts each fills eight huge pages of the exchange.
+SHAPE = replace(make_model.SHAPES["qwen3moe"], layers=1, experts=64, top_k=16)
+TOKENS = " ".join(str(7 * i % 1000) for i in range(520))
+LOGITS = ["logits", "model.gguf", "--tokens", "ids.txt", "-b", "512", "--profile", "--json", "-o"]
 
 # While moerun runs, it notes for each thread its process, the CPUs that it may use, and the one that it last ran on.
+# The logits go through a pipe, which holds moerun still after its first pass while the places of its pages are noted.
 INIT = f"""#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
-/moerun {" ".join(LOGITS)} > report.json 2> errors.txt &
+mkfifo pipe
+{{
+    dd bs=1 count=1
+    for pid in $(pidof moerun); do sed "s/^/range $pid /" /proc/$pid/numa_maps; done > ranges.txt
+    for pid in $(pidof moerun); do grep -A 24 moerun-exchange /proc/$pid/smaps | grep ShmemPmdMapped; done >> ranges.txt
+    cat
+}} < pipe > logits.bin 2> /dev/null &
+reader=$!
+/moerun {" ".join(LOGITS)} pipe > report.json 2> errors.txt &
 while [ ! -s report.json ] && kill -0 $!; do
     for task in $(grep -l '^moerun' /proc/[0-9]*/task/*/comm); do
         at=${{task%/comm}}
@@ -36,8 +48,8 @@ while [ ! -s report.json ] && kill -0 $!; do
     done >> threads.txt
     sleep 0.2
 done 2> /dev/null
-wait
-cat errors.txt; sort -u threads.txt
+wait $! && wait $reader
+cat errors.txt ranges.txt; sort -u threads.txt
 echo "report $(cat report.json)"; echo "digest $(sha256sum logits.bin)"
 poweroff -f
 """
@@ -67,7 +79,7 @@ def make_root(root: Path, moerun: Path) -> None:
     (root / "init").write_text(INIT)
     (root / "init").chmod(0o755)
     with (root / "model.gguf").open("wb") as out:
-        make_model.write(out, make_model.Model(replace(make_model.SHAPES["qwen3moe"], experts=64), "Q4_K_M"), 0)
+        make_model.write(out, make_model.Model(SHAPE, "Q4_K_M"), 0)
     output("sh", "-c", "find . | cpio -o -H newc > ../initrd", folder=root)
 
 
@@ -79,6 +91,32 @@ def boot(kernel: Path, initrd: Path, nodes: int) -> str:
         command += ["-object", f"memory-backend-ram,id=m{node},size={MIB_PER_NODE}M"]
         command += ["-numa", f"node,nodeid={node},cpus={cpus},memdev=m{node}"]
     return output(*command, "-kernel", kernel, "-initrd", initrd, "-append", "console=ttyS0 quiet panic=-1")
+
+
+def range_checks(console: str, nodes: int) -> Iterator[tuple[bool, str]]:
+    """Judges the lines of numa_maps: a range's process, its policy, its file, and its pages on each node."""
+    ranges = re.findall(r"^range (\d+) \w+ (\S+)(.*)", console, re.M)
+    coordinator = min((process for process, _, _ in ranges), key=int, default=None)
+    bound, strays = 0, 0
+    exchange: Counter[int] = Counter()
+    scratch: Counter[int] = Counter()
+    for process, policy, rest in ranges:
+        pages = Counter({int(node): int(count) for node, count in re.findall(r" N(\d+)=(\d+)", rest)})
+        if "moerun-exchange" in rest:
+            if process != coordinator:
+                continue  # A worker maps it as one range, for which the kernel prints only the first page's policy.
+            exchange += pages
+        elif policy.startswith("interleave"):
+            scratch += pages
+        if policy.startswith("prefer:"):
+            bound += pages.total()
+            strays += pages.total() - pages[int(policy.removeprefix("prefer:"))]
+    yield bound > 0 and strays == 0, f"{strays} of {bound} bound pages lie on another node"
+    for name, pages in (("exchange", exchange), ("coordinator's scratch", scratch)):
+        counts = [pages[node] for node in range(nodes)]
+        yield min(counts) > sum(counts) / nodes / 2, f"the {name} has {counts} pages on the nodes"
+    huge_kib = sum(map(int, re.findall(r"^ShmemPmdMapped: +(\d+)", console, re.M)))
+    yield huge_kib > 0, "the exchange is on huge pages"
 
 
 def checks(console: str, nodes: int, digest: str) -> Iterator[tuple[bool, str]]:
@@ -99,6 +137,7 @@ def checks(console: str, nodes: int, digest: str) -> Iterator[tuple[bool, str]]:
         cpus_of.setdefault(process, []).extend(cpus)
     planned = [worker["cpus"] for worker in workers] + [list(range(nodes * CPUS_PER_NODE))]
     yield sorted(map(sorted, cpus_of.values())) == sorted(planned), f"{len(places)} threads each stayed on its planned CPU"
+    yield from range_checks(console, nodes)
     yield f"digest {digest}" in console, "the logits are the host's, byte for byte"
 
 
@@ -113,7 +152,7 @@ def main() -> int:
         folder = Path(name)
         kernel = args.kernel or fetch_kernel(folder)
         make_root(folder / "root", args.moerun)
-        output("./moerun", *LOGITS, folder=folder / "root")
+        output("./moerun", *LOGITS, "logits.bin", folder=folder / "root")
         digest = hashlib.sha256((folder / "root" / "logits.bin").read_bytes()).hexdigest()
         for nodes in args.nodes:
             for holds, claim in checks(boot(kernel, folder / "initrd", nodes), nodes, digest):

@@ -132,7 +132,7 @@ moe_status moe_pool_launch(moe_pool *p, int max_tokens, double share, moe_loadin
     moe_exchange_lay_out(c, max_tokens, &p->plan);
     MOE_TRY(moe_segment_create("moerun-exchange", p->plan.bytes, &p->exchange_fd, err));
     MOE_TRY(moe_map(p->exchange_fd, 0, p->plan.bytes, &p->mapping, err));
-    moe_interleave(&p->mapping, c->affinity);
+    moe_interleave_segment(&p->mapping, c->affinity);
     moe_exchange *x = p->x = memcpy(p->mapping.data, &p->plan, sizeof p->plan);
     if (loading == MOE_LOAD_SHARDS && share >= 1)
         p->config.pack_path = NULL;
