@@ -54,6 +54,14 @@ foreach(name faulty_device faulty_disk unchecked_pack)
   target_link_options(${name} PRIVATE -fno-sanitize=all)
 endforeach()
 
+if(TARGET moerun_mpi)
+  pkg_check_modules(MPI QUIET IMPORTED_TARGET ompi-c)
+  add_library(count_messages MODULE preload/count_messages.c)
+  target_link_libraries(count_messages PRIVATE PkgConfig::MPI)
+  target_compile_options(count_messages PRIVATE -fno-sanitize=all)
+  target_link_options(count_messages PRIVATE -fno-sanitize=all)
+endif()
+
 # The protocol's own sources again, under ThreadSanitizer, which cannot be combined with the other sanitizers.
 include(CheckCSourceRuns)
 set(CMAKE_REQUIRED_FLAGS -fsanitize=thread)

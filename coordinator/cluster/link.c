@@ -22,11 +22,28 @@ static long launched_ranks(void)
                                           : 0;
 }
 
+/* Open MPI gives each rank a process group, so the parent of its leader is the launcher, even if a script stands in
+ * between. Returns 0 if that is unknown. */
+static pid_t launcher_pid(void)
+{
+    char path[64], line[256];
+    snprintf(path, sizeof path, "/proc/%d/status", (int)getpgrp());
+    FILE *status = fopen(path, "re");
+    if (!status)
+        return 0;
+    pid_t parent = 0;
+    while (!parent && fgets(line, sizeof line, status))
+        parent = strncmp(line, "PPid:", 5) ? 0 : (pid_t)strtol(line + 5, NULL, 10);
+    fclose(status);
+    return parent;
+}
+
+/* Open MPI 5 sets no variable that tells. */
 bool moe_link_is_bound(void)
 {
-    cpu_set_t cpus;
-    return getenv("OMPI_MCA_orte_bound_at_launch") && !sched_getaffinity(0, sizeof cpus, &cpus) &&
-           CPU_COUNT(&cpus) < sysconf(_SC_NPROCESSORS_ONLN);
+    cpu_set_t own, launchers;
+    return getenv("OMPI_COMM_WORLD_SIZE") && !sched_getaffinity(0, sizeof own, &own) &&
+           !sched_getaffinity(launcher_pid(), sizeof launchers, &launchers) && CPU_COUNT(&own) < CPU_COUNT(&launchers);
 }
 
 /* Beside the program in a build folder, or where an installation puts it. */

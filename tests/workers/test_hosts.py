@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -19,8 +20,10 @@ pytestmark = pytest.mark.skipif(
     not shutil.which("mpirun") or not (MOERUN.parent / "moerun_mpi.so").exists(),
     reason="needs Open MPI, and a build with it",
 )
-LOCAL = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-LOCAL += ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo"]
+RAW = [] if "(Open MPI) 4." in subprocess.getoutput("mpirun --version") else ["--output", ":raw"]
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", *RAW]
+MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo"]
+LOCAL = [*MPIRUN, "--bind-to", "none"]
 IDS = random_ids(200)
 GREEDY = ["--raw", "-p", "a", "--temp", 0, "--ignore-eos", "-t", 1]
 
@@ -84,7 +87,7 @@ def test_two_ranks_give_the_same_bits(model, same_bits, name, batch):
 
 
 def test_three_hosts_with_their_own_instruction_sets(model, same_bits, three_hosts):
-    profile = same_bits(three_hosts[0], model(), ["-b", 90, "-t", 1], [], ["--isa", "scalar"], ["-t", 2])
+    profile = same_bits(three_hosts[0] + RAW, model(), ["-b", 90, "-t", 1], [], ["--isa", "scalar"], ["-t", 2])
     assert [(host["name"], host["experts"]) for host in profile["hosts"]] == [("host1", 4), ("host2", 4), ("host3", 8)]
 
 
@@ -128,6 +131,32 @@ def test_missing_model_on_one_host(model):
 
 def test_commands_without_weights_answer_once(model):
     assert run_ok("-np", 2, MOERUN, "tokenize", model(), "-p", "a", program=LOCAL) == run_ok("tokenize", model(), "-p", "a")
+
+
+@pytest.mark.parametrize("wrapper", [[], ["sh", "-c", '"$@"; exit', "sh"]], ids=["direct", "through a script"])
+def test_a_bound_rank_warns(model, wrapper):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two CPUs")
+    as_in_version_5 = ["env", "-u", "OMPI_MCA_orte_bound_at_launch"]
+    command = ["-np", 2, *as_in_version_5, *wrapper, MOERUN, "tokenize", model(), "-p", "a"]
+    result = run("--use-hwthread-cpus", "--bind-to", "hwthread", *command, program=MPIRUN)
+    assert result.returncode == 0 and sorted(re.findall(rb"mpirun has bound rank (\d)", result.stderr)) == [b"0", b"1"]
+
+
+def test_a_confined_launcher_is_no_binding(model):
+    confined = ["taskset", "-c", min(os.sched_getaffinity(0)), *LOCAL]
+    result = run("-np", 2, MOERUN, "tokenize", model(), "-p", "a", program=confined)
+    assert result.returncode == 0 and b"has bound" not in result.stderr
+
+
+@pytest.mark.parametrize("command", [["tokenize", "-p", "a"], ["plan"], [*GREEDY, "-n", 3]], ids=["tokenize", "plan", "run"])
+def test_every_message_is_received_before_mpi_ends(model, command):
+    counted = ["env", f"LD_PRELOAD={MOERUN.parent}/tests/libcount_messages.so"]
+    counted += ["ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0"]
+    result = run("-np", 3, *counted, MOERUN, *command, model(), program=LOCAL)
+    counts = re.findall(rb"sent (\d+), received (\d+)", result.stderr)
+    assert result.returncode == 0 and len(counts) == 3, result.stderr
+    assert sum(int(sent) for sent, _ in counts) == sum(int(received) for _, received in counts) > 0
 
 
 def test_killed_rank_ends_the_batch_and_the_same_command_resumes(model, write, spawn, tmp_path):

@@ -2,7 +2,8 @@
  * The link, on MPI. MPI's own waits spin for ever, so nothing here blocks in it: waits poll, and soon sleep.
  *
  * A thread in the background moves large messages while the cores compute. It also sends each peer a heartbeat every
- * second, since MPI does not notice a host that has frozen or lost its network.
+ * second, since MPI does not notice a host that has frozen or lost its network. Heartbeats are empty, except
+ * for the last one, which has a byte.
  */
 #include "base/clock.h"
 #include "coordinator/cluster/link.h"
@@ -22,6 +23,7 @@ typedef struct {
     MPI_Request posts[MOE_LINK_MAX_POSTS];
     int n_posts;
     int silent_rounds; /* counted in rounds and not by the clock, so that suspending the whole job costs only one */
+    bool has_finished; /* its last heartbeat has come */
 } peer_state;
 
 static moe_link self;
@@ -79,19 +81,41 @@ static bool await(int peer)
     }
 }
 
+/* The peers of rank 0 are all other ranks, and theirs is rank 0. */
+static int first_peer(void)
+{
+    return self.rank ? 0 : 1;
+}
+
+static int end_of_peers(void)
+{
+    return self.rank ? 1 : self.size;
+}
+
+/* Returns whether any had come. */
+static bool receive_heartbeats(int peer)
+{
+    bool heard = false;
+    for (int found = 1, misses = 0; misses < 16; misses += !found) { /* a probe does not always look at the network */
+        MPI_Iprobe(peer, HEARTBEAT_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+        if (found) {
+            char is_last = false;
+            MPI_Recv(&is_last, 1, MPI_BYTE, peer, HEARTBEAT_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            peers[peer].has_finished |= is_last;
+            heard = true;
+        }
+    }
+    return heard;
+}
+
 static void exchange_heartbeats(int peer)
 {
     MPI_Request request;
     MPI_Isend(NULL, 0, MPI_BYTE, peer, HEARTBEAT_TAG, MPI_COMM_WORLD, &request);
     MPI_Request_free(&request);
     peers[peer].silent_rounds++; /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker): a freed request needs no wait */
-    for (int found = 1, misses = 0; misses < 16; misses += !found) { /* a probe does not always look at the network */
-        MPI_Iprobe(peer, HEARTBEAT_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
-        if (found) {
-            MPI_Recv(NULL, 0, MPI_BYTE, peer, HEARTBEAT_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-            peers[peer].silent_rounds = 0;
-        }
-    }
+    if (receive_heartbeats(peer))
+        peers[peer].silent_rounds = 0;
 }
 
 static void *tend(void *unused)
@@ -100,7 +124,7 @@ static void *tend(void *unused)
     for (uint64_t next_heartbeat_ns = 0; !stopped;) {
         bool heartbeats = moe_now_ns() >= next_heartbeat_ns, settled = true;
         next_heartbeat_ns = heartbeats ? moe_now_ns() + SECOND_NS : next_heartbeat_ns;
-        for (int peer = self.rank ? 0 : 1; peer < (self.rank ? 1 : self.size); peer++) {
+        for (int peer = first_peer(); peer < end_of_peers(); peer++) {
             if (heartbeats)
                 exchange_heartbeats(peer);
             settled &= is_settled(&peers[peer]);
@@ -123,13 +147,35 @@ static void abandon(void)
     pthread_mutex_unlock(&lock);
 }
 
+/* Heartbeats arrive in order, so none follows the last. Returns false if the peer falls silent before that. */
+static bool await_last_heartbeat(int peer)
+{
+    for (int silent_naps = 0; silent_naps < MOE_LINK_PATIENCE_S * 1000000 / MOST_NAP_US; silent_naps++) {
+        if (receive_heartbeats(peer))
+            silent_naps = 0;
+        if (is_settled(&peers[peer]) && peers[peer].has_finished)
+            return true;
+        usleep(MOST_NAP_US);
+    }
+    return false;
+}
+
+/* MPI_Finalize demands that every message has been received. It would wait for ever for a silent peer, whereas the
+ * launcher ends a job in which a rank exits without it. */
 static void finish(void)
 {
+    static const char is_last = true;
     pthread_mutex_lock(&lock);
     stopped = true;
     pthread_cond_signal(&wake);
     pthread_mutex_unlock(&lock);
     pthread_join(background, NULL);
+    for (int peer = first_peer(); peer < end_of_peers(); peer++)
+        MPI_Isend(&is_last, 1, MPI_BYTE, peer, HEARTBEAT_TAG, MPI_COMM_WORLD,
+                  &peers[peer].posts[peers[peer].n_posts++]);
+    for (int peer = first_peer(); peer < end_of_peers(); peer++)
+        if (!await_last_heartbeat(peer))
+            return;
     MPI_Finalize();
 }
 
