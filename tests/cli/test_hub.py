@@ -1,92 +1,36 @@
-"""-hf, against two local servers: a hub, and the store that it redirects to."""
+"""-hf, against a stand-in for the hub."""
 
-import hashlib
 import json
-import os
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
+import shutil
+import socket
+import subprocess
+import time
+from email.utils import formatdate
 
 import pexpect
 import pytest
 
 from make_model import vocabulary
-from support import MOERUN, assert_error, gguf_bytes, run
+from mock_hub import MODEL, Hub, entry
+from support import MOERUN, assert_error, gguf_bytes
 
-MODEL = gguf_bytes(vocabulary(1024))
-TREE, RESOLVE = "/api/models/me/repo/tree/main?recursive=true", "/me/repo/resolve/main/"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *args):
-        pass
-
-    def answer(self, code, body=b"", headers=(), send=None):
-        self.send_response(code)
-        for name, value in [("Content-Length", len(body)), *headers]:
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body[:send])
-
-    def do_GET(self):
-        hub = self.server.hub
-        hub.requests.append((self.server is hub.store, self.path, self.headers))
-        if self.server is hub.store:
-            self.send_file(hub, hub.served.get(name := unquote(self.path[1:])) or hub.files[name])
-        elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
-            self.answer(401)
-        elif self.path.startswith(TREE):
-            self.send_listing(hub, int(self.path.partition("&cursor=")[2] or 0))
-        elif self.path.startswith(RESOLVE):
-            self.answer(302, b"moved", [("Location", f"{url_of(hub.store)}/{self.path.removeprefix(RESOLVE)}")])
-        else:
-            self.answer(404)
-
-    def send_listing(self, hub, start):
-        entries = [
-            {"type": "file", "path": name, "size": len(data), "lfs": {"oid": hashlib.sha256(data).hexdigest()}}
-            for name, data in hub.files.items()
-        ]
-        more = [("Link", f'<{url_of(hub.store)}{TREE}&cursor={start + 2}>; rel="next"')] if entries[start + 2 :] else []
-        self.answer(200, hub.listing or json.dumps(entries[start : start + 2]).encode(), more)
-
-    def send_file(self, hub, data):
-        start = int(self.headers["Range"][6:-1]) if self.headers["Range"] and hub.resumes else 0
-        headers = [("Content-Range", f"bytes {start}-{len(data) - 1}/{len(data)}")] if start else []
-        self.answer(206 if start else 200, data[start:], headers, send=hub.cuts.pop(0) if hub.cuts else None)
-
-
-def url_of(server):
-    return f"http://127.0.0.1:{server.server_port}"
-
-
-class Hub:
-    def __init__(self, cache):
-        self.files, self.served, self.cuts, self.requests = {"m-Q4_K_M.gguf": MODEL}, {}, [], []
-        self.token, self.listing, self.resumes, self.folder = None, None, True, cache / "moerun" / "hub" / "me" / "repo"
-        self.front, self.store = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2))
-        for server in (self.front, self.store):
-            server.hub = self
-            threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        self.env = {"PATH": os.environ["PATH"], "HF_ENDPOINT": url_of(self.front) + "/", "XDG_CACHE_HOME": str(cache)}
-
-    def get(self, name="me/repo", *flags, **env):
-        return run("tokenize", "-hf", name, "-p", "a", *flags, env=self.env | env)
-
-    def stored(self):
-        return {str(path.relative_to(self.folder)): path.read_bytes() for path in self.folder.rglob("[!.]*.*")}
-
-    def ranges(self):
-        return [headers["Range"] for at_store, _, headers in self.requests if at_store]
+WHOLE, REST = (f"bytes={start}-{len(MODEL) - 1}" for start in (0, 1000))
+BUSY = (503, {"Retry-After": 0})
+STAGES = ["revision", "tree", "resolve", "store"]
 
 
 @pytest.fixture
 def hub(tmp_path):
-    hub = Hub(tmp_path)
-    yield hub
-    for server in (hub.front, hub.store):
-        server.shutdown()
-        server.server_close()
+    with Hub(tmp_path) as hub:
+        yield hub
+
+
+def split_model(upload="a"):
+    def part(number):
+        keys = {"split.no": number, "split.count": 2, "split.tensors.count": 0, "general.name": upload}
+        return gguf_bytes(keys | (vocabulary(300) if number == 0 else {}))
+
+    return {f"Q8_0/m-Q8_0-0000{i + 1}-of-00002.gguf": part(i) for i in (1, 0)}
 
 
 def test_downloads_once(hub):
@@ -114,38 +58,205 @@ def test_choice(hub, quant, chosen):
     assert hub.get("me/repo" + quant).returncode == 0 and list(hub.stored()) == [chosen]
 
 
-def test_split_model(hub):
-    def part(number):
-        keys = {"split.no": number, "split.count": 2, "split.tensors.count": 0}
-        return gguf_bytes(keys | (vocabulary(300) if number == 0 else {}))
+@pytest.mark.parametrize(
+    ("companion", "size"),
+    [
+        ("MTP/mtp-m-Q4_0.gguf", 20000),
+        ("eagle3-m-Q8_0.gguf", 20000),
+        ("dspark/dspark-m-Q8_0.gguf", 20000),
+        ("m-mmproj-Q8_0.gguf", 20000),
+        ("m-Q8_0-LoRA.gguf", 20000),
+        ("m-Q8_0-vocab.gguf", 20000),
+        ("ggml-vocab-m.gguf", 20000),
+        ("m-imatrix.gguf", 20000),
+        ("m-draft-Q4_0.gguf", 18000),
+        ("speculative/m-DFlash2-Q4_K_M.gguf", 1000),
+        ("MTP/m-Q8_0.gguf", 3000),
+        ("m-MTP-BF16.gguf", 11000),
+        ("m-assistant-Q8_0.gguf", 500),
+        ("m-lora-Q8_0.gguf", 100),
+        ("m-Q8_0-imatrix.gguf", 100),
+    ],
+)
+def test_a_companion_is_never_the_model(hub, companion, size):
+    sizes = {"m-UD-Q4_K_XL.gguf": 18000, companion: size}
+    assert hub.choice(sizes) == "m-UD-Q4_K_XL.gguf"
+    assert_error(hub.get("me/repo:Q8_0"), 1, "has no Q8_0 model, only m-UD-Q4_K_XL.gguf\n")
 
-    hub.files = {f"Q8_0/m-Q8_0-0000{i + 1}-of-00002.gguf": part(i) for i in (1, 0)}
+
+@pytest.mark.parametrize(
+    ("name", "others"),
+    [
+        ("Qwen3.6-35B-A3B-MTP-Q4_K_M.gguf", {}),
+        ("Qwen3.6-35B-A3B-MTP-Q4_K_M.gguf", {"Qwen3.6-35B-A3B-BF16.gguf": 70000, "mtp-Q4_K_M.gguf": 500}),
+        ("m-MTP-Q4_K_M-00001-of-00002.gguf", {"m-MTP-Q4_K_M-00002-of-00002.gguf": 20000, "m-Q8_0.gguf": 70000}),
+        ("m-DSpark-Q4_K_M.gguf", {"m-mtp-Q4_K_M.gguf": 500}),
+        ("m-Q4_K_M-imatrix.gguf", {"m-Q8_0.gguf": 35000}),
+        ("m-lora-merged-Q4_K_M.gguf", {"m-Q8_0.gguf": 35000}),
+        ("Draftsman-Flora-Q4_K_M.gguf", {"m-Q8_0.gguf": 350000}),
+    ],
+)
+def test_a_model_may_have_such_a_word_in_its_name(hub, name, others):
+    assert hub.choice({name: 10 if "-of-" in name else 20000} | others) == name
+
+
+def test_a_model_may_start_with_such_a_word_if_its_repository_does(hub):
+    hub.files = {"Eagle-7B-Q4_K_M.gguf": MODEL}
+    assert hub.get("me/Eagle-7B-GGUF").returncode == 0
+
+
+def test_split_model(hub):
+    hub.files = split_model()
     assert hub.get().returncode == 0 and hub.stored() == hub.files
-    hub.files = {"m-Q2_K-00001-of-00002.gguf": part(0)}
+    hub.files = {"m-Q2_K-00001-of-00002.gguf": MODEL}
     assert_error(hub.get("me/repo:Q2_K"), 1, "lacks m-Q2_K-00002-of-00002.gguf")
+
+
+@pytest.mark.parametrize("stage", ["tree", "store"])
+def test_an_upload_during_the_download_changes_nothing(hub, stage):
+    hub.files = first = split_model() | {"README.md": b"a second page"}
+    hub.uploads[stage] = {"LICENSE": b"moves every file's place in the list"} | split_model("b")
+    assert hub.get().returncode == 0 and hub.files != first and hub.stored() == split_model()
+
+
+def test_a_run_that_is_cut_short_leaves_no_mixture_of_uploads(hub):
+    hub.files = split_model()
+    hub.get()
+    (hub.folder / min(hub.files)).unlink()
+    hub.files, hub.faults["store"] = split_model("b"), [(403, {})]
+    assert hub.get().returncode == 1 and not any(hub.stored().values())
+    assert hub.get().returncode == 0 and hub.stored() == hub.files
+
+
+def test_a_mirror_that_names_no_commit(hub):
+    hub.faults["revision"] = [(404, {})]
+    assert hub.get().returncode == 0 and hub.stored() == hub.files
+
+
+@pytest.mark.parametrize(
+    "links",
+    [
+        ['<{other}>; rel="prev"', '<{next}>; rel="next"'],
+        ['<{other}>; rel="prev", <{next}>; rel=next, <{other}>; rel="last"'],
+        ['<{other}>; rel="nextdoor"', '<{next}>; title="a, b"; REL="last Next"'],
+    ],
+)
+def test_links_to_the_next_page(hub, links):
+    hub.links, hub.files = links, dict.fromkeys(["a.txt", "b.txt", "c.txt", "d.txt", "m.gguf"], MODEL)
+    assert hub.get().returncode == 0 and len(hub.requests_at("tree")) == 3
+
+
+def test_what_the_first_release_downloaded_is_used(hub):
+    name = "Qwen3.6-35B-A3B-MTP-Q4_K_M.gguf"
+    hub.files = {name: MODEL, "m-Q8_0.gguf": MODEL}
+    listing = [entry(*file) for file in hub.files.items()]
+    hub.folder.mkdir(parents=True)
+    (hub.folder / ".listing.json").write_text(json.dumps(listing))
+    (hub.folder / name).write_bytes(MODEL)
+    (hub.folder / f"m-Q8_0.gguf.{listing[1]['lfs']['oid'][:8]}.part").write_bytes(MODEL[:1000])
+    assert hub.get().returncode == 0 and not hub.requests
+    assert hub.get("me/repo:Q8_0").returncode == 0 and hub.ranges() == [REST] and hub.stored() == hub.files
+
+
+@pytest.mark.parametrize("variable", ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
+def test_offline(hub, variable):
+    assert_error(hub.get(**{variable: "True"}), 1, "me/repo", variable)
+    assert not hub.requests
+    assert hub.get(**{variable: "0"}).returncode == 0 and hub.get(**{variable: "1"}).returncode == 0
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_passing_failures_are_retried(hub, stage):
+    hub.faults[stage] = [(code, {"Retry-After": 0}) for code in (408, 429, 500, 503, 504)]
+    assert hub.get().returncode == 0 and hub.stored() == hub.files and len(hub.requests_at(stage)) == 6
+
+
+@pytest.mark.parametrize(
+    ("stage", "fault", "seconds"),
+    [
+        ("tree", (503, {"Retry-After": 2}), 2),
+        ("store", (429, {"retry-after": 2, "RateLimit": '"api";r=7;t=300'}), 2),
+        ("resolve", (429, {"Retry-After": 0, "RateLimit": '"resolvers";r=0;t=1'}), 2),
+        ("tree", (408, {}), 1),
+    ],
+)
+def test_a_retry_waits(hub, stage, fault, seconds):
+    hub.faults[stage] = [fault]
+    result = hub.get()
+    assert result.returncode == 0 and f"HTTP {fault[0]}; retry 1 of 5 in {seconds} s".encode() in result.stderr
+    refused, retried = hub.requests_at(stage)
+    assert retried.time - refused.time >= seconds
+
+
+def test_retries_end(hub):
+    hub.faults["tree"] = [BUSY] * 7
+    result = hub.get()
+    assert result.returncode == 1 and result.stderr.endswith(b"HTTP 503; run the command again\n")
+    assert len(hub.requests_at("tree")) == 6
+    for later in (7200, formatdate(time.time() + 7200, usegmt=True)):
+        hub.faults["tree"] = [(429, {"Retry-After": later})]
+        assert_error(hub.get(), 1, "HTTP 429", "again in 1", " minutes")
+
+
+def test_a_refusal_is_final_and_gives_the_reason(hub):
+    hub.faults["tree"] = [(403, {"X-Error-Message": "Accept the licence first"})]
+    assert_error(hub.get(), 1, "HTTP 403: Accept the licence first")
+
+
+def test_an_unreachable_hub_is_an_error_at_once(hub):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        assert_error(hub.get(HF_ENDPOINT=f"http://127.0.0.1:{deaf.getsockname()[1]}"), 1, "cannot download")
+
+
+def test_a_listing_that_stalls_is_fetched_again(hub):
+    hub.stalls = 1
+    assert hub.get(HF_HUB_DOWNLOAD_TIMEOUT="1").returncode == 0 and len(hub.requests_at("tree")) > 1
+
+
+def test_a_store_that_demands_ranges_and_shortens_them(hub):
+    hub.longest_range = 1000
+    result = hub.get()
+    assert result.returncode == 0 and hub.stored() == hub.files and b"retry" not in result.stderr
+    assert hub.ranges()[:2] == [WHOLE, REST] and len(hub.ranges()) > 6
+
+
+def test_a_large_file_is_asked_for_in_bounded_ranges(hub, tmp_path):
+    if shutil.disk_usage(tmp_path).free < 2 << 30:
+        pytest.skip("moerun would find the disk too full")
+    hub.listing = json.dumps([entry("m-Q4_K_M.gguf", MODEL) | {"size": (1 << 30) + 5000}]).encode()
+    hub.cuts, hub.faults["store"] = [1000], [None, (400, {})]
+    assert hub.get().returncode == 1
+    assert hub.ranges() == [f"bytes={start}-{start + (1 << 30) - 1}" for start in (0, 1000)]
+
+
+def test_another_range_than_was_asked_for_is_not_stored(hub):
+    hub.cuts, hub.faults["store"] = [1000], [None, (206, {"Content-Range": f"bytes 0-4/{len(MODEL)}"})]
+    result = hub.get()
+    assert result.returncode == 1 and b"another range" in result.stderr and [*hub.stored().values()] == [MODEL[:1000]]
 
 
 @pytest.mark.parametrize("resumes", [True, False])
 def test_a_broken_connection_is_resumed(hub, resumes):
     hub.cuts, hub.resumes = [1000], resumes
     assert hub.get().returncode == 0 and hub.stored() == hub.files
-    assert hub.ranges() == [None, "bytes=1000-"]
+    assert hub.ranges() == [WHOLE, REST]
 
 
 def test_the_next_run_resumes(hub):
-    hub.cuts = [1000, 0, 0, 0]
+    hub.cuts, hub.faults["store"] = [1000], [None, *[BUSY] * 6]
     failed = hub.get()
     assert failed.returncode == 1 and b"again to resume" in failed.stderr
     assert [(name[-5:], data) for name, data in hub.stored().items()] == [(".part", MODEL[:1000])]
     assert hub.get().stderr.startswith(b"resuming") and hub.stored() == hub.files
-    assert hub.ranges()[-1] == "bytes=1000-"
+    assert hub.ranges()[-1] == REST
 
 
 @pytest.mark.parametrize(
     ("data", "cause"), [(MODEL[:-1] + b"?", b"SHA-256"), (MODEL + b"?", b"more bytes")], ids=["changed", "longer"]
 )
 def test_wrong_bytes_never_become_the_model(hub, data, cause):
-    hub.served = {"m-Q4_K_M.gguf": data}
+    hub.served, hub.resumes = {"m-Q4_K_M.gguf": data}, False
     result = hub.get()
     assert result.returncode == 1 and cause in result.stderr and "m-Q4_K_M.gguf" not in hub.stored()
 
@@ -155,7 +266,60 @@ def test_the_token_stays_with_the_endpoint(hub):
     assert_error(hub.get(), 1, "me/repo", "set HF_TOKEN")
     assert_error(hub.get(HF_TOKEN="hf_example\nOther: header"), 2, "HF_TOKEN")
     assert hub.get(HF_TOKEN="hf_example\n").returncode == 0
-    assert [headers["Authorization"] for at_store, _, headers in hub.requests if at_store] == [None]
+    assert [request.headers["Authorization"] for request in hub.requests_at("store")] == [None]
+
+
+def test_where_the_token_comes_from(hub, tmp_path):
+    def token_sent():
+        hub.requests.clear()
+        assert_error(hub.get("me/repo:Q9", HOME=str(tmp_path)), 1, "has no Q9")
+        return hub.requests[0].headers["Authorization"]
+
+    hub.env = {name: value for name, value in hub.env.items() if name != "XDG_CACHE_HOME"} | {"HF_TOKEN": ""}
+    assert token_sent() is None
+    for variable, value, file in [  # each outranks those before it
+        ("HOME", tmp_path, ".cache/huggingface/token"),
+        ("XDG_CACHE_HOME", tmp_path / "xdg", "xdg/huggingface/token"),
+        ("HF_HOME", "~/hf", "hf/token"),
+        ("HF_TOKEN_PATH", tmp_path / "a secret", "a secret"),
+        ("HUGGING_FACE_HUB_TOKEN", "hf_HUGGING_FACE_HUB_TOKEN", None),
+        ("HF_TOKEN", "hf_HF_TOKEN", None),
+    ]:
+        hub.env[variable] = str(value)
+        if file:
+            (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / file).write_bytes(f"\ufeffhf_{variable}\r\n\r\n".encode())
+        assert token_sent() == f"Bearer hf_{variable}"
+    hub.env["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "yes"
+    assert token_sent() is None
+
+
+def test_a_refusal_says_which_token_was_sent(hub, write):
+    hub.token, path = "hf_new", str(write(b"hf_old", "token"))
+    assert_error(refused := hub.get(HF_TOKEN_PATH=path), 1, f"the token in {path}")
+    assert b"hf_old" not in refused.stderr
+    assert_error(hub.get(HF_TOKEN="hf_new", HF_HUB_DISABLE_IMPLICIT_TOKEN="1"), 1, "unset HF_HUB_DISABLE_IMPLICIT_TOKEN")
+
+
+@pytest.mark.parametrize("text", [b"two words", b"a\0b", b"a" * 9000, None], ids=["words", "binary", "long", "folder"])
+def test_a_bad_token_file_does_not_stop_a_public_download(hub, write, tmp_path, text):
+    result = hub.get(HF_TOKEN_PATH=str(path := write(text, "token") if text else tmp_path))
+    assert result.returncode == 0 and result.stderr.startswith(f"moerun: warning: {path}: ".encode())
+    assert not any(request.headers["Authorization"] for request in hub.requests)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs the openssl program")
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR"])
+def test_certificates(tmp_path, variable):
+    (folder := tmp_path / "trusted").mkdir()
+    certificate, key = folder / "hub.pem", tmp_path / "key"
+    command = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-out", certificate, "-keyout", key]
+    subprocess.run([*command, "-subj", "/CN=hub", "-addext", "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
+    subprocess.run(["openssl", "rehash", folder], check=True)
+    with Hub(tmp_path, tls=(certificate, key)) as hub:
+        assert_error(hub.get(), 1, "certificate", "SSL_CERT_FILE")
+        assert_error(hub.get(CURL_CA_BUNDLE=str(tmp_path / "missing")), 1, "CURL_CA_BUNDLE: cannot read")
+        assert hub.get(**{variable: str(folder if variable == "SSL_CERT_DIR" else certificate)}).returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -163,6 +327,7 @@ def test_the_token_stays_with_the_endpoint(hub):
     [
         (["m.gguf"], "me/other", "me/other: does not exist"),
         (["m.safetensors"], "me/repo", "holds no GGUF model"),
+        (["mtp-m-Q4_0.gguf"], "me/repo", "only files that go with one, such as mtp-m-Q4_0.gguf"),
         (["m-Q2_K.gguf"], "me/repo:Q9", "has no Q9 model, only m-Q2_K.gguf"),
         (["m-Q2_K.gguf", "m-F16.gguf"], "me/repo", "choose among m-Q2_K.gguf, m-F16.gguf"),
         (["a/../../m.gguf"], "me/repo", "bad name"),
@@ -178,6 +343,7 @@ def test_bad_settings(hub, write):
     for name in ["repo", "me/", "../repo", "me/repo/more", "me/repo:", "me/repo?x"]:
         assert_error(hub.get(name), 2, "OWNER/REPO")
     assert_error(hub.get(HF_ENDPOINT="hub"), 2, "HF_ENDPOINT")
+    assert_error(hub.get(HF_HUB_DOWNLOAD_TIMEOUT="soon"), 2, "HF_HUB_DOWNLOAD_TIMEOUT")
     assert_error(hub.get("me/repo", "--cache-dir", write(b"", "file")), 1, "file/hub", "--cache-dir")
     hub.listing = b"<html>"
     assert_error(hub.get(), 1, "not a list of files")

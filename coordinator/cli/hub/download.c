@@ -12,7 +12,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-enum { READ_BYTES = 64 << 10, REDRAW_NS = 200000000, MAX_IDLE_ATTEMPTS = 3, PAUSE_US = 250000 };
+enum { READ_BYTES = 64 << 10, REDRAW_NS = 200000000 };
 
 typedef struct {
     const moe_hub_file *file;
@@ -20,15 +20,13 @@ typedef struct {
     int fd;
     uint64_t done; /* bytes in it, all of which `hash` has seen */
     EVP_MD_CTX *hash;
-    bool disk_failed;
 
     bool draws_progress;
     uint64_t received, start_ns, drawn_ns;
 } download;
 
-static moe_status fail_disk(download *d, const char *action, moe_error *err)
+static moe_status fail_disk(const download *d, const char *action, moe_error *err)
 {
-    d->disk_failed = true;
     return moe_fail(err, MOE_ESYSTEM, "%s: cannot %s: %s", d->path, action, strerror(errno));
 }
 
@@ -108,12 +106,12 @@ static moe_status store(void *context, uint64_t offset, const char *bytes, size_
 }
 
 /* The caller frees the result, which is NULL if memory runs out. */
-static char *make_target(const char *repo, const char *path)
+static char *make_target(const char *repo, const char *revision, const char *path)
 {
-    char *target = malloc(strlen(repo) + 3 * strlen(path) + sizeof "//resolve/main/");
+    char *target = malloc(strlen(repo) + strlen(revision) + 3 * strlen(path) + sizeof "//resolve//");
     if (!target)
         return NULL;
-    char *end = target + sprintf(target, "/%s/resolve/main/", repo);
+    char *end = target + sprintf(target, "/%s/resolve/%s/", repo, revision);
     for (; *path; path++) {
         bool is_plain = strchr("-._~/0123456789", *path) || ((*path | 32) >= 'a' && (*path | 32) <= 'z');
         end += sprintf(end, is_plain ? "%c" : "%%%02X", (unsigned char)*path);
@@ -121,54 +119,55 @@ static char *make_target(const char *repo, const char *path)
     return target;
 }
 
-/* Reconnects for as long as that gets further. */
-static moe_status receive(download *d, moe_hub_client *h, const char *target, moe_error *err)
-{
-    uint64_t furthest = d->done;
-    d->start_ns = moe_now_ns();
-    for (int idle = 0;;) {
-        moe_status st = moe_hub_client_get(h, target, d->file->path, d->done, store, d, err);
-        if (st != MOE_OK && (st != MOE_ESYSTEM || d->disk_failed))
-            return st;
-        if (d->done == d->file->bytes)
-            return MOE_OK;
-        idle = d->done > furthest ? 0 : idle + 1;
-        furthest = d->done > furthest ? d->done : furthest;
-        if (idle == MAX_IDLE_ATTEMPTS) {
-            moe_error cause = *err;
-            if (st == MOE_OK)
-                moe_error_set(&cause, "%s: the hub sends fewer bytes than it lists", d->file->path);
-            return moe_fail(err, MOE_ESYSTEM, "%s; run the command again to resume", cause.message);
-        }
-        usleep(PAUSE_US * idle * idle);
-    }
-}
-
-static moe_status complete(download *d, moe_hub_client *h, const char *repo, moe_error *err)
+static moe_status complete(download *d, moe_hub_client *h, const char *repo, const char *revision, moe_error *err)
 {
     uint64_t missing = d->file->bytes - d->done;
     struct statvfs disk;
     if (fstatvfs(d->fd, &disk) == 0 && disk.f_blocks && disk.f_bavail * disk.f_frsize < missing)
         return moe_fail(err, MOE_ESYSTEM, "%s: needs %.2f GB, but its disk has %.2f GB free; --cache-dir names another",
                         d->path, missing * 1e-9, disk.f_bavail * disk.f_frsize * 1e-9);
-    char *target = make_target(repo, d->file->path);
+    char *target = make_target(repo, revision, d->file->path);
     if (!target)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     fprintf(stderr, "%s %s/%s, %.2f GB\n", d->done ? "resuming" : "downloading", repo, d->file->path,
             d->file->bytes * 1e-9);
-    moe_status st = receive(d, h, target, err);
+    d->start_ns = moe_now_ns();
+    moe_hub_request request = {target, d->file->path, d->done, d->file->bytes, .sink = store, .context = d};
+    moe_status st = moe_hub_client_get(h, &request, err);
     free(target);
     return st;
 }
 
-static moe_status fetch_part(download *d, moe_hub_client *h, const char *repo, const char *path, moe_error *err)
+/* Opens the file, and hashes what it holds. */
+static moe_status open_download(download *d, const moe_hub_file *file, const char *path, int flags, moe_error *err)
 {
-    d->fd = open(d->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    *d = (download){.file = file, .path = path, .hash = EVP_MD_CTX_new(), .draws_progress = isatty(STDERR_FILENO)};
+    d->fd = open(path, flags | O_CLOEXEC, 0666);
     if (d->fd < 0)
-        return fail_disk(d, "create", err);
-    MOE_TRY(read_existing(d, err));
-    if (d->done < d->file->bytes)
-        MOE_TRY(complete(d, h, repo, err));
+        return fail_disk(d, flags & O_CREAT ? "create" : "read", err);
+    return d->hash ? read_existing(d, err) : moe_fail(err, MOE_ENOMEM, "out of memory");
+}
+
+static void close_download(download *d)
+{
+    end_progress(d);
+    if (d->fd >= 0)
+        close(d->fd);
+    EVP_MD_CTX_free(d->hash);
+}
+
+moe_status moe_hub_remove_outdated(const moe_hub_file *file, const char *path, moe_error *err)
+{
+    download d;
+    moe_status st = open_download(&d, file, path, O_RDONLY, err);
+    if (st == MOE_ESYSTEM || (st == MOE_OK && !is_right(&d)))
+        st = unlink(path) && errno != ENOENT ? fail_disk(&d, "replace", err) : MOE_OK;
+    close_download(&d);
+    return st;
+}
+
+static moe_status give_name(download *d, const char *path, moe_error *err)
+{
     if (!is_right(d)) {
         unlink(d->path);
         return moe_fail(err, MOE_EINPUT,
@@ -178,36 +177,18 @@ static moe_status fetch_part(download *d, moe_hub_client *h, const char *repo, c
     return fsync(d->fd) || rename(d->path, path) ? fail_disk(d, "finish", err) : MOE_OK;
 }
 
-static bool is_present(download *d)
-{
-    moe_error ignored;
-    d->fd = open(d->path, O_RDONLY | O_CLOEXEC);
-    if (d->fd < 0)
-        return false;
-    bool right = read_existing(d, &ignored) == MOE_OK && is_right(d);
-    close(d->fd);
-    d->fd = -1;
-    d->disk_failed = false;
-    return right;
-}
-
-moe_status moe_hub_download(moe_hub_client *h, const char *repo, const moe_hub_file *file, const char *path,
-                            moe_error *err)
+moe_status moe_hub_download(moe_hub_client *h, const char *repo, const char *revision, const moe_hub_file *file,
+                            const char *path, moe_error *err)
 {
     /* With the checksum in its name, a part of one upload is never continued with another. */
     char part[PATH_MAX + 32];
     snprintf(part, sizeof part, "%s.%.8s.part", path, file->sha256 ? file->sha256 : "git");
-    download d = {
-        .file = file, .path = path, .fd = -1, .hash = EVP_MD_CTX_new(), .draws_progress = isatty(STDERR_FILENO)};
-    moe_status st = d.hash ? MOE_OK : moe_fail(err, MOE_ENOMEM, "out of memory");
-    if (st == MOE_OK && !is_present(&d)) {
-        unlink(path); /* An outdated part must not pass for one of the new model. */
-        d.path = part;
-        st = fetch_part(&d, h, repo, path, err);
-    }
-    end_progress(&d);
-    if (d.fd >= 0)
-        close(d.fd);
-    EVP_MD_CTX_free(d.hash);
+    download d;
+    moe_status st = open_download(&d, file, part, O_RDWR | O_CREAT, err);
+    if (st == MOE_OK && d.done < file->bytes)
+        st = complete(&d, h, repo, revision, err);
+    if (st == MOE_OK)
+        st = give_name(&d, path, err);
+    close_download(&d);
     return st;
 }

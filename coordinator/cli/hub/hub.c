@@ -3,6 +3,8 @@
 
 #include "base/folder.h"
 #include "coordinator/cli/hub/download.h"
+#include "coordinator/cli/hub/environment.h"
+#include "coordinator/cli/hub/listing.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -71,7 +73,7 @@ static bool is_cached(fetch *f)
     if (locate(f, LISTING_FILE, path, &ignored) != MOE_OK)
         return false;
     f->listing = json_load_file(path, 0, NULL);
-    bool whole = moe_listing_choose(f->listing, f->repo, f->quant, &f->files, &f->n_files, &ignored) == MOE_OK;
+    bool whole = moe_hub_choose(f->listing, f->repo, f->quant, &f->files, &f->n_files, &ignored) == MOE_OK;
     for (int i = 0; whole && i < f->n_files; i++) {
         struct stat status;
         whole = locate(f, f->files[i].path, path, &ignored) == MOE_OK && stat(path, &status) == 0 &&
@@ -99,17 +101,28 @@ static moe_status lock_folder(fetch *f, moe_error *err)
 
 static moe_status download(fetch *f, moe_error *err)
 {
+    if (moe_hub_offline_variable())
+        return moe_fail(err, MOE_EINPUT, "%s%s%s: is not whole in %s, and %s forbids downloading it", f->repo,
+                        f->quant ? ":" : "", f->quant ? f->quant : "", f->folder, moe_hub_offline_variable());
     forget_listing(f);
+    char revision[MOE_HUB_REVISION_BYTES];
     MOE_TRY(moe_hub_client_open(&f->client, err));
-    MOE_TRY(moe_listing_fetch(f->client, f->repo, &f->listing, err));
-    MOE_TRY(moe_listing_choose(f->listing, f->repo, f->quant, &f->files, &f->n_files, err));
+    MOE_TRY(moe_listing_find_revision(f->client, f->repo, revision, err));
+    MOE_TRY(moe_listing_fetch(f->client, f->repo, revision, &f->listing, err));
+    MOE_TRY(moe_hub_choose(f->listing, f->repo, f->quant, &f->files, &f->n_files, err));
     MOE_TRY(lock_folder(f, err));
 
+    /* All outdated parts go before a new one comes, so that a run that is cut short leaves no mixture of uploads. */
     char path[PATH_MAX];
     for (int i = 0; i < f->n_files; i++) {
         MOE_TRY(locate(f, f->files[i].path, path, err));
         MOE_TRY(moe_make_parents(path, err));
-        MOE_TRY(moe_hub_download(f->client, f->repo, &f->files[i], path, err));
+        MOE_TRY(moe_hub_remove_outdated(&f->files[i], path, err));
+    }
+    for (int i = 0; i < f->n_files; i++) {
+        MOE_TRY(locate(f, f->files[i].path, path, err));
+        if (access(path, F_OK) != 0)
+            MOE_TRY(moe_hub_download(f->client, f->repo, revision, &f->files[i], path, err));
     }
     MOE_TRY(locate(f, LISTING_FILE, path, err));
     if (json_dump_file(f->listing, path, JSON_COMPACT) != 0)
