@@ -7,7 +7,16 @@
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
-static const moe_scheme *const schemes[] = {&moe_scheme_spm, &moe_scheme_bpe, &moe_scheme_gemma4};
+static const moe_scheme *const schemes[] = {&moe_scheme_spm, &moe_scheme_bpe, &moe_scheme_gemma4, &moe_scheme_sarvam};
+
+/* These keys ask for a treatment of the text that moerun lacks, unless they are false or empty. */
+static const char *const refused_keys[] = {
+    "tokenizer.ggml.normalizer.lowercase",
+    "tokenizer.ggml.normalizer.strip_accents",
+    "tokenizer.ggml.remove_extra_whitespaces",
+    "tokenizer.ggml.precompiled_charsmap",
+    "tokenizer.ggml.dna_auto_tags",
+};
 
 /* Besides EOS, generation ends at the tokens that these keys name, and at those spelled as below. */
 static const char *const end_keys[] = {
@@ -35,6 +44,11 @@ static moe_status choose_scheme(moe_vocab *v, moe_error *err)
     MOE_TRY(moe_gguf_string(v->gguf, "tokenizer.ggml.model", &name, err));
     if (!name)
         return moe_fail(err, MOE_EINPUT, "%s: has no tokenizer: tokenizer.ggml.model is missing", v->gguf->path);
+    /* Ollama calls Gemma 4's scheme "llama", and the converter calls Sarvam's "gpt2". */
+    const char *pre = "";
+    MOE_TRY(moe_gguf_string(v->gguf, "tokenizer.ggml.pre", &pre, err));
+    if (strcmp(pre, moe_scheme_gemma4.name) == 0 || strcmp(pre, moe_scheme_sarvam.name) == 0)
+        name = pre;
     for (size_t i = 0; i < COUNT(schemes); i++) {
         v->scheme = schemes[i];
         if (strcmp(name, v->scheme->name) == 0)
@@ -42,6 +56,16 @@ static moe_status choose_scheme(moe_vocab *v, moe_error *err)
     }
     return moe_fail(err, MOE_EINPUT, "%s: tokenizer '%.64s' is not supported, only 'llama', 'gpt2' and 'gemma4'",
                     v->gguf->path, name);
+}
+
+static moe_status refuse_keys(const moe_vocab *v, moe_error *err)
+{
+    for (size_t i = 0; i < COUNT(refused_keys); i++) {
+        const moe_gguf_value *value = moe_gguf_find(v->gguf, refused_keys[i]);
+        if (value && (value->is_array ? value->count > 0 : value->kind != MOE_GGUF_BOOL || value->ints[0]))
+            return moe_vocab_refuse_key(v, value->key, err);
+    }
+    return MOE_OK;
 }
 
 static moe_status load_spellings(moe_vocab *v, moe_error *err)
@@ -79,11 +103,8 @@ static moe_status load_types(moe_vocab *v, moe_error *err)
     return MOE_OK;
 }
 
-/* `*id` holds the default. */
-static moe_status load_id(const moe_vocab *v, const char *key, int32_t *id, moe_error *err)
+static moe_status check_id(const moe_vocab *v, const char *key, int64_t value, int32_t *id, moe_error *err)
 {
-    int64_t value = *id < v->size ? *id : MOE_NO_TOKEN;
-    MOE_TRY(moe_gguf_int(v->gguf, key, &value, err));
     if (value == UINT32_MAX) /* -1, as converters store it */
         value = MOE_NO_TOKEN;
     if (value < MOE_NO_TOKEN || value >= v->size)
@@ -91,6 +112,28 @@ static moe_status load_id(const moe_vocab *v, const char *key, int32_t *id, moe_
                         v->gguf->path, key, value, v->size);
     *id = (int32_t)value;
     return MOE_OK;
+}
+
+/* Appends the ids that an array lists. */
+static moe_status load_ids(const moe_vocab *v, const char *key, moe_tokens *out, moe_error *err)
+{
+    const moe_gguf_value *list = NULL;
+    MOE_TRY(moe_gguf_array(v->gguf, key, MOE_GGUF_INT, &list, err));
+    for (size_t i = 0; list && i < list->count; i++) {
+        int32_t id;
+        MOE_TRY(check_id(v, key, list->ints[i], &id, err));
+        if (id != MOE_NO_TOKEN)
+            MOE_TRY(moe_tokens_push(out, id, err));
+    }
+    return MOE_OK;
+}
+
+/* `*id` holds the default. */
+static moe_status load_id(const moe_vocab *v, const char *key, int32_t *id, moe_error *err)
+{
+    int64_t value = *id < v->size ? *id : MOE_NO_TOKEN;
+    MOE_TRY(moe_gguf_int(v->gguf, key, &value, err));
+    return check_id(v, key, value, id, err);
 }
 
 static moe_status load_named_tokens(moe_vocab *v, moe_error *err)
@@ -111,14 +154,12 @@ static moe_status add_end_token(moe_vocab *v, int32_t id, moe_error *err)
 static moe_status load_end_tokens(moe_vocab *v, moe_error *err)
 {
     bool is_harmony = find(v, "<|return|>") != MOE_NO_TOKEN && find(v, "<|call|>") != MOE_NO_TOKEN;
-    for (size_t i = 0; is_harmony && i < COUNT(harmony_markers); i++) {
-        int32_t id = find(v, harmony_markers[i]);
-        if (id != MOE_NO_TOKEN)
-            v->types[id] = MOE_TOKEN_USER_DEFINED;
-    }
+    if (is_harmony)
+        moe_vocab_show(v, harmony_markers, COUNT(harmony_markers));
     /* To Gemma 4, "</s>" is a tag of HTML. */
     int32_t exempt = is_harmony ? find(v, "<|end|>") : v->scheme == &moe_scheme_gemma4 ? find(v, "</s>") : MOE_NO_TOKEN;
 
+    MOE_TRY(load_ids(v, "tokenizer.ggml.eos_token_ids", &v->end_tokens, err)); /* Ollama's key */
     MOE_TRY(add_end_token(v, v->eos, err));
     for (size_t i = 0; i < COUNT(end_keys); i++) {
         int32_t id = MOE_NO_TOKEN;
@@ -193,6 +234,7 @@ static moe_status decode_pieces(moe_vocab *v, moe_error *err)
 static moe_status load(moe_vocab *v, moe_error *err)
 {
     MOE_TRY(choose_scheme(v, err));
+    MOE_TRY(refuse_keys(v, err));
     MOE_TRY(load_spellings(v, err));
     MOE_TRY(load_types(v, err));
     MOE_TRY(v->scheme->load(v, err));

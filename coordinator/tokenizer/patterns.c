@@ -20,16 +20,40 @@
 #define GPT2 "'(?:[stmd]|[rv]e|ll)| ?" L "+| ?" N "+|" SIGNS "|" SPACES_BUT_LAST
 #define GPT4(digits) CONTRACTION "|" LEAD L "+|" digits "|" SIGNS "[\\r\\n]*|" BLANKS
 #define QWEN35 CONTRACTION "|" LEAD "[" L M "]+|" N "| ?[^" SPACE L M N "]+[\\r\\n]*|" BLANKS
+#define K2_HORIZON CONTRACTION "|" LEAD "[" L M "\\x{200c}\\x{200d}]+|" N "{1,3}|" SIGNS "[\\r\\n]*|" BLANKS
+#define EXAONE_MOE CONTRACTION "|" LEAD L "(?:[" L M "]++| (?=" L "))*+|" N "|" SIGNS "[\\r\\n/]?|" BLANKS
 
-#define UPPER "[^\\P{L}a-z]"
-#define LOWER "[^\\P{L}A-Z]"
-#define GPT4O \
-    LEAD "(?:" UPPER "*" LOWER "+|" UPPER "+" LOWER "*)(?:" CONTRACTION ")?|" N "{1,3}|" SIGNS "[\\r\\n/]*|" BLANKS
+/* Cuts a run of digits that `not_after` does not follow into threes, from the right. The published patterns look ahead
+ * from every group, which takes quadratic time; here the later groups just continue the first. */
+#define THOUSANDS(digit, not_after) \
+    "(?<!" digit ")" digit "{1,3}(?=(?:" digit "{3})*+(?!" not_after "))|\\G(?<=" digit ")" digit "{3}"
 
+/* As Oniguruma, which the tokenizers library uses, defines \w. */
+#define WORD_CHARACTER "[" L M "\\p{Nd}\\p{Nl}\\p{Pc}\\x{b2}\\x{b3}\\x{b9}\\x{bc}-\\x{be}]"
+
+/* A word ends before a capital that follows a small letter. Marks, and letters without case, count as either. */
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}" M "]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}" M "]"
+#define CASED_WORD(upper, lower) LEAD upper "*" lower "+|" LEAD upper "+" lower "*"
+#define CONTRACTED_WORD(upper, lower) "(?:" CASED_WORD(upper, lower) ")(?:" CONTRACTION ")?"
+#define GPT4O CONTRACTED_WORD(UPPER, LOWER) "|" N "{1,3}|" SIGNS "[\\r\\n/]*|" BLANKS
+#define TEKKEN(digits) CASED_WORD(UPPER, LOWER) "|" digits "|" SIGNS "[\\r\\n/]*|" BLANKS
+#define FLINT CONTRACTED_WORD(UPPER, LOWER) "| ?[\\p{P}\\p{S}]+[\\r\\n]*|" BLANKS
+
+/* The script itself; PCRE2's \p{Han} also takes the punctuation that is used with it. */
 #define HAN \
-    "\\x{3400}-\\x{4dbf}\\x{4e00}-\\x{9fff}\\x{f900}-\\x{faff}\\x{20000}-\\x{2a6df}\\x{2a700}-\\x{2ebef}" \
-    "\\x{2f800}-\\x{2fa1f}"
-#define KIMI "[" HAN "]+|" LEAD "[^\\P{L}" HAN "]+(?:" CONTRACTION ")?|" N "{1,3}|" SIGNS "[\\r\\n]*|" BLANKS
+    "\\x{2e80}-\\x{2fd5}\\x{3005}\\x{3007}\\x{3021}-\\x{3029}\\x{3038}-\\x{303b}\\x{3400}-\\x{4dbf}" \
+    "\\x{4e00}-\\x{9fff}\\x{f900}-\\x{faff}\\x{20000}-\\x{323af}"
+/* Kimi's words are of UPPER and LOWER without Han, written here as what those exclude. */
+#define NO_LETTER N "\\p{P}\\p{S}\\p{Z}\\p{C}"
+#define KIMI \
+    "[" HAN "]+|" CONTRACTED_WORD("[^\\p{Ll}" NO_LETTER HAN "]", "[^\\p{Lu}\\p{Lt}" NO_LETTER HAN "]") "|" \
+    N "{1,3}|" SIGNS "[\\r\\n]*|" BLANKS
+
+/* Chinese, Japanese, Korean and the scripts of South-East Asia. */
+#define AFMOE_SCRIPTS \
+    "[\\x{4e00}-\\x{faff}\\x{3400}-\\x{4dbf}\\x{3040}-\\x{30ff}\\x{ff65}-\\x{ff9f}" \
+    "\\x{2f00}-\\x{2fdf}\\x{e40}-\\x{eff}\\x{1780}-\\x{17ff}\\x{1000}-\\x{109f}\\x{1100}-\\x{11ff}]+"
 
 #define DEEPSEEK3_CJK "[\\x{4e00}-\\x{9fa5}\\x{3040}-\\x{30ff}]+"
 #define DEEPSEEK3 \
@@ -59,16 +83,29 @@
 
 static const moe_patterns table[] = {
     {{"default"}, .passes = {"[\\p{P}$+<=>^~|]+", GPT2, N "+", "[0-9]{3}"}},
-    {{"gpt-2", "mpt", "olmo"}, .passes = {GPT2}},
-    {{"refact", "starcoder", "smollm"}, .passes = {N, GPT2}},
-    {{"qwen2", "deepseek-r1-qwen"}, .passes = {GPT4(N)}},
+    {{"falcon"}, .passes = {"[\\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}"}},
+    {{"gpt-2", "mpt", "olmo", "gigachat", "a.x-4.0", "exaone4", "mellum"}, .passes = {GPT2}},
+    {{"refact", "starcoder", "smollm", "command-r", "mellum2"}, .passes = {N, GPT2}},
+    {{"qwen2", "deepseek-r1-qwen", "hunyuan", "solar-open", "grok-2", "megrez"}, .passes = {GPT4(N)}},
+    {{"bailingmoe", "bailingmoe2", "llada-moe"}, .passes = {GPT4(N)}},
+    {{"laguna"}, .passes = {"\\n+", GPT4(N)}},
     {{"qwen35"}, .passes = {QWEN35}},
-    {{"llama-bpe", "llama3", "llama-v3"}, .passes = {GPT4(N "{1,3}")}, .whole_words = true, .adds_bos = true},
-    {{"glm4", "dbrx"}, .passes = {GPT4(N "{1,3}")}},
-    {{"gpt-4o", "minimax-m2"}, .passes = {GPT4O}},
+    {{"llama-bpe", "llama3", "llama-v3", "lfm2"}, .passes = {GPT4(N "{1,3}")}, .whole_words = true, .adds_bos = true},
+    {{"glm4", "glm5"}, .passes = {GPT4(N "{1,3}")}, .whole_words = true},
+    {{"dbrx"}, .passes = {GPT4(N "{1,3}")}},
+    {{"k2-horizon"}, .passes = {K2_HORIZON}},
+    {{"exaone-moe"}, .passes = {EXAONE_MOE}},
+    {{"gpt-4o", "minimax-m2", "llama4", "kanana2"}, .passes = {GPT4O}},
+    {{"inkling2"}, .passes = {GPT4O}, .whole_words = true},
+    {{"cohere2moe", "tiny_aya"}, .passes = {THOUSANDS("\\p{Nd}", WORD_CHARACTER), GPT4O}},
+    {{"tekken", "pixtral"}, .passes = {TEKKEN(N)}, .whole_words = true, .adds_bos = true},
+    {{"tekken-num3"}, .passes = {TEKKEN(THOUSANDS(N, N))}, .whole_words = true, .adds_bos = true},
     {{"kimi-k2"}, .passes = {KIMI}},
-    {{"deepseek-v3"}, .passes = {N "{1,3}", DEEPSEEK3_CJK, DEEPSEEK3}},
+    {{"deepseek-v3", "joyai-llm", "hunyuan-dense", "hy_v4"}, .passes = {N "{1,3}", DEEPSEEK3_CJK, DEEPSEEK3}},
+    {{"flint"}, .passes = {N "{1,3}", DEEPSEEK3_CJK, FLINT}},
+    {{"afmoe"}, .passes = {THOUSANDS(N, N), AFMOE_SCRIPTS, DEEPSEEK3}},
     {{"deepseek-llm"}, .passes = {"[\\r\\n]", DEEPSEEK_LETTERS, DEEPSEEK_SIGNS, TRAILING_SPACES, DEEPSEEK_CJK, N "+"}},
+    {{"deepseek-coder"}, .passes = {"[\\r\\n]", S "?" L "+", S "?\\p{P}+", DEEPSEEK_CJK, N}},
 };
 
 /* clang-format on */

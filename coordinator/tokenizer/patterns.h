@@ -7,7 +7,7 @@
 enum { MOE_MAX_PASSES = 6 };
 
 typedef struct {
-    const char *names[5];               /* values of tokenizer.ggml.pre */
+    const char *names[8];               /* values of tokenizer.ggml.pre */
     const char *passes[MOE_MAX_PASSES]; /* PCRE2 patterns, none of which matches the empty string */
     bool whole_words;                   /* a word that is in the vocabulary is not put through the merges */
     bool adds_bos;                      /* unless the file says otherwise */

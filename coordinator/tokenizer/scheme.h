@@ -28,7 +28,7 @@ typedef struct {
 } moe_encoder;
 
 typedef struct {
-    const char *name; /* the value of tokenizer.ggml.model */
+    const char *name; /* the value of tokenizer.ggml.model, or else of tokenizer.ggml.pre */
 
     /* Sets `byte_tokens`, the defaults for `bos`, `eos`, `unknown` and `adds_bos`, and the scheme's own fields. */
     moe_status (*load)(moe_vocab *v, moe_error *err);
@@ -40,7 +40,7 @@ typedef struct {
     size_t (*decode)(moe_gguf_text spelling, char *out);
 } moe_scheme;
 
-extern const moe_scheme moe_scheme_spm, moe_scheme_bpe, moe_scheme_gemma4;
+extern const moe_scheme moe_scheme_spm, moe_scheme_bpe, moe_scheme_gemma4, moe_scheme_sarvam;
 
 struct moe_vocab {
     const moe_gguf *gguf;
@@ -65,13 +65,18 @@ struct moe_vocab {
 
     struct {
         moe_pretokenizer *pretokenizer;
-        bool whole_words;
+        bool whole_words;             /* as in moe_patterns; for Gemma 4, only runs of line breaks are such words */
         struct moe_bpe_merge *merges; /* by priority */
         moe_table priorities;         /* pair of ids to priority */
     } bpe;
 };
 
 moe_status moe_vocab_out_of_memory(const moe_vocab *v, moe_error *err);
+
+moe_status moe_vocab_refuse_key(const moe_vocab *v, const char *key, moe_error *err);
+
+/* Makes the tokens with these spellings user-defined, so that they print. */
+void moe_vocab_show(moe_vocab *v, const char *const *spellings, size_t count);
 
 /* Like moe_gguf_array, for an array with one item for each token. */
 moe_status moe_vocab_column(const moe_vocab *v, const char *key, moe_gguf_kind kind, const moe_gguf_value **out,

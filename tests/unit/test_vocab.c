@@ -83,12 +83,23 @@ MOE_TEST(gpt_oss_prints_its_markers_and_goes_on)
     moe_vocab_close(v);
 }
 
+MOE_TEST(gemma4_prints_bytes_and_markers_whatever_their_types)
+{
+    static const int64_t types[] = {NORMAL, NORMAL, NORMAL, NORMAL, CONTROL, CONTROL, CONTROL, CONTROL};
+    const char *spellings[] = {"a", "b", "▁a", "<0x0A>", "<|channel>", "<|\"|>", "<turn|>", "<x>"};
+    fixture f;
+    moe_vocab *v = open_vocab(&f, "gemma4", spellings, types);
+    check_pieces(v, (const char *[]){"a", "b", " a", "\n", "<|channel>", "<|\"|>", "", ""});
+    moe_vocab_close(v);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sentencepiece_prints_and_ends),
         cmocka_unit_test(bos_is_added_once),
         cmocka_unit_test(gpt_oss_prints_its_markers_and_goes_on),
+        cmocka_unit_test(gemma4_prints_bytes_and_markers_whatever_their_types),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
