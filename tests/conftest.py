@@ -116,7 +116,7 @@ def cgroup() -> Iterator[Callable[..., list[str]]]:
 
 @pytest.fixture(scope="session")
 def shared() -> Path:
-    """The folder that holds data/vocab and data/templates."""
+    """The folder that holds data/templates."""
     path = Path(os.environ.get("MOERUN_SHARED", ROOT.parent / "shared"))
     if not (path / "data").is_dir():
         pytest.skip(f"{path}/data is missing: set MOERUN_SHARED")
@@ -139,6 +139,14 @@ def oracle() -> Path:
     if not os.environ.get("MOERUN_ORACLE"):
         pytest.skip("set MOERUN_ORACLE to the folder of llama.cpp's programs")
     return Path(os.environ["MOERUN_ORACLE"])
+
+
+@pytest.fixture(scope="session")
+def twins() -> Path:
+    """The folder that holds twins/ and llama.cpp's source."""
+    if not os.environ.get("MOERUN_TWINS"):
+        pytest.skip("set MOERUN_TWINS to a folder that tools/models/get_twins.sh has filled")
+    return Path(os.environ["MOERUN_TWINS"])
 
 
 # The instruction set that moerun must choose on each emulated CPU.

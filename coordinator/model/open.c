@@ -6,8 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_in_skipped_layer(const moe_config *c, const char *name)
+/* Ollama keeps these in the model's file: encoders of images and sound, their projector, and layers that draft. */
+static const char *const companion_prefixes[] = {"v.", "model.vision_tower.", "a.", "mm.", "mtp."};
+
+static bool is_skipped(const moe_config *c, const char *name)
 {
+    for (size_t i = 0; i < sizeof companion_prefixes / sizeof *companion_prefixes; i++)
+        if (strncmp(name, companion_prefixes[i], strlen(companion_prefixes[i])) == 0)
+            return true;
     long layer = strncmp(name, "blk.", 4) == 0 ? strtol(name + 4, NULL, 10) : -1;
     return layer >= c->layers && layer < c->layers + c->skipped_layers;
 }
@@ -45,7 +51,7 @@ static moe_status bind_all(moe_binder *b, void (*bind_block)(moe_binder *, moe_b
     for (int i = 0; i < MOE_MAX_ROPES; i++)
         moe_rope_init(&c->ropes[i], i == 0 ? divisors : NULL, &m->ropes[i]);
     for (int i = 0; i < g->n_tensors; i++)
-        if (!b->used[i] && !is_in_skipped_layer(c, g->tensors[i].name))
+        if (!b->used[i] && !is_skipped(c, g->tensors[i].name))
             return moe_fail(b->err, MOE_EINPUT, "%s: the tensor %s has no role in %s as moerun knows it", g->path,
                             g->tensors[i].name, c->arch);
     return MOE_OK;
@@ -58,9 +64,11 @@ moe_status moe_model_open(const moe_gguf *g, void (*bind_block)(moe_binder *, mo
     moe_model *m = calloc(1, sizeof *m);
     if (!m)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    moe_status st = moe_config_read(g, &m->config, err);
+    moe_binder b = {.model = m, .config = &m->config, .layer = MOE_NO_LAYER, .err = err};
+    bool *key_is_read = moe_bind_array(&b, g->n_values + 1, sizeof *key_is_read);
+    moe_status st = key_is_read ? moe_config_read(g, key_is_read, &m->config, err) : b.status;
     if (st == MOE_OK)
-        st = bind_all(&(moe_binder){.model = m, .config = &m->config, .layer = MOE_NO_LAYER, .err = err}, bind_block);
+        st = bind_all(&b, bind_block);
     if (st == MOE_OK)
         *out = m;
     else

@@ -26,14 +26,15 @@ INLINE int rank_of(LOCAL const vu *keys, int n, int index)
     return rank;
 }
 
-INLINE float sum_of_two_best(LOCAL const vu *keys, int n)
+/* `count` is 1 or 2, and at most `n`. */
+INLINE float sum_of_best(LOCAL const vu *keys, int n, int count)
 {
     vu best = 0, second = 0;
     for (int i = 0; i < n; i++) {
         second = max(second, min(best, keys[i]));
         best = max(best, keys[i]);
     }
-    return score_of(best) + (n > 1 ? score_of(second) : 0);
+    return score_of(best) + (count > 1 ? score_of(second) : 0);
 }
 
 INLINE void run_choose(const moe_gpu_step *s, int row, int phase, LOCAL vu *keys)
@@ -47,7 +48,7 @@ INLINE void run_choose(const moe_gpu_step *s, int row, int phase, LOCAL vu *keys
         if (phase == 0) {
             keys[i] = key_of(bias ? odds[i] + bias[i] : odds[i]);
         } else if (phase == 1 && groups > 1 && i < groups) {
-            group_keys[i] = key_of(sum_of_two_best(keys + i * size, size));
+            group_keys[i] = key_of(sum_of_best(keys + i * size, size, s->with.route.group_top_k));
         } else if (phase == 2 && groups > 1) {
             keys[i] = rank_of(group_keys, groups, i / size) < s->with.route.groups_used ? keys[i] : 0;
         } else if (phase == 3) {

@@ -82,7 +82,8 @@ typedef struct {
         } rope;
         struct {
             moe_address bias, scales;
-            int32_t top_k, groups, groups_used, renormalise;
+            int32_t top_k, groups, groups_used;
+            int16_t group_top_k, renormalise;
         } route;
     } with;
 } moe_gpu_step;

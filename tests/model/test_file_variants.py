@@ -43,9 +43,43 @@ def prediction_layer(w: Weights) -> None:
     w.put(f"blk.{last + 1}.nextn.enorm.weight", "F32", w.arrays["output_norm.weight"])
 
 
-def ollama(w: Weights) -> None:
-    w.model.s = replace(w.model.s, arch="gptoss")
-    w.model.keys = {k.replace("gpt-oss.", "gptoss."): v for k, v in w.model.keys.items() if "scaling.type" not in k}
+def rename_architecture(w: Weights, name: str) -> None:
+    w.model.keys = {name + key.removeprefix(w.model.s.arch): value for key, value in w.model.keys.items()}
+    w.model.s = replace(w.model.s, arch=name)
+
+
+def add_companions(w: Weights, *names: str) -> None:
+    w.model.set(vision__block_count=1, image_token_id=5)
+    for name in names:
+        w.put(name, "F32", w.arrays["output_norm.weight"])
+
+
+def ollama_qwen35(w: Weights) -> None:
+    del w.model.keys["qwen35moe.full_attention_interval"]
+    w.model.set(attention__head_count_kv=[0, 0, 0, 2], ssm__v_head_reordered=True, rope__mrope_interleaved=True)
+    fuse(w, ["ssm_dt.bias"], "ssm_dt", 0)
+    add_companions(w, "v.blk.0.norm1.weight", "mm.0.bias", "mtp.layers.0.attn_norm.weight")
+
+
+def ollama_gemma4(w: Weights) -> None:
+    fuse(w, ["ffn_down_exps.scale"], "ffn_gate_inp.per_expert_scale", 0)
+    add_companions(w, "a.blk.0.ln1.weight", "v.std_bias", "model.vision_tower.std_scale")
+
+
+def ollama_glm4moelite(w: Weights) -> None:
+    rename_architecture(w, "glm4moelite")
+    w.model.set(attention__key_length=192, attention__value_length=128, attention__head_count_kv=w.model.s.heads)
+    w.model.set(attention__key_length_mla=576, attention__value_length_mla=512)
+
+
+def merged_inputs(w: Weights) -> None:
+    fuse(w, ["attn_qkv.weight", "attn_gate.weight"], "attn_qkv_gate.weight", 0)
+    fuse(w, ["ssm_beta.weight", "ssm_alpha.weight"], "ssm_beta_alpha.weight", 0)
+
+
+def ollama_gpt_oss(w: Weights) -> None:
+    rename_architecture(w, "gptoss")
+    del w.model.keys["gptoss.rope.scaling.type"]
     for suffix in ("weight", "bias"):
         fuse(w, [f"attn_{part}.{suffix}" for part in "qkv"], f"attn_qkv.{suffix}", 0)
         fuse(w, [f"attn_output.{suffix}"], f"attn_out.{suffix}", 0)
@@ -79,7 +113,11 @@ def unabsorbed(w: Weights) -> None:
         *((name, "Q4_K_M", fused_gate_up) for name in ("deepseek3", "qwen35moe", "gemma4")),
         *((name, "Q4_K_M", prediction_layer) for name in ("glm4moe", "qwen35moe", "deepseek3")),
         ("mixtral", "Q4_K_M", a_tensor_for_each_expert),
-        ("gpt-oss", "MXFP4", ollama),
+        ("gpt-oss", "MXFP4", ollama_gpt_oss),
+        ("qwen35moe", "Q4_K_M", ollama_qwen35),
+        ("gemma4", "Q4_K_M", ollama_gemma4),
+        ("deepseek3", "Q4_K_M", ollama_glm4moelite),
+        ("qwen35", "Q4_K_M", merged_inputs),
         ("qwen3next", "Q4_K_M", ssm_in),
         ("qwen35moe", "Q4_K_M", recurrent_array),
         ("deepseek2", "F32", unabsorbed),

@@ -31,12 +31,12 @@ TEXT = (ROOT / "LICENSE").read_text().lower()
 
 @pytest.fixture
 def error_of(oracle, tmp_path, record_property):
-    def compare(path, characters=120, *flags, ours=None):
+    def compare(path, characters=120, *flags, ours=None, their_flags=()):
         out = tmp_path / "results.gguf"
         text = " ".join(TEXT.split())[:characters]
         while (len(run_json("tokenize", path, "-p", text)) + 1) % 4:  # or llama-results aborts on an odd vocabulary
             text = text[:-1]
-        command = [oracle / "llama-results", "-m", path, "-p", text, "-fa", "off", "-c", "512", "-o", out]
+        command = [oracle / "llama-results", "-m", path, "-p", text, "-fa", "off", "-c", "512", "-o", out, *their_flags]
         subprocess.run(command, check=True, capture_output=True)
         tensors = {t.name: np.array(t.data) for t in gguf.GGUFReader(out).tensors}
         ids = tensors["tokens"].ravel().tolist()
@@ -87,7 +87,10 @@ def test_comparison_notices_a_wrong_setting(model, error_of, tmp_path, name, key
     assert error_of(model(name, "F32"), ours=save(wrong, tmp_path / "wrong.gguf")) > TOLERANCE_F32
 
 
-@pytest.mark.parametrize(("name", "fields"), [("gemma4", {"experts": 0, "top_k": 0}), ("gpt-oss", {"window": 150})])
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [("gemma4", {"experts": 0, "top_k": 0}), ("gpt-oss", {"window": 150}), ("deepseek3", {"temperature_length": 16})],
+)
 def test_other_shape(model, error_of, name, fields):
     assert error_of(model(name, "F32", **fields), 480) < TOLERANCE_F32
 
@@ -103,6 +106,14 @@ def test_rope_scaling(error_of, tmp_path, kind):
     model.yarn(4.0)
     model.set(rope__scaling__type=kind)
     assert error_of(save(model, tmp_path / "m.gguf")) < TOLERANCE_F32
+
+
+def test_yarn_extrapolation_factor(error_of, tmp_path):
+    """transformers has no such setting, and llama.cpp takes it only as a flag."""
+    model = Model(shape("qwen3moe"), "F32")
+    model.yarn(4.0)
+    model.set(rope__scaling__yarn_ext_factor=0.5)
+    assert error_of(save(model, tmp_path / "m.gguf"), their_flags=["--yarn-ext-factor", "0.5"]) < TOLERANCE_F32
 
 
 def test_granite_without_rope(error_of, tmp_path):

@@ -37,6 +37,7 @@ def models(model, tmp_path_factory):
     return {name: model(name, layers=4 if name in hybrids else 2) for name in ARCHITECTURES} | {
         "window": model("gpt-oss", layers=2, window=150),
         "many heads": model("deepseek3", layers=2, heads=16),
+        "temperature": model("deepseek2", layers=2, groups=4, temperature_length=16),
         "mixed": save(Mixed(shape("qwen3moe", experts=5, top_k=2), ""), folder / "mixed.gguf"),
         "odd": save(Mixed(odd, ""), folder / "odd.gguf"),
         "dense": save(Dense(shape("mixtral", layers=2), "Q4_K_M"), folder / "dense.gguf"),
@@ -66,6 +67,7 @@ CASES = [
     *product(["mixed", "odd", "trained"], ["f16"], SPLITS),
     *product(["odd"], ["q8_0"], SPLITS),
     *product([*ARCHITECTURES, "window", "many heads", "mixed", "odd", "dense", "extras", "trained"], ["f16"], MIXED_SPLITS),
+    *product(["temperature"], ["f16"], MIXED_SPLITS),
     *product(["odd", "window", "deepseek2"], ["q8_0"], MIXED_SPLITS),
     *product(["window", "deepseek2", "qwen35", "gemma4"], ["f16"], ["--isa scalar"]),  # it is slow, so one of each block
 ]

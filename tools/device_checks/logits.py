@@ -42,6 +42,19 @@ def architecture(shape: str, rig: Rig) -> None:
     rig.same_logits(model, IDS[:20], ["-b", 1, "--gpu-cache", "2M"], ["-b", 3], both=["-c", 256])
 
 
+def groups_by_their_best(rig: Rig) -> None:
+    model = rig.model("deepseek2", groups=4)
+    assert rig.plan(model, "-c", 256)["blocks_on_cpu"] == 0
+    rig.same_logits(model, FEW_IDS, [], both=["-c", 256])
+
+
+def attention_temperature(rig: Rig) -> None:
+    """The device has no kernel for it, so those blocks stay on the CPU."""
+    model = rig.model("deepseek3", temperature_length=16)
+    assert rig.plan(model, "-c", 256)["blocks_on_cpu"] == 4
+    rig.same_logits(model, FEW_IDS, [], ["-b", 3], both=["-c", 256])
+
+
 def long_decode(shape: str, rig: Rig) -> None:
     rig.same_logits(rig.model(shape, layers=4 if shape == "qwen35moe" else 2), IDS, ["-b", 1, "--gpu-cache", "2M"])
 
@@ -161,6 +174,8 @@ CHECKS: dict[str, Check] = {
     **{f"part-of-the-trunk-{s}": partial(part_of_the_trunk, s) for s in ONE_OF_EACH_MIXER},
     **{f"q8_0-cache-{s}": partial(quantised_cache, s) for s in ONE_OF_EACH_MIXER},
     **{f"weights-{q}": partial(weight_type, q) for q in ("F32", "F16", "BF16", "Q8_0", "Q3_K", "IQ2_XS")},
+    "groups-by-their-best": groups_by_their_best,
+    "attention-temperature": attention_temperature,
     "no-experts": no_experts,
     "all-experts": all_experts,
     **{f"streamed-experts-{n}-workers": partial(streamed_experts, n) for n in (1, 3)},

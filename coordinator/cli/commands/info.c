@@ -1,7 +1,10 @@
 /* Describes a model from its headers. The table is printed from the JSON object, so the two cannot disagree. */
 #include "coordinator/cli/commands/commands.h"
 #include "coordinator/cli/io/output.h"
-#include "coordinator/gguf/gguf.h"
+#include "coordinator/forward/forward.h"
+#include "coordinator/model/config/unread.h"
+#include "coordinator/model/open.h"
+#include "coordinator/tokenizer/vocab.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -105,6 +108,34 @@ static bool put_tensors(json_t *info, const moe_gguf *g)
            put(info, "types", describe_types(by_type));
 }
 
+static bool put_unknown_keys(json_t *info, const moe_config *c)
+{
+    json_t *keys = json_array();
+    bool ok = put(info, "unknown_keys", keys);
+    for (int i = 0; ok && i < c->gguf->n_values; i++) {
+        const char *key = c->gguf->values[i].key;
+        if (moe_key_is_unknown(c, i))
+            ok = json_array_append_new(keys, moe_json_text(key, strlen(key))) == 0;
+    }
+    return ok;
+}
+
+/* Says whether the other commands would open the model and its tokenizer, and if not, why. */
+static bool put_verdict(json_t *info, const moe_gguf *g)
+{
+    moe_error refusal;
+    moe_model *model;
+    moe_vocab *vocab = NULL;
+    bool is_supported =
+        moe_model_open(g, moe_bind_block, &model, &refusal) == MOE_OK && moe_vocab_open(g, &vocab, &refusal) == MOE_OK;
+    bool ok = put(info, "supported", json_boolean(is_supported)) &&
+              (is_supported || put(info, "refusal", moe_json_text(refusal.message, strlen(refusal.message)))) &&
+              (!model || put_unknown_keys(info, &model->config));
+    moe_vocab_close(vocab);
+    moe_model_close(model);
+    return ok;
+}
+
 /* Control characters from a file must not reach the terminal. */
 static void print_text(const json_t *text)
 {
@@ -136,16 +167,28 @@ static void print_types(json_t *types)
     }
 }
 
+static void print_list(const json_t *texts)
+{
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        fputs(i ? ", " : "", stdout);
+        print_text(json_array_get(texts, i));
+    }
+}
+
 static void print_table(json_t *info)
 {
     for (void *it = json_object_iter(info); it; it = json_object_iter_next(info, it)) {
         const char *field = json_object_iter_key(it);
         const json_t *value = json_object_iter_value(it);
-        if (json_is_object(value))
+        if (json_is_object(value) || (json_is_array(value) && json_array_size(value) == 0))
             continue;
         printf("%-28s", field);
         if (json_is_string(value))
             print_text(value);
+        else if (json_is_array(value))
+            print_list(value);
+        else if (json_is_boolean(value))
+            fputs(json_is_true(value) ? "yes" : "no", stdout);
         else if (strstr(field, "_bytes"))
             print_size(json_integer_value(value));
         else
@@ -160,7 +203,8 @@ static moe_status report(const moe_gguf *g, bool as_json, moe_error *err)
     const char *architecture = "";
     MOE_TRY(moe_gguf_string(g, "general.architecture", &architecture, err));
     json_t *info = json_object();
-    if (!info || !put_metadata(info, g, architecture) || !put_files(info, g) || !put_tensors(info, g)) {
+    if (!info || !put_metadata(info, g, architecture) || !put_files(info, g) || !put_tensors(info, g) ||
+        !put_verdict(info, g)) {
         json_decref(info);
         return moe_fail(err, MOE_ENOMEM, "%s: out of memory", g->path);
     }

@@ -10,6 +10,7 @@
 #include "coordinator/cli/run/profile.h"
 #include "coordinator/experts/pack_file.h"
 #include "coordinator/forward/forward.h"
+#include "coordinator/model/config/unread.h"
 #include "coordinator/model/open.h"
 
 #include <stdlib.h>
@@ -46,6 +47,18 @@ static void draw_progress(uint64_t loaded_bytes, uint64_t total_bytes)
     moe_draw_progress("loading", loaded_bytes, total_bytes);
 }
 
+static void warn_of_unknown_keys(const moe_config *c)
+{
+    for (int i = 0; i < c->gguf->n_values; i++) {
+        if (moe_key_is_unknown(c, i)) {
+            moe_error note;
+            moe_error_set(&note, "%s: the key %.128s is unknown and is ignored; if it matters, answers will be wrong",
+                          c->gguf->path, c->gguf->values[i].key);
+            moe_log_warning(note.message);
+        }
+    }
+}
+
 static moe_status open_headers(moe_run *r, moe_error *err)
 {
     const moe_options *o = r->options;
@@ -69,6 +82,8 @@ static moe_status open_headers(moe_run *r, moe_error *err)
     MOE_TRY(choose_isa(o->isa, &r->settings.isa, err));
     MOE_TRY(moe_gguf_open(o->model, &r->gguf, err));
     MOE_TRY(moe_model_open(r->gguf, moe_bind_block, &r->model, err));
+    if (!(o->link && o->link->rank))
+        warn_of_unknown_keys(&r->model->config);
     if (!o->no_cache && moe_pack_path(o->cache_dir, r->gguf->path, r->pack_path, &(moe_error){""}) == MOE_OK)
         r->settings.pack_path = r->pack_path;
     r->context = o->context ? o->context : r->model->config.context;

@@ -11,7 +11,8 @@ typedef struct {
     const float *taps; /* [query, key and value heads][tap][dimension] */
 } weights;
 
-/* "ssm_in" has, for each key head, its query, its key, and its value heads' values and gates. */
+/* "ssm_in" has, for each key head, its query, its key, and its value heads' values and gates. "attn_qkv_gate"
+ * has the rows of "attn_qkv" and then those of "attn_gate". */
 static void bind_inputs(moe_binder *b, weights *w)
 {
     const moe_delta_config *d = &b->config->delta;
@@ -23,11 +24,14 @@ static void bind_inputs(moe_binder *b, weights *w)
         w->value = moe_bind_view(b, "ssm_in", width, all, (moe_view){2 * head, run, stride}, values);
         w->output_gate = moe_bind_view(b, "ssm_in", width, all, (moe_view){2 * head + run, run, stride}, values);
     } else {
-        int all = 2 * keys + values;
-        w->query = moe_bind_view(b, "attn_qkv", width, all, (moe_view){0, keys, 0}, keys);
-        w->key = moe_bind_view(b, "attn_qkv", width, all, (moe_view){keys, keys, 0}, keys);
-        w->value = moe_bind_view(b, "attn_qkv", width, all, (moe_view){2 * keys, values, 0}, values);
-        w->output_gate = moe_bind_matrix(b, "attn_gate", MOE_REQUIRED, width, values);
+        bool merged = moe_bind_has(b, "attn_qkv_gate.weight");
+        const char *role = merged ? "attn_qkv_gate" : "attn_qkv";
+        int qkv = 2 * keys + values, all = merged ? qkv + values : qkv;
+        w->query = moe_bind_view(b, role, width, all, (moe_view){0, keys, 0}, keys);
+        w->key = moe_bind_view(b, role, width, all, (moe_view){keys, keys, 0}, keys);
+        w->value = moe_bind_view(b, role, width, all, (moe_view){2 * keys, values, 0}, values);
+        w->output_gate = merged ? moe_bind_view(b, role, width, all, (moe_view){qkv, values, 0}, values)
+                                : moe_bind_matrix(b, "attn_gate", MOE_REQUIRED, width, values);
     }
 }
 
@@ -44,6 +48,7 @@ static const float *bind_taps(moe_binder *b)
     return taps;
 }
 
+/* "ssm_dt" without a suffix is Ollama's name. */
 static void bind(moe_binder *b, void *out, moe_join *join)
 {
     (void)join;
@@ -55,12 +60,15 @@ static void bind(moe_binder *b, void *out, moe_join *join)
     if (moe_bind_has(b, "ssm_ba.weight")) {
         w->strength = moe_bind_view(b, "ssm_ba", width, 2 * heads, (moe_view){0, run, 2 * run}, heads);
         w->decay = moe_bind_view(b, "ssm_ba", width, 2 * heads, (moe_view){run, run, 2 * run}, heads);
+    } else if (moe_bind_has(b, "ssm_beta_alpha.weight")) {
+        w->strength = moe_bind_view(b, "ssm_beta_alpha", width, 2 * heads, (moe_view){0, heads, 0}, heads);
+        w->decay = moe_bind_view(b, "ssm_beta_alpha", width, 2 * heads, (moe_view){heads, heads, 0}, heads);
     } else {
         w->strength = moe_bind_matrix(b, "ssm_beta", MOE_REQUIRED, width, heads);
         w->decay = moe_bind_matrix(b, "ssm_alpha", MOE_REQUIRED, width, heads);
     }
     w->taps = bind_taps(b);
-    w->decay_bias = moe_bind_floats(b, "ssm_dt.bias", MOE_REQUIRED, heads, 1);
+    w->decay_bias = moe_bind_floats(b, moe_bind_has(b, "ssm_dt") ? "ssm_dt" : "ssm_dt.bias", MOE_REQUIRED, heads, 1);
     w->decay_rate = moe_bind_floats(b, "ssm_a", MOE_REQUIRED, heads, 1);
     w->output_norm = moe_bind_norm(b, "ssm_norm", d->head);
     w->output = moe_bind_matrix(b, "ssm_out", MOE_REQUIRED, heads * d->head, width);

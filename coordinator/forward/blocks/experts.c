@@ -37,7 +37,9 @@ static void bind(moe_binder *b, void *out, moe_join *join)
     w->routing.selection_bias =
         moe_bind_floats(b, "exp_probs_b.bias", c->selection_bias ? MOE_REQUIRED : MOE_OPTIONAL, c->experts, 1);
     w->down_biases = moe_bind_experts(b);
-    w->routing.expert_scales = moe_bind_floats(b, "ffn_down_exps.scale", MOE_OPTIONAL, c->experts, 1);
+    const char *ollama_name = "ffn_gate_inp.per_expert_scale";
+    w->routing.expert_scales = moe_bind_floats(b, moe_bind_has(b, ollama_name) ? ollama_name : "ffn_down_exps.scale",
+                                               MOE_OPTIONAL, c->experts, 1);
     w->shared = moe_bind_ffn(b, c->post_norms || c->gated_shared_expert ? MOE_REQUIRED : MOE_OPTIONAL, !c->post_norms);
     if (c->gated_shared_expert)
         w->shared_gate = moe_bind_matrix(b, "ffn_gate_inp_shexp", MOE_REQUIRED, c->width, 1);

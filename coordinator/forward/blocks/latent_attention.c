@@ -83,6 +83,8 @@ static moe_buffer run(moe_pass *p, const void *bound, moe_buffer x)
         moe_norm_in_place(p, query_input, w->query_norm);
     }
     moe_buffer queries = moe_heads(moe_project(p, w->query, query_input), c->heads); /* [plain, rotated] */
+    if (c->temperature_scale > 0)
+        moe_submit(p, (moe_op){MOE_OP_TEMPERATURE, .x = queries});
 
     moe_norm_in_place(p, moe_columns(keys, 0, latent), w->latent_norm);
     moe_rotate(p, moe_columns(keys, latent, rotated));

@@ -20,6 +20,7 @@ static const struct {
     [MOE_OP_QUANTISE].row = moe_cpu_quantise,
     [MOE_OP_NORM].row = moe_cpu_norm,
     [MOE_OP_SCALE].row = moe_cpu_scale,
+    [MOE_OP_TEMPERATURE].row = moe_cpu_temperature,
     [MOE_OP_DIVIDE].row = moe_cpu_divide,
     [MOE_OP_SOFT_CAP].row = moe_cpu_soft_cap,
     [MOE_OP_ADD].row = moe_cpu_add,

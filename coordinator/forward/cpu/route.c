@@ -31,16 +31,15 @@ static inline void offer_experts(shortlist *r, const float *odds, const float *b
         offer(r, expert, bias ? odds[expert] + bias[expert] : odds[expert]);
 }
 
-/* A group's score is the sum of its two best. */
 static void offer_best_groups(const moe_config *c, shortlist *r, const float *odds, const float *bias)
 {
     int32_t ids[MOE_MAX_GROUPS], size = c->experts / c->groups;
     float scores[MOE_MAX_GROUPS];
     shortlist groups = {c->groups_used, 0, ids, scores};
     for (int group = 0; group < c->groups; group++) {
-        shortlist two = {2, 0, (int32_t[2]){0}, (float[2]){0}};
-        offer_experts(&two, odds, bias, group * size, size);
-        offer(&groups, group, two.scores[0] + two.scores[1]);
+        shortlist best = {c->group_top_k, 0, (int32_t[2]){0}, (float[2]){0}};
+        offer_experts(&best, odds, bias, group * size, size);
+        offer(&groups, group, best.scores[0] + best.scores[1]);
     }
     for (int group = 0; group < c->groups; group++)
         for (int i = 0; i < groups.count; i++)

@@ -28,6 +28,14 @@ void moe_cpu_scale(const moe_cpu_backend *cpu, const moe_op *op, int row)
         cpu->kernels.vector.scale(op->factor, moe_at(op->x, row, h), op->x.width, moe_at(op->x, row, h));
 }
 
+void moe_cpu_temperature(const moe_cpu_backend *cpu, const moe_op *op, int row)
+{
+    const moe_config *c = &cpu->config.model->config;
+    int periods = moe_row_of(op, row)->position / c->temperature_length;
+    moe_op scale = {.x = op->x, .factor = (float)(1 + c->temperature_scale * moe_log(1 + periods))};
+    moe_cpu_scale(cpu, &scale, row);
+}
+
 void moe_cpu_divide(const moe_cpu_backend *cpu, const moe_op *op, int row)
 {
     (void)cpu;

@@ -53,6 +53,7 @@ static void route(moe_gpu *g, const moe_op *op)
     s->with.route.top_k = c->top_k;
     s->with.route.groups = c->groups;
     s->with.route.groups_used = c->groups_used;
+    s->with.route.group_top_k = (int16_t)c->group_top_k;
     s->with.route.renormalise = c->renormalise;
 }
 

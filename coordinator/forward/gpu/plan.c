@@ -32,7 +32,8 @@ static bool has_kernels(const moe_gpu_wishes *w, const moe_block *b)
 {
     const moe_config *c = &w->model->config;
     if (b->kind == MOE_BLOCK_ATTENTION || b->kind == MOE_BLOCK_LATENT_ATTENTION)
-        return w->kv_type == MOE_KV_F16 && c->layer[b->layer].head % 4 == 0 && c->latent.width % 4 == 0;
+        return w->kv_type == MOE_KV_F16 && c->layer[b->layer].head % 4 == 0 && c->latent.width % 4 == 0 &&
+               c->temperature_scale == 0;
     if (b->kind == MOE_BLOCK_DELTA_NET)
         return w->device->has_doubles && c->delta.taps <= MOE_GPU_MAX_TAPS && c->delta.head <= MOE_GPU_MAX_DELTA_HEAD;
     return b->kind == MOE_BLOCK_DENSE_FFN || b->kind == MOE_BLOCK_EXPERTS;

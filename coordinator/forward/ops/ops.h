@@ -73,6 +73,7 @@ typedef enum {
     MOE_OP_QUANTISE,      /* out = each head of x as a matmul's input of `input_kind` */
     MOE_OP_NORM,          /* out = each head of x over its RMS, times `norm.weights` */
     MOE_OP_SCALE,         /* x *= factor */
+    MOE_OP_TEMPERATURE,   /* x *= the config's temperature factor at the row's position; only on the CPU */
     MOE_OP_DIVIDE,        /* x /= factor */
     MOE_OP_SOFT_CAP,      /* x = factor * tanh(x / factor) */
     MOE_OP_ADD,           /* x += factor * y */

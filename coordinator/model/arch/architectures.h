@@ -12,6 +12,7 @@
     X("deepseek2", deepseek2)   \
     X("gemma4", gemma4)         \
     X("glm4moe", glm4moe)       \
+    X("glm4moelite", deepseek2) \
     X("gpt-oss", gpt_oss)       \
     X("gptoss", gpt_oss)        \
     X("granitemoe", granitemoe) \
@@ -29,7 +30,8 @@
 #define MOE_DECLARE_ARCHITECTURE(name, function) moe_status moe_arch_##function(moe_config *c, moe_error *err);
 MOE_ARCHITECTURES(MOE_DECLARE_ARCHITECTURE) /* NOLINT(readability-redundant-declaration): rows share functions */
 
-/* Reads the keys that all architectures have, and then those of the file's own. Borrows `g`. */
-moe_status moe_config_read(const moe_gguf *g, moe_config *c, moe_error *err);
+/* Reads the keys that all architectures have, and then those of the file's own. Borrows `g`, and `key_is_read`, which
+ * has a false for each of its values. */
+moe_status moe_config_read(const moe_gguf *g, bool *key_is_read, moe_config *c, moe_error *err);
 
 #endif

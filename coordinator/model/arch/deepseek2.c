@@ -4,30 +4,42 @@
 #include "kernels/pack.h"
 
 #include <math.h>
+#include <stdio.h>
+#include <string.h>
 
-static bool is_glm_flash(const moe_config *c)
+/* Files of GLM-4.7-Flash do not name their router's function. Only sigmoid routers have a selection bias. */
+static bool has_selection_bias(const moe_config *c)
 {
-    const moe_tensor *embedding = moe_gguf_tensor(c->gguf, "token_embd.weight");
-    return (c->layers == 47 || c->layers == 48) && embedding && embedding->dims[1] == 154880;
+    char name[64];
+    snprintf(name, sizeof name, "blk.%d.exp_probs_b.bias", c->layers - 1);
+    return moe_gguf_tensor(c->gguf, name) != NULL;
 }
 
-/* Older files lack the keys that end in _mla, and give those sizes under the plain ones. */
+/* A head's sizes are under the keys that end in _mla, and the plain keys have those of the cache. Older files have
+ * only the plain keys, for a head. Ollama's glm4moelite has the two kinds the other way round. */
 static moe_status read_sizes(moe_config *c, moe_error *err)
 {
     moe_latent_config *m = &c->latent;
     int rotated = c->ropes[0].dims, query = c->layer[0].head;
     MOE_TRY(moe_key_int(c, "attention.kv_lora_rank", 1, MOE_MAX_HEAD - rotated, &m->width, err));
     MOE_TRY(moe_key_int(c, "attention.value_length", 1, MOE_MAX_HEAD, &m->value, err));
-    MOE_TRY(moe_key_int(c, "attention.value_length_mla", 1, MOE_MAX_HEAD, &m->value, err));
-    MOE_TRY(moe_key_int(c, "attention.key_length_mla", rotated + 1, MOE_MAX_HEAD, &query, err));
+    int cached_key = m->width + rotated;
+    if (strcmp(c->arch, "glm4moelite") == 0) {
+        MOE_TRY(moe_key_int(c, "attention.value_length_mla", m->width, m->width, &m->width, err));
+        MOE_TRY(moe_key_int(c, "attention.key_length_mla", cached_key, cached_key, &cached_key, err));
+        MOE_TRY(moe_key_int(c, "attention.key_length", rotated + 1, MOE_MAX_HEAD, &query, err));
+    } else {
+        MOE_TRY(moe_key_int(c, "attention.value_length_mla", 1, MOE_MAX_HEAD, &m->value, err));
+        MOE_TRY(moe_key_int(c, "attention.key_length_mla", rotated + 1, MOE_MAX_HEAD, &query, err));
+    }
     m->plain = query - rotated;
     if (m->width % 32 || m->value % MOE_GROUP_ROWS)
         return moe_fail(err, MOE_EINPUT,
                         "%s: a latent of %d must be a multiple of 32, and a value head of %d one of %d", c->gguf->path,
                         m->width, m->value, MOE_GROUP_ROWS);
     for (int i = 0; i < c->layers; i++)
-        c->layer[i] = (moe_layer_config){
-            {MOE_BLOCK_LATENT_ATTENTION, MOE_BLOCK_EXPERTS}, .kv_heads = 1, .head = m->width + rotated};
+        c->layer[i] =
+            (moe_layer_config){{MOE_BLOCK_LATENT_ATTENTION, MOE_BLOCK_EXPERTS}, .kv_heads = 1, .head = cached_key};
     return MOE_OK;
 }
 
@@ -38,14 +50,18 @@ moe_status moe_arch_deepseek2(moe_config *c, moe_error *err)
     r->adjacent = true;
 
     /* With a multiplier of its own, YaRN's gain moves from the rotated part to the whole score. */
-    double multiplier = 0, gain = moe_yarn_gain(r, MOE_YARN_MULTIPLIER);
+    double multiplier = 0;
     MOE_TRY(moe_key_scale(c, "rope.scaling.yarn_log_multiplier", &multiplier, err));
-    if (multiplier > 0) {
-        r->magnitude /= gain;
-        gain = moe_yarn_gain(r, multiplier);
-    }
+    if (multiplier > 0 && r->yarn.attention_factor == 0)
+        r->magnitude /= moe_yarn_gain(r, MOE_YARN_MULTIPLIER);
+    double gain = moe_yarn_gain(r, multiplier);
     c->attention_scale = gain * gain / sqrt(c->latent.plain + r->dims);
 
-    c->sigmoid_router = is_glm_flash(c);
+    c->temperature_length = r->original_context;
+    MOE_TRY(moe_key_scale(c, "attention.temperature_scale", &c->temperature_scale, err));
+    if (c->temperature_scale > 0)
+        MOE_TRY(moe_key_int(c, "attention.temperature_length", 1, MOE_MAX_CONTEXT, &c->temperature_length, err));
+
+    c->sigmoid_router = has_selection_bias(c);
     return moe_keys_routing(c, err);
 }

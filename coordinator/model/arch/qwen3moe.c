@@ -3,8 +3,7 @@
 
 moe_status moe_arch_qwen3moe(moe_config *c, moe_error *err)
 {
-    (void)err;
     c->qk_norm = MOE_QK_NORM_HEAD;
     c->renormalise = true;
-    return MOE_OK;
+    return moe_key_bool(c, "norm_top_k_prob", &c->renormalise, err); /* Ollama's key */
 }

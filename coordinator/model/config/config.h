@@ -21,13 +21,23 @@ typedef enum { MOE_QK_NORM_NONE, MOE_QK_NORM_HEAD, MOE_QK_NORM_WHOLE } moe_qk_no
 #define MOE_BLOCK_CONSTANT(constant, name) MOE_BLOCK_##constant,
 typedef enum { MOE_NO_BLOCK, MOE_BLOCKS(MOE_BLOCK_CONSTANT) MOE_BLOCK_KINDS } moe_block_kind;
 
+/* YaRN blends from the pair that makes `beta_fast` rotations in the original context to that which makes `beta_slow`.
+ */
+typedef struct {
+    double beta_fast, beta_slow;
+    bool truncate;           /* those two are rounded outwards to whole pairs */
+    double extrapolation;    /* the share of its own frequency that a fast pair keeps */
+    double attention_factor; /* of cosines and sines; 0 for the usual one, which follows from the factor */
+} moe_yarn_config;
+
 typedef struct {
     int dims;      /* of a head that are rotated */
     bool adjacent; /* pairs are (2i, 2i + 1) rather than (i, i + dims / 2) */
-    bool yarn;
+    bool uses_yarn;
     int original_context;
     double base, factor;
     double magnitude; /* of cosines and sines */
+    moe_yarn_config yarn;
 } moe_rope_config;
 
 typedef struct {
@@ -51,7 +61,8 @@ typedef struct {
 
 typedef struct {
     const moe_gguf *gguf;
-    const char *arch; /* also the prefix of the keys */
+    const char *arch;  /* also the prefix of the keys */
+    bool *key_is_read; /* [value of `gguf`] */
     int layers, width, context;
     int skipped_layers; /* follow `layers` in the file, and predict further tokens */
     double epsilon, embedding_scale, residual_scale, logit_divisor;
@@ -64,6 +75,8 @@ typedef struct {
     bool gated_attention; /* a sigmoid gate on attention's output */
     bool sinks;
     double attention_scale;
+    double temperature_scale; /* queries grow by 1 + this * ln(1 + floor(position / temperature_length)) */
+    int temperature_length;
     moe_rope_config ropes[MOE_MAX_ROPES];
     moe_latent_config latent;
     moe_delta_config delta;
@@ -74,6 +87,7 @@ typedef struct {
     bool expert_biases, gated_shared_expert;
     bool sigmoid_router, selection_bias; /* the bias is required; any model may have one */
     int groups, groups_used;             /* 1 of 1 for no grouping */
+    int group_top_k;                     /* a group's score is the sum of so many of its best experts: 1 or 2 */
     bool renormalise;                    /* the chosen experts' weights */
     double route_scale;
 

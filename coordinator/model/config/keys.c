@@ -14,19 +14,28 @@ static full_key name_of(const moe_config *c, const char *key)
     return name;
 }
 
-bool moe_key_present(const moe_config *c, const char *key)
+const moe_gguf_value *moe_key_peek(const moe_config *c, const char *key)
 {
-    return moe_gguf_has(c->gguf, name_of(c, key).text);
+    return moe_gguf_find(c->gguf, name_of(c, key).text);
+}
+
+/* The full name of a key, which from now on counts as read. */
+static full_key take(const moe_config *c, const char *key)
+{
+    const moe_gguf_value *v = moe_key_peek(c, key);
+    if (v)
+        c->key_is_read[v - c->gguf->values] = true;
+    return name_of(c, key);
 }
 
 moe_status moe_key_bool(const moe_config *c, const char *key, bool *out, moe_error *err)
 {
-    return moe_gguf_bool(c->gguf, name_of(c, key).text, out, err);
+    return moe_gguf_bool(c->gguf, take(c, key).text, out, err);
 }
 
 moe_status moe_key_string(const moe_config *c, const char *key, const char **out, moe_error *err)
 {
-    return moe_gguf_string(c->gguf, name_of(c, key).text, out, err);
+    return moe_gguf_string(c->gguf, take(c, key).text, out, err);
 }
 
 static moe_status check_range(const moe_config *c, const char *key, int64_t value, int min, int max, int *out,
@@ -36,7 +45,7 @@ static moe_status check_range(const moe_config *c, const char *key, int64_t valu
         *out = (int)value;
         return MOE_OK;
     }
-    if (!moe_key_present(c, key))
+    if (!moe_key_peek(c, key))
         return moe_fail(err, MOE_EINPUT, "%s: the key %s.%s is missing", c->gguf->path, c->arch, key);
     return moe_fail(err, MOE_EINPUT, "%s: %s.%s is %" PRId64 ", but must be from %d to %d", c->gguf->path, c->arch, key,
                     value, min, max);
@@ -45,13 +54,13 @@ static moe_status check_range(const moe_config *c, const char *key, int64_t valu
 moe_status moe_key_int(const moe_config *c, const char *key, int min, int max, int *out, moe_error *err)
 {
     int64_t value = *out;
-    MOE_TRY(moe_gguf_int(c->gguf, name_of(c, key).text, &value, err));
+    MOE_TRY(moe_gguf_int(c->gguf, take(c, key).text, &value, err));
     return check_range(c, key, value, min, max, out, err);
 }
 
 moe_status moe_key_of_layer(const moe_config *c, const char *key, int layer, int min, int max, int *out, moe_error *err)
 {
-    const moe_gguf_value *v = moe_gguf_find(c->gguf, name_of(c, key).text);
+    const moe_gguf_value *v = moe_gguf_find(c->gguf, take(c, key).text);
     if (!v || (v->kind != MOE_GGUF_INT && v->kind != MOE_GGUF_BOOL))
         return moe_key_int(c, key, min, max, out, err);
     if (v->is_array && v->count < (size_t)c->layers)
@@ -63,12 +72,20 @@ moe_status moe_key_of_layer(const moe_config *c, const char *key, int layer, int
 moe_status moe_key_scale(const moe_config *c, const char *key, double *out, moe_error *err)
 {
     double value = 0;
-    MOE_TRY(moe_gguf_float(c->gguf, name_of(c, key).text, &value, err));
+    MOE_TRY(moe_gguf_float(c->gguf, take(c, key).text, &value, err));
     if (!(value >= 0 && value < 1e30))
         return moe_fail(err, MOE_EINPUT, "%s: %s.%s is %g, but must be a positive number", c->gguf->path, c->arch, key,
                         value);
     *out = value > 0 ? value : *out;
     return MOE_OK;
+}
+
+moe_status moe_key_share(const moe_config *c, const char *key, double *out, moe_error *err)
+{
+    MOE_TRY(moe_gguf_float(c->gguf, take(c, key).text, out, err));
+    if (*out >= 0 && *out <= 1)
+        return MOE_OK;
+    return moe_fail(err, MOE_EINPUT, "%s: %s.%s is %g, but must be from 0 to 1", c->gguf->path, c->arch, key, *out);
 }
 
 moe_status moe_keys_head(const moe_config *c, const char *key, const char *value, int *out, moe_error *err)
@@ -92,7 +109,8 @@ moe_status moe_keys_routing(moe_config *c, moe_error *err)
     if (groups < 2)
         return MOE_OK;
     MOE_TRY(moe_key_int(c, "expert_group_used_count", 1, groups, &used, err));
-    if (c->experts % groups || c->experts / groups < 2 || c->experts / groups * used < c->top_k)
+    c->group_top_k = c->sigmoid_router ? 2 : 1; /* as in DeepSeek V3, and as in V2 */
+    if (c->experts % groups || c->experts / groups < c->group_top_k || c->experts / groups * used < c->top_k)
         return moe_fail(err, MOE_EINPUT, "%s: %d of %d experts cannot be chosen from %d of %d equal groups",
                         c->gguf->path, c->top_k, c->experts, used, groups);
     c->groups = groups;

@@ -1,4 +1,4 @@
-/* Reads the keys "ARCH.`key`", and the groups of them that architectures share. */
+/* Reads the keys "ARCH.`key`", and the groups of them that architectures share. Notes which were read. */
 #ifndef MOE_MODEL_CONFIG_KEYS_H
 #define MOE_MODEL_CONFIG_KEYS_H
 
@@ -6,8 +6,10 @@
 
 enum { MOE_MAX_WIDTH = 1 << 20, MOE_MAX_CONTEXT = 1 << 30 };
 
+/* NULL if the key is absent. This alone does not count as reading it. */
+const moe_gguf_value *moe_key_peek(const moe_config *c, const char *key);
+
 /* Each leaves `*out` alone if the key is absent. */
-bool moe_key_present(const moe_config *c, const char *key);
 moe_status moe_key_bool(const moe_config *c, const char *key, bool *out, moe_error *err);
 moe_status moe_key_string(const moe_config *c, const char *key, const char **out, moe_error *err);
 
@@ -20,6 +22,9 @@ moe_status moe_key_of_layer(const moe_config *c, const char *key, int layer, int
 
 /* A positive number. Zero counts as absent. */
 moe_status moe_key_scale(const moe_config *c, const char *key, double *out, moe_error *err);
+
+/* A number from 0 to 1. */
+moe_status moe_key_share(const moe_config *c, const char *key, double *out, moe_error *err);
 
 /* The size of a head, from the keys of its key and its value, which must agree. */
 moe_status moe_keys_head(const moe_config *c, const char *key, const char *value, int *out, moe_error *err);

@@ -12,13 +12,27 @@ static double pair_with_cycles(const moe_rope_config *c, double cycles)
 
 double moe_yarn_gain(const moe_rope_config *c, double multiplier)
 {
-    return c->yarn && c->factor > 1 ? 1 + multiplier * moe_log(c->factor) : 1;
+    return c->uses_yarn && c->factor > 1 ? 1 + multiplier * moe_log(c->factor) : 1;
 }
 
 void moe_rope_use_yarn(moe_rope_config *c)
 {
-    c->yarn = true;
-    c->magnitude *= moe_yarn_gain(c, MOE_YARN_MULTIPLIER);
+    c->uses_yarn = true;
+    double gain = moe_yarn_gain(c, MOE_YARN_MULTIPLIER);
+    /* The converter also stores vLLM's attn_factor under this key, which transformers ignores. Qwen3 as DeepSeek
+     * distilled it has one, and it shows by being the inverse of the gain. */
+    if (fabs(c->yarn.attention_factor * gain - 1) < 1e-6)
+        c->yarn.attention_factor = 0;
+    c->magnitude *= c->yarn.attention_factor > 0 ? c->yarn.attention_factor : gain;
+}
+
+/* YaRN leaves the fast pairs as they are, stretches the slow ones, and blends between. */
+static double unstretched_share(const moe_rope_config *c, int pair)
+{
+    double low = pair_with_cycles(c, c->yarn.beta_fast), high = pair_with_cycles(c, c->yarn.beta_slow);
+    low = fmax(0, c->yarn.truncate ? floor(low) : low);
+    high = fmin(c->dims - 1, c->yarn.truncate ? ceil(high) : high);
+    return c->yarn.extrapolation * (1 - fmin(1, fmax(0, (pair - low) / fmax(0.001, high - low))));
 }
 
 void moe_rope_init(const moe_rope_config *c, const float *divisors, moe_rope *r)
@@ -26,11 +40,8 @@ void moe_rope_init(const moe_rope_config *c, const float *divisors, moe_rope *r)
     r->pairs = c->dims / 2;
     r->adjacent = c->adjacent;
     r->magnitude = c->magnitude;
-    /* YaRN leaves the fast pairs as they are, stretches the slow ones, and blends between. */
-    double low = c->yarn ? fmax(0, floor(pair_with_cycles(c, 32))) : 0;
-    double high = c->yarn ? fmin(c->dims - 1, ceil(pair_with_cycles(c, 1))) : 0;
     for (int i = 0; i < r->pairs; i++) {
-        double kept = c->yarn ? 1 - fmin(1, fmax(0, (i - low) / fmax(0.001, high - low))) : 0;
+        double kept = c->uses_yarn ? unstretched_share(c, i) : 0;
         double plain = moe_pow(c->base, -2.0 * i / c->dims) / (divisors ? divisors[i] : 1);
         r->frequencies[i] = plain * (kept + (1 - kept) / c->factor);
     }

@@ -17,7 +17,7 @@ typedef struct {
 /* By how much YaRN lengthens queries and keys; 1 without it. */
 double moe_yarn_gain(const moe_rope_config *c, double multiplier);
 
-/* Turns linear scaling into YaRN, with the usual gain. */
+/* Turns linear scaling into YaRN, and applies its gain. */
 void moe_rope_use_yarn(moe_rope_config *c);
 
 /* `divisors` is the tensor rope_freqs, or NULL. */

@@ -1,0 +1,52 @@
+"""Turns the tensors that transformers saves into those of a published checkpoint, which the converter expects."""
+
+import torch
+
+Tensors = dict[str, torch.Tensor]
+
+FP4 = torch.tensor([sign * x for sign in (1, -1) for x in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]) * 2**-6
+
+
+def transpose_experts(tensors: Tensors) -> Tensors:
+    return {name: tensor.mT.contiguous() if ".experts." in name else tensor for name, tensor in tensors.items()}
+
+
+def rename_first_ffn(tensors: Tensors) -> Tensors:
+    return {name.replace("layers.0.block_sparse_moe", "layers.0.mlp"): tensor for name, tensor in tensors.items()}
+
+
+def pack_fp4(tensors: Tensors) -> Tensors:
+    """DeepSeek V4's checkpoints: short names, and experts as pairs of FP4 codes with one power of two for each 32."""
+    names = [name.removeprefix("model.").replace("attn.norm", "attn.kv_norm") for name in tensors]
+    for old, new in ("embed_tokens", "embed"), ("lm_head", "head"), ("hc_head.hc", "hc_head"):
+        names = [name.replace(old, new) for name in names]
+    out = dict(zip(names, tensors.values(), strict=True))
+    for name in [name for name in out if ".experts." in name]:
+        codes = (out[name][..., None] - FP4).abs().argmin(-1).to(torch.uint8)
+        out[name] = codes[:, ::2] | codes[:, 1::2] << 4
+        out[name.replace("weight", "scale")] = torch.full_like(codes[:, ::32], 127 - 6)
+    return out
+
+
+def mtp_layer(tensors: Tensors, style: str, layers: int, width: int) -> Tensors:
+    """What checkpoints have and transformers does not: a copy of the last layer, and the tensors that feed it."""
+    last = f".layers.{layers - 1}."
+    block = {name.partition(last)[2]: tensor.clone() for name, tensor in tensors.items() if last in name}
+    if style == "streams":  # the hidden state is all residual streams, and the head has its own mixer of them
+        mixer = "hyper_connection_mixer"
+        block = {f"layers.0.{name}": tensor for name, tensor in block.items()}
+        block |= {name[name.index(mixer) :]: tensor for name, tensor in tensors.items() if mixer in name}
+        for part, size in ("embedding", width), ("hidden", len(block[f"{mixer}.hc_norm.weight"])):
+            block |= {f"pre_fc_norm_{part}.weight": torch.ones(size), f"fc_{part}.weight": torch.randn(width, width)}
+        return {f"mtp.{name}": tensor for name, tensor in block.items()}
+    if style == "mtp":
+        block = {f"layers.0.{name}": tensor for name, tensor in block.items()}
+        prefix, join, norms = "mtp", "fc", ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
+    else:
+        block = {name: tensor for name, tensor in block.items() if not name.startswith("hc_")}  # it has one stream
+        trunk = "model" if "model.embed_tokens.weight" in tensors else "model.language_model"
+        block["embed_tokens.weight"] = tensors[f"{trunk}.embed_tokens.weight"].clone()
+        block["shared_head.head.weight"] = tensors["lm_head.weight"].clone()
+        prefix, join, norms = f"{trunk}.layers.{layers}", "eh_proj", ("enorm", "hnorm", "shared_head.norm")
+    block |= {f"{norm}.weight": torch.ones(width) for norm in norms} | {f"{join}.weight": torch.randn(width, 2 * width)}
+    return {f"{prefix}.{name}": tensor for name, tensor in block.items()}
