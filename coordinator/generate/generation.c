@@ -80,8 +80,9 @@ static moe_status take_token(choice *c, const float *logits, int32_t *next, moe_
         MOE_TRY(begin(c, err));
     int32_t id =
         moe_sampler_pick_allowed(c->sampler, logits, c->constraint ? moe_constraint_allows : NULL, c->constraint);
+    MOE_TRY(moe_constraint_check(c->constraint, err));
     if (id < 0)
-        return moe_fail(err, MOE_EINPUT, "no token can continue the required format; the schema may be too ambiguous");
+        return moe_fail(err, MOE_EINPUT, "no token of this model can continue the required format");
     c->n_tokens++;
     if (moe_vocab_is_end(c->owner->service->vocab, id))
         return MOE_OK;

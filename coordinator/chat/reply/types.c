@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_KEY_BYTES = 512, MAX_VISITS = 256 };
+enum { MAX_KEY_BYTES = 512, MAX_VISITS = 256, MAX_ITEMS = 1 << 20, ITEMS_PER_VISIT = 16 };
 
 unsigned moe_json_type_of(const json_t *value)
 {
@@ -57,25 +57,41 @@ const json_t *moe_schema_follow(const json_t *root, const char *reference)
     return *reference ? NULL : root;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): `visits` bounds it, however the references loop. */
-static unsigned collect(const json_t *root, const json_t *schema, int *visits)
+static const char *const lists[] = {"enum", "anyOf", "oneOf"};
+
+typedef struct {
+    int visits;
+    size_t items; /* of lists, and bytes of references */
+} effort;
+
+static bool may_visit(const json_t *schema, effort *e)
 {
-    if (++*visits > MAX_VISITS)
+    if (++e->visits > MAX_VISITS || e->items > MAX_ITEMS)
+        return false;
+    e->items += ITEMS_PER_VISIT + json_array_size(json_object_get(schema, "type")) +
+                json_string_length(json_object_get(schema, "$ref"));
+    for (size_t k = 0; k < sizeof lists / sizeof *lists; k++)
+        e->items += json_array_size(json_object_get(schema, lists[k]));
+    return e->items <= MAX_ITEMS;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): the visits are bounded, however the references loop. */
+static unsigned collect(const json_t *root, const json_t *schema, effort *e)
+{
+    if (!may_visit(schema, e))
         return MOE_JSON_ANY;
     unsigned types = moe_json_types_named(json_object_get(schema, "type"));
     const json_t *part;
     if ((part = json_object_get(schema, "const")))
         types &= moe_json_type_of(part);
     if ((part = json_object_get(schema, "$ref")))
-        types &= collect(root, moe_schema_follow(root, json_string_value(part)), visits);
+        types &= collect(root, moe_schema_follow(root, json_string_value(part)), e);
     if ((part = json_array_get(json_object_get(schema, "allOf"), 0)))
-        types &= collect(root, part, visits);
-
-    static const char *const lists[] = {"enum", "anyOf", "oneOf"};
+        types &= collect(root, part, e);
     for (size_t k = 0; k < sizeof lists / sizeof *lists; k++) {
         unsigned listed = 0;
         for (size_t i = 0; (part = json_array_get(json_object_get(schema, lists[k]), i)); i++)
-            listed |= k == 0 ? moe_json_type_of(part) : collect(root, part, visits);
+            listed |= k == 0 ? moe_json_type_of(part) : collect(root, part, e);
         types &= listed ? listed : MOE_JSON_ANY;
     }
     return types;
@@ -83,5 +99,13 @@ static unsigned collect(const json_t *root, const json_t *schema, int *visits)
 
 unsigned moe_schema_types(const json_t *root, const json_t *schema)
 {
-    return collect(root, schema, &(int){0});
+    return collect(root, schema, &(effort){0});
+}
+
+unsigned moe_schema_types_counted(const json_t *root, const json_t *schema, size_t *items)
+{
+    effort e = {0};
+    unsigned types = collect(root, schema, &e);
+    *items = e.items;
+    return types;
 }

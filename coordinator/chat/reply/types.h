@@ -26,4 +26,7 @@ const json_t *moe_schema_follow(const json_t *root, const char *reference);
 /* All types that `schema`, a part of `root`, may allow. */
 unsigned moe_schema_types(const json_t *root, const json_t *schema);
 
+/* The same, and a measure of the time taken: about the number of list items looked at. */
+unsigned moe_schema_types_counted(const json_t *root, const json_t *schema, size_t *items);
+
 #endif

@@ -30,6 +30,8 @@ moe_node moe_compile_character(moe_compiler *c, const moe_characters *set, moe_d
 {
     static const char escaped[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
     moe_grammar *g = c->grammar;
+    if (!moe_compile_spend(c, MOE_WORK_CHARACTER))
+        return MOE_NEVER;
     bool is_json = d == MOE_DIALECT_JSON, plain[256] = {0}, after_backslash[256] = {0};
     for (int byte = ' '; byte < 128; byte++)
         plain[byte] = set->ascii[byte] && !strchr(is_json ? escaped : "<", byte);

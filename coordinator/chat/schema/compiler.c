@@ -1,5 +1,8 @@
 #include "coordinator/chat/schema/compiler.h"
 
+#include "base/heap.h"
+#include "coordinator/chat/reply/types.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -15,6 +18,33 @@ moe_node moe_compile_error(moe_compiler *c, const char *format, ...)
     if (c->status == MOE_OK)
         c->status = moe_fail(c->error, MOE_EINPUT, "%s: %s", c->field, cause);
     return MOE_NEVER;
+}
+
+bool moe_compile_spend(moe_compiler *c, size_t work)
+{
+    if (c->status != MOE_OK || c->grammar->failed)
+        return false;
+    if ((c->work += work) > MOE_MAX_COMPILE_WORK)
+        moe_compile_error(c, "the schema takes too much work to compile");
+    else if (moe_account_is_cancelled())
+        moe_compile_error(c, "the request was cancelled");
+    return c->status == MOE_OK;
+}
+
+unsigned moe_compile_types_of(moe_compiler *c, const json_t *schema)
+{
+    size_t items = 0;
+    unsigned types = moe_compile_spend(c, 0) ? moe_schema_types_counted(c->root, schema, &items) : MOE_JSON_ANY;
+    moe_compile_spend(c, MOE_WORK_ITEM * items);
+    return types;
+}
+
+const json_t *moe_compile_target_of(moe_compiler *c, const json_t *schema)
+{
+    const json_t *name = json_object_get(schema, "$ref");
+    if (!moe_compile_spend(c, MOE_WORK_LOOKUPS + MOE_WORK_ITEM * json_string_length(name)))
+        return NULL;
+    return moe_schema_follow(c->root, json_string_value(name));
 }
 
 moe_node moe_compile_blank(moe_compiler *c, moe_dialect d, moe_node next)

@@ -27,6 +27,7 @@ typedef struct {
     const char *field;  /* what messages call the schema */
     const json_t *root; /* that references start from */
     int depth;
+    size_t work;
     json_t *rules; /* by dialect and schema */
 
     /* Rules that are made on first use. */
@@ -36,6 +37,24 @@ typedef struct {
 
 /* compiler.c: records the client's mistake, and returns MOE_NEVER. */
 moe_node moe_compile_error(moe_compiler *c, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* What steps cost, in rough nanoseconds. References and unsatisfiable parts can take much work and make few nodes. */
+enum {
+    MOE_WORK_BYTE = 8,
+    MOE_WORK_ITEM = 32,
+    MOE_WORK_LOOKUPS = 256,
+    MOE_WORK_VALUE = 512,
+    MOE_WORK_CHARACTER = 1024,
+    MOE_WORK_RANGE = 8192,
+    MOE_MAX_COMPILE_WORK = 1 << 28,
+};
+
+/* compiler.c: counts work. False after any failure, too much work and a cancelled request among them. */
+bool moe_compile_spend(moe_compiler *c, size_t work);
+
+/* compiler.c: moe_schema_types; and what the schema's "$ref" names, or NULL. Both count their work. */
+unsigned moe_compile_types_of(moe_compiler *c, const json_t *schema);
+const json_t *moe_compile_target_of(moe_compiler *c, const json_t *schema);
 
 /* values.c: a value that satisfies `schema`, and is of one of `types`. NULL allows any. */
 moe_node moe_compile_value(moe_compiler *c, const json_t *schema, unsigned types, moe_dialect d, moe_node next);

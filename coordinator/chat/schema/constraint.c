@@ -13,10 +13,9 @@ enum { MAX_NAME_BYTES = 128 };
 struct moe_constraint {
     moe_reply_setup setup; /* only what tells a token's text */
     json_t *allowed_tools; /* the tools that a choice of "allowed_tools" leaves, or NULL */
-    moe_grammar own;       /* empty if the grammar is another's */
-    const moe_grammar *grammar;
-    moe_node start;
-    moe_matcher *matcher; /* from the first token on, since a request may wait for long */
+    moe_grammar grammar;   /* empty if the matcher is another's */
+    moe_matcher *matcher;
+    moe_cursor cursor;
 };
 
 static const json_t *function_of(const json_t *tool)
@@ -125,7 +124,7 @@ static moe_status read_choice(moe_constraint *c, const json_t *choice, moe_reply
     return MOE_OK;
 }
 
-/* Leaves `c->grammar` NULL if there is nothing to enforce. */
+/* Leaves `c->matcher` NULL if there is nothing to enforce. */
 static moe_status compile(moe_constraint *c, moe_reply_setup *setup, const moe_constraint_request *request,
                           moe_error *err)
 {
@@ -141,8 +140,10 @@ static moe_status compile(moe_constraint *c, moe_reply_setup *setup, const moe_c
     if (shape.content == MOE_CONTENT_TEXT && !(has_tools && (any_strict || shape.single_call || c->allowed_tools)))
         return MOE_OK;
     c->setup = (moe_reply_setup){setup->vocab, setup->family, .tools = setup->tools};
-    c->grammar = &c->own;
-    return moe_compile_reply(setup, &shape, &c->own, &c->start, err);
+    moe_node start;
+    MOE_TRY(moe_compile_reply(setup, &shape, &c->grammar, &start, err));
+    c->matcher = moe_matcher_open(&c->grammar, start);
+    return c->matcher ? MOE_OK : moe_fail(err, MOE_ENOMEM, "out of memory");
 }
 
 moe_status moe_constraint_open(moe_reply_setup *setup, const moe_constraint_request *request, moe_constraint **out,
@@ -152,8 +153,8 @@ moe_status moe_constraint_open(moe_reply_setup *setup, const moe_constraint_requ
     moe_constraint *c = moe_calloc(1, sizeof *c);
     if (!c)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    moe_status st = compile(c, setup, request, err);
-    if (st == MOE_OK && c->grammar)
+    moe_status st = moe_account_check(compile(c, setup, request, err), err);
+    if (st == MOE_OK && c->matcher)
         *out = c;
     else
         moe_constraint_close(c);
@@ -168,7 +169,7 @@ moe_status moe_constraint_share(const moe_constraint *original, moe_constraint *
     *out = moe_alloc(sizeof **out);
     if (!*out)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    **out = (moe_constraint){.setup = original->setup, .grammar = original->grammar, .start = original->start};
+    **out = (moe_constraint){.setup = original->setup, .matcher = original->matcher};
     return MOE_OK;
 }
 
@@ -176,30 +177,37 @@ void moe_constraint_close(moe_constraint *c)
 {
     if (!c)
         return;
-    moe_matcher_close(c->matcher);
-    moe_grammar_free(&c->own);
+    moe_matcher_release(c->matcher, &c->cursor);
+    if (c->grammar.steps)
+        moe_matcher_close(c->matcher);
+    moe_grammar_free(&c->grammar);
     json_decref(c->allowed_tools);
     moe_free(c);
-}
-
-static bool has_matcher(moe_constraint *c)
-{
-    return c->matcher || (c->matcher = moe_matcher_open(c->grammar, c->start));
 }
 
 bool moe_constraint_allows(void *constraint, int32_t id)
 {
     moe_constraint *c = constraint;
-    if (!c || !has_matcher(c))
-        return !c;
+    if (!c)
+        return true;
     if (moe_vocab_is_end(c->setup.vocab, id))
-        return moe_matcher_complete(c->matcher);
+        return moe_matcher_complete(c->matcher, &c->cursor);
     moe_span text = moe_reply_token_text(&c->setup, id);
-    return text.length && moe_matcher_allows(c->matcher, text);
+    return text.length && moe_matcher_allows(c->matcher, &c->cursor, text);
 }
 
 void moe_constraint_accept(moe_constraint *c, int32_t id)
 {
-    if (c && has_matcher(c) && !moe_vocab_is_end(c->setup.vocab, id))
-        moe_matcher_accept(c->matcher, moe_reply_token_text(&c->setup, id));
+    if (c && !moe_vocab_is_end(c->setup.vocab, id))
+        moe_matcher_accept(c->matcher, &c->cursor, moe_reply_token_text(&c->setup, id));
+}
+
+moe_status moe_constraint_check(const moe_constraint *c, moe_error *err)
+{
+    return c ? moe_matcher_check(c->matcher, err) : MOE_OK;
+}
+
+int64_t moe_constraint_work(const moe_constraint *c)
+{
+    return moe_matcher_work(c->matcher);
 }

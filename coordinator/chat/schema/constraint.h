@@ -2,10 +2,12 @@
  * Holds a reply to a response format or a tool choice while it is sampled:
  *
  *     id = moe_sampler_pick_allowed(sampler, logits, moe_constraint_allows, constraint);
+ *     MOE_TRY(moe_constraint_check(constraint, err));
  *     moe_constraint_accept(constraint, id);
  *
  * A model that reasons may do so first. End tokens are allowed only once the reply is complete. One constraint serves
- * one reply, on one thread at a time; what it allows depends only on the tokens accepted.
+ * one reply; what it allows depends only on the tokens accepted. The constraints of a request share a cache, so only
+ * one thread at a time may use or close them.
  */
 #ifndef MOE_CHAT_SCHEMA_CONSTRAINT_H
 #define MOE_CHAT_SCHEMA_CONSTRAINT_H
@@ -40,5 +42,12 @@ bool moe_constraint_allows(void *constraint, int32_t id);
 
 /* Moves past a token that is allowed. Accepts NULL. */
 void moe_constraint_accept(moe_constraint *c, int32_t id);
+
+/* Fails if a token has taken too much work (MOE_EINPUT) or memory has run out. No constraint of the request has allowed
+ * anything since, so a token that was picked meanwhile must not be used. Accepts NULL. */
+moe_status moe_constraint_check(const moe_constraint *c, moe_error *err);
+
+/* The work that the constraints of the request have done so far, in the units of MOE_MAX_TOKEN_WORK. */
+int64_t moe_constraint_work(const moe_constraint *c);
 
 #endif

@@ -31,6 +31,8 @@ static moe_node key_of(moe_compiler *c, const char *name, moe_dialect d, moe_nod
     else
         next = opening(c, ":", d, next);
     moe_span text = {name, name ? strlen(name) : 0};
+    if (!moe_compile_spend(c, MOE_WORK_VALUE + MOE_WORK_BYTE * text.length))
+        return MOE_NEVER;
     bool is_word = !name || (text.length && text.length < MOE_MAX_NAME_BYTES &&
                              moe_span_trim(name, text.length).length == text.length);
     if (d == MOE_DIALECT_JSON || (d == MOE_DIALECT_GEMMA && name && (!is_word || strpbrk(name, "{}[],:<"))))
@@ -51,7 +53,7 @@ static moe_node member(moe_compiler *c, const char *name, const json_t *schema, 
 {
     if (d != MOE_DIALECT_TAGS)
         next = moe_compile_value(c, schema, MOE_JSON_ANY, d, next);
-    else if (moe_schema_types(c->root, schema) == MOE_JSON_STRING)
+    else if (moe_compile_types_of(c, schema) == MOE_JSON_STRING)
         next = moe_compile_value(c, schema, MOE_JSON_STRING, MOE_DIALECT_BARE, next);
     else
         next = moe_compile_value(c, schema, MOE_JSON_ANY, MOE_DIALECT_JSON,
@@ -76,13 +78,18 @@ static void list_members(moe_compiler *c, const json_t *schema, json_t *names, j
     const char *name;
     size_t i;
     json_t *value, *properties = json_object_get(schema, "properties");
-    json_object_foreach (properties, name, value)
+    json_object_foreach (properties, name, value) {
+        if (!moe_compile_spend(c, MOE_WORK_LOOKUPS + MOE_WORK_BYTE * strlen(name)))
+            return;
         c->grammar->failed |= json_array_append_new(names, json_string(name)) != 0;
+    }
     json_array_foreach (json_object_get(schema, "required"), i, value) {
         if (!(name = json_string_value(value))) {
             moe_compile_error(c, "'required' must list strings");
             return;
         }
+        if (!moe_compile_spend(c, MOE_WORK_LOOKUPS + MOE_WORK_BYTE * json_string_length(value)))
+            return;
         if (!json_object_get(properties, name) && !json_object_get(required, name))
             c->grammar->failed |= json_array_append(names, value) != 0;
         c->grammar->failed |= json_object_set(required, name, json_true()) != 0;
@@ -99,7 +106,7 @@ moe_node moe_compile_object(moe_compiler *c, const json_t *schema, moe_dialect d
 
     /* `pick` leads into each member that may come next, and `end` out of the object if none of them must. */
     moe_node pick = MOE_NEVER, end = closing(c, "}", d, next);
-    for (size_t i = json_array_size(names); i-- > 0;) {
+    for (size_t i = json_array_size(names); i-- > 0 && moe_compile_spend(c, MOE_WORK_LOOKUPS);) {
         const char *name = json_string_value(json_array_get(names, i));
         const json_t *own = json_object_get(properties, name);
         moe_node one = member(c, name, own ? own : others, d, moe_grammar_either(g, comma(c, d, pick), end));
@@ -139,6 +146,8 @@ moe_node moe_compile_array(moe_compiler *c, const json_t *schema, moe_dialect d,
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the value, which its parser has bounded. */
 moe_node moe_compile_constant(moe_compiler *c, const json_t *value, moe_dialect d, moe_node next)
 {
+    if (!moe_compile_spend(c, MOE_WORK_VALUE + MOE_WORK_BYTE * json_string_length(value)))
+        return MOE_NEVER;
     if (json_is_string(value))
         return moe_compile_quoted(c, (moe_span){json_string_value(value), json_string_length(value)}, d, next);
     if (d == MOE_DIALECT_TAGS)

@@ -21,7 +21,7 @@ static bool grow(moe_grammar *g)
         return false;
     if (!g->count) {
         steps[MOE_NEVER] = (moe_grammar_step){.kind = MOE_STEP_END};
-        steps[MOE_RETURN] = (moe_grammar_step){.kind = MOE_STEP_END, .leads_on = true};
+        steps[MOE_RETURN] = (moe_grammar_step){.kind = MOE_STEP_END, .may_be_empty = true, .leads_on = true};
         g->count = MOE_RETURN + 1;
     }
     g->steps = steps;
@@ -38,11 +38,16 @@ static moe_node add(moe_grammar *g, moe_grammar_step step)
     return g->count++;
 }
 
+static bool may_be_empty(const moe_grammar *g, moe_node node)
+{
+    return node == MOE_RETURN || (node != MOE_NEVER && g->steps[node].may_be_empty);
+}
+
 moe_node moe_grammar_range(moe_grammar *g, int low, int high, moe_node next)
 {
     if (next == MOE_NEVER || low > high)
         return MOE_NEVER;
-    return add(g, (moe_grammar_step){MOE_STEP_BYTE, (uint8_t)low, (uint8_t)high, .next = next});
+    return add(g, (moe_grammar_step){MOE_STEP_BYTE, .low = low, .high = high, .next = next});
 }
 
 moe_node moe_grammar_set(moe_grammar *g, const bool members[256], moe_node next)
@@ -72,14 +77,12 @@ moe_node moe_grammar_either(moe_grammar *g, moe_node a, moe_node b)
 {
     if (a == MOE_NEVER || b == MOE_NEVER)
         return a == MOE_NEVER ? b : a;
-    return add(g, (moe_grammar_step){MOE_STEP_EITHER, .next = a, .other = b});
+    return add(g, (moe_grammar_step){MOE_STEP_EITHER, may_be_empty(g, a) || may_be_empty(g, b), .next = a, .other = b});
 }
 
 moe_node moe_grammar_call(moe_grammar *g, moe_node rule, moe_node next)
 {
-    if (rule == MOE_NEVER || next == MOE_NEVER)
-        return MOE_NEVER;
-    return add(g, (moe_grammar_step){MOE_STEP_CALL, .next = next, .other = rule});
+    return moe_grammar_repeat(g, rule, 1, 1, next);
 }
 
 moe_node moe_grammar_declare(moe_grammar *g)
@@ -89,8 +92,10 @@ moe_node moe_grammar_declare(moe_grammar *g)
 
 moe_node moe_grammar_define(moe_grammar *g, moe_node declared, moe_node as)
 {
-    if (declared != MOE_NEVER)
+    if (declared != MOE_NEVER) {
         g->steps[declared].next = as;
+        g->steps[declared].may_be_empty = may_be_empty(g, as);
+    }
     return declared;
 }
 
@@ -98,18 +103,12 @@ moe_node moe_grammar_repeat(moe_grammar *g, moe_node rule, int64_t least, int64_
 {
     if (next == MOE_NEVER || (most != MOE_UNBOUNDED && least > most))
         return MOE_NEVER;
-    if (rule == MOE_NEVER)
+    if (rule == MOE_NEVER || !most)
         return least ? MOE_NEVER : next;
-    moe_node first = next;
-    if (most == MOE_UNBOUNDED) {
-        first = moe_grammar_declare(g);
-        moe_grammar_define(g, first, moe_grammar_either(g, moe_grammar_call(g, rule, first), next));
-    }
-    for (int64_t i = least; i < most && !g->failed; i++)
-        first = moe_grammar_either(g, moe_grammar_call(g, rule, first), next);
-    for (int64_t i = 0; i < least && !g->failed; i++)
-        first = moe_grammar_call(g, rule, first);
-    return first;
+    g->failed = g->failed || least > MOE_MAX_ROUNDS || most > MOE_MAX_ROUNDS;
+    least = may_be_empty(g, rule) ? 0 : least;
+    return add(g, (moe_grammar_step){MOE_STEP_REPEAT, !least && may_be_empty(g, next), .low = (int32_t)least,
+                                     .high = (int32_t)most, .next = next, .other = rule});
 }
 
 /* `nodes[i][k]` stands for a text that ends in the first k bytes of marker i, and in no longer start of any. */
@@ -163,18 +162,43 @@ moe_node moe_grammar_until(moe_grammar *g, const moe_grammar_exit *exits, int co
     return moe_grammar_define(g, start, moe_grammar_either(g, search_step(g, &s, (moe_span){"", 0}, start), otherwise));
 }
 
+static bool leads_on(const moe_grammar *g, const moe_grammar_step *s)
+{
+    bool next = g->steps[s->next].leads_on, other = g->steps[s->other].leads_on;
+    return s->kind == MOE_STEP_EITHER ? next || other : next && (s->kind == MOE_STEP_BYTE || !s->low || other);
+}
+
+/* The edges that point to a node form a list. Edge 2 * i is node i's `next`, and the one after is its `other`. */
+typedef struct {
+    int32_t first_edge, next_edge[2];
+    moe_node next_to_visit;
+} backlinks;
+
 moe_node moe_grammar_prune(moe_grammar *g, moe_node start)
 {
-    /* Most edges point to earlier nodes, so each sweep settles all but the loops that are nested more deeply. */
-    for (bool changed = true; changed;) {
-        changed = false;
-        for (int32_t i = MOE_RETURN + 1; i < g->count; i++) {
-            moe_grammar_step *s = &g->steps[i];
-            bool next = g->steps[s->next].leads_on, other = g->steps[s->other].leads_on;
-            bool leads_on = s->kind == MOE_STEP_EITHER ? next || other : next && (s->kind == MOE_STEP_BYTE || other);
-            changed = changed || leads_on != s->leads_on;
-            s->leads_on = leads_on;
+    if (g->failed || !g->count)
+        return MOE_NEVER;
+    moe_grammar_step *trimmed = moe_realloc(g->steps, g->count * sizeof *trimmed);
+    if (trimmed)
+        *g = (moe_grammar){trimmed, g->count, .capacity = g->count};
+    backlinks *links = moe_calloc(g->count, sizeof *links);
+    g->failed = !links;
+    if (!links)
+        return MOE_NEVER;
+    for (int32_t edge = 2 * (MOE_RETURN + 1); edge < 2 * g->count; edge++) {
+        backlinks *target = &links[edge % 2 ? g->steps[edge / 2].other : g->steps[edge / 2].next];
+        links[edge / 2].next_edge[edge % 2] = target->first_edge;
+        target->first_edge = edge;
+    }
+    for (moe_node node = MOE_RETURN, last = node; node != MOE_NEVER; node = links[node].next_to_visit) {
+        for (int32_t edge = links[node].first_edge; edge; edge = links[edge / 2].next_edge[edge % 2]) {
+            moe_grammar_step *s = &g->steps[edge / 2];
+            if (!s->leads_on && leads_on(g, s)) {
+                s->leads_on = true;
+                last = links[last].next_to_visit = edge / 2;
+            }
         }
     }
-    return g->count && g->steps[start].leads_on ? start : MOE_NEVER;
+    moe_free(links);
+    return g->steps[start].leads_on ? start : MOE_NEVER;
 }

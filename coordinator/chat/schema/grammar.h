@@ -14,14 +14,17 @@ typedef int32_t moe_node;
 /* The node that matches nothing, and the one that ends a rule or the whole text. */
 enum { MOE_NEVER, MOE_RETURN };
 
-enum { MOE_MAX_NODES = 1 << 19, MOE_UNBOUNDED = -1 };
+enum { MOE_MAX_NODES = 1 << 19, MOE_MAX_ROUNDS = 1 << 19, MOE_UNBOUNDED = -1 };
 
-typedef enum { MOE_STEP_END, MOE_STEP_BYTE, MOE_STEP_EITHER, MOE_STEP_CALL } moe_step_kind;
+/* A call is a repeat of one round. Each round takes at least a byte, so a rule that may be empty needs no rounds. */
+typedef enum { MOE_STEP_END, MOE_STEP_BYTE, MOE_STEP_EITHER, MOE_STEP_REPEAT } moe_step_kind;
 
 typedef struct {
-    uint8_t kind, low, high; /* a moe_step_kind, and the range of a byte */
-    bool leads_on;           /* to MOE_RETURN; set by moe_grammar_prune */
-    moe_node next, other;    /* `other` is the second choice, or the rule to call */
+    uint8_t kind;         /* a moe_step_kind */
+    bool may_be_empty;    /* it reaches MOE_RETURN without a byte */
+    bool leads_on;        /* to MOE_RETURN; set by moe_grammar_prune */
+    int32_t low, high;    /* the range of a byte, or of the number of rounds */
+    moe_node next, other; /* `other` is the second choice, or the rule to repeat */
 } moe_grammar_step;
 
 /* Starts as {0}. */
@@ -43,7 +46,8 @@ moe_node moe_grammar_either(moe_grammar *g, moe_node a, moe_node b);
 moe_node moe_grammar_call(moe_grammar *g, moe_node rule, moe_node next);
 moe_node moe_grammar_repeat(moe_grammar *g, moe_node rule, int64_t least, int64_t most, moe_node next);
 
-/* A node that can be used before it is defined, for loops and recursion. */
+/* A node that can be used before it is defined, for loops and recursion. If it may match the empty text, only a byte
+ * may lead to it until then. */
 moe_node moe_grammar_declare(moe_grammar *g);
 moe_node moe_grammar_define(moe_grammar *g, moe_node declared, moe_node as);
 

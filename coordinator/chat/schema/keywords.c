@@ -59,10 +59,22 @@ static bool is_among(const char *word, const char *const *list)
     return *list;
 }
 
-static const json_t *resolve(const moe_compiler *c, const json_t *schema)
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the value, which its parser has bounded. */
+static size_t work_to_compare(const json_t *value)
 {
-    const json_t *target = moe_schema_follow(c->root, json_string_value(json_object_get(schema, "$ref")));
-    return target ? target : schema;
+    size_t work = MOE_WORK_ITEM + json_string_length(value);
+    const char *key;
+    const json_t *part;
+    for (size_t i = 0; (part = json_array_get(value, i)); i++)
+        work += work_to_compare(part);
+    json_object_foreach ((json_t *)value, key, part)
+        work += MOE_WORK_LOOKUPS + MOE_WORK_BYTE * strlen(key) + work_to_compare(part);
+    return work;
+}
+
+static bool are_equal(moe_compiler *c, const json_t *a, const json_t *b)
+{
+    return moe_compile_spend(c, work_to_compare(a)) && json_equal(a, b);
 }
 
 static const json_t *only_value(const json_t *schema)
@@ -71,37 +83,45 @@ static const json_t *only_value(const json_t *schema)
     return json_array_size(values) == 1 ? json_array_get(values, 0) : json_object_get(schema, "const");
 }
 
-static bool differ_in_value(const json_t *a, const json_t *b)
+static bool differ_in_value(moe_compiler *c, const json_t *a, const json_t *b)
 {
-    return only_value(a) && only_value(b) && !json_equal(only_value(a), only_value(b));
+    return only_value(a) && only_value(b) && !are_equal(c, only_value(a), only_value(b));
 }
 
-/* Whether no value that is written for `a` satisfies `b`: by type, by constant, or by a property that tags them. */
-static bool excludes(const moe_compiler *c, const json_t *a, const json_t *b)
+/* Whether no value of the `shared` types that is written for `a` satisfies `b`: by constant, or by a property that tags
+ * them. */
+static bool excludes(moe_compiler *c, const json_t *a, const json_t *b, unsigned shared)
 {
-    unsigned shared = moe_schema_types(c->root, a) & moe_schema_types(c->root, b);
-    if (!shared || differ_in_value(a, b))
+    if (!shared || differ_in_value(c, a, b))
         return true;
-    const json_t *required = json_object_get(a, "required");
-    for (size_t i = 0; shared == MOE_JSON_OBJECT && i < json_array_size(required); i++) {
-        const char *name = json_string_value(json_array_get(required, i));
-        if (differ_in_value(json_object_get(json_object_get(a, "properties"), name),
+    const json_t *required = json_object_get(a, "required"), *item;
+    for (size_t i = 0; shared == MOE_JSON_OBJECT && (item = json_array_get(required, i)); i++) {
+        const char *name = json_string_value(item);
+        if (!moe_compile_spend(c, MOE_WORK_LOOKUPS + MOE_WORK_BYTE * json_string_length(item)) ||
+            differ_in_value(c, json_object_get(json_object_get(a, "properties"), name),
                             json_object_get(json_object_get(b, "properties"), name)))
             return true;
     }
     return false;
 }
 
-static void check_one_of(moe_compiler *c, const json_t *list)
+static bool are_exclusive(moe_compiler *c, const json_t *list)
 {
+    const json_t *schemas[MAX_ONE_OF];
+    unsigned types[MAX_ONE_OF];
     size_t n = json_array_size(list);
-    for (size_t i = 0; i < n && c->status == MOE_OK; i++)
-        for (size_t k = 0; k < n && c->status == MOE_OK; k++)
-            if (n > MAX_ONE_OF ||
-                (i != k && !excludes(c, resolve(c, json_array_get(list, i)), resolve(c, json_array_get(list, k)))))
-                moe_compile_error(
-                    c, "'oneOf' takes up to %d schemas that differ in type or in a required constant; use 'anyOf'",
-                    MAX_ONE_OF);
+    if (n > MAX_ONE_OF)
+        return false;
+    for (size_t i = 0; i < n; i++) {
+        const json_t *target = moe_compile_target_of(c, json_array_get(list, i));
+        schemas[i] = target ? target : json_array_get(list, i);
+        types[i] = moe_compile_types_of(c, schemas[i]);
+    }
+    for (size_t i = 0; i < n; i++)
+        for (size_t k = 0; k < n && moe_compile_spend(c, MOE_WORK_LOOKUPS); k++)
+            if (i != k && !excludes(c, schemas[i], schemas[k], types[i] & types[k]))
+                return false;
+    return true;
 }
 
 static void check_form(moe_compiler *c, const char *key, const json_t *value)
@@ -115,8 +135,9 @@ static void check_form(moe_compiler *c, const char *key, const json_t *value)
         moe_compile_error(c, "'type' must name JSON types, such as \"string\" or [\"integer\", \"null\"]");
     else if (strcmp(key, "allOf") == 0 && json_array_size(value) != 1)
         moe_compile_error(c, "'allOf' is supported with one schema only");
-    else if (strcmp(key, "oneOf") == 0)
-        check_one_of(c, value);
+    else if (strcmp(key, "oneOf") == 0 && !are_exclusive(c, value))
+        moe_compile_error(
+            c, "'oneOf' takes up to %d schemas that differ in type or in a required constant; use 'anyOf'", MAX_ONE_OF);
 }
 
 bool moe_check_keywords(moe_compiler *c, const json_t *schema)
@@ -124,9 +145,11 @@ bool moe_check_keywords(moe_compiler *c, const json_t *schema)
     const char *key, *previous = NULL;
     const json_t *value, *only = json_object_get(schema, "const");
     json_object_foreach ((json_t *)schema, key, value) {
+        if (!moe_compile_spend(c, MOE_WORK_LOOKUPS + MOE_WORK_ITEM * json_array_size(value)))
+            return false;
         check_form(c, key, value);
         bool is_idle = (strcmp(key, "uniqueItems") == 0 && json_is_false(value)) ||
-                       (strcmp(key, "enum") == 0 && only && json_equal(only, json_array_get(value, 0)));
+                       (strcmp(key, "enum") == 0 && only && are_equal(c, only, json_array_get(value, 0)));
         if (is_idle || is_among(key, neutral) || strncmp(key, "x-", 2) == 0)
             continue;
         if (!is_among(key, solitary) && !is_among(key, typed))

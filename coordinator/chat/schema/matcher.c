@@ -1,210 +1,43 @@
 #include "coordinator/chat/schema/matcher.h"
 
 #include "base/heap.h"
-#include "base/table.h"
+#include "coordinator/chat/schema/successors.h"
 
-#include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
-enum {
-    KEPT_STATES = 1024, /* beyond this the states are forgotten, before the next token */
-    MAX_STATES = 4096,
-    MAX_WIDTH = 1 << 16, /* places visited for one state */
-    MAX_PLACES = 1 << 21,
-    NONE = -1,
-    UNKNOWN = -2,
-};
-
-/* A node, and the place to go on from when its rule returns. Equal places are one, so stacks compare by index. */
-typedef struct {
-    moe_node node;
-    int32_t caller;
-    uint32_t visited; /* the last sweep that reached it */
-} place;
+/* Between tokens, a cache that is full is emptied. If it has filled in too few tokens, it is allowed to grow instead.
+ */
+enum { FIRST_CACHE_BYTES = 128 << 10, MAX_CACHE_BYTES = 8 << 20, FEW_TOKENS = 16 };
 
 typedef struct {
-    int16_t next[256]; /* a state, NONE or UNKNOWN */
+    uint32_t token; /* the last that was charged for it; 0 until the rest is known */
+    int32_t work;   /* that finding its successors takes */
+    int32_t table;  /* where the successors of the bytes from `low` on start */
+    uint16_t n_bytes;
+    uint8_t low;
     bool complete;
-    int32_t count;
-    int32_t places[]; /* ascending: those that wait for a byte, after NONE if `complete` */
 } state;
 
 struct moe_matcher {
-    const moe_grammar *grammar;
-    bool failed;
-    place *places;
-    int32_t *cells; /* [2 * capacity] */
-    int32_t n_places, capacity;
+    moe_node start;
+    moe_stack_pool pool;
+    moe_successors search;
+    MOE_LIST(state) states; /* one for each set of the pool */
+    MOE_LIST(moe_stacks) tables;
+    size_t room_bytes;
+    moe_stack_root *roots;
 
-    uint32_t sweep;
-    int32_t n_reached, *reached; /* [MAX_WIDTH] */
-
-    state *states[MAX_STATES];
-    int n_states, current;
-    moe_table by_places;
+    const moe_cursor *asking; /* whose token is being charged, or NULL */
+    uint32_t token, emptied_at;
+    int64_t work_done;
 };
-
-static int32_t *cell_of(const moe_matcher *m, moe_node node, int32_t caller)
-{
-    uint64_t hash = ((uint64_t)node << 32 | (uint32_t)caller) * 0x9e3779b97f4a7c15 >> 32;
-    for (;; hash++) {
-        int32_t *b = &m->cells[hash & (2 * m->capacity - 1)];
-        if (*b == NONE || (m->places[*b].node == node && m->places[*b].caller == caller))
-            return b;
-    }
-}
-
-static bool grow_places(moe_matcher *m)
-{
-    int32_t capacity = m->capacity ? 2 * m->capacity : 1024;
-    place *places = capacity <= MAX_PLACES ? moe_realloc(m->places, capacity * sizeof *places) : NULL;
-    if (!places)
-        return false;
-    m->places = places;
-    moe_free(m->cells);
-    m->cells = moe_alloc(2 * sizeof *m->cells * capacity);
-    if (!m->cells)
-        return false;
-    m->capacity = capacity;
-    memset(m->cells, NONE, 2 * sizeof *m->cells * capacity);
-    for (int32_t i = 0; i < m->n_places; i++)
-        *cell_of(m, places[i].node, places[i].caller) = i;
-    return true;
-}
-
-static int32_t place_of(moe_matcher *m, moe_node node, int32_t caller)
-{
-    m->failed = m->failed || (m->n_places == m->capacity && !grow_places(m));
-    if (m->failed)
-        return NONE;
-    int32_t *cell = cell_of(m, node, caller);
-    if (*cell == NONE)
-        m->places[(*cell = m->n_places++)] = (place){node, caller, 0};
-    return *cell;
-}
-
-static void reach(moe_matcher *m, moe_node node, int32_t caller)
-{
-    if (!m->grammar->steps[node].leads_on)
-        return;
-    int32_t index = place_of(m, node, caller);
-    m->failed = m->failed || m->n_reached == MAX_WIDTH;
-    if (!m->failed && m->places[index].visited != m->sweep) {
-        m->places[index].visited = m->sweep;
-        m->reached[m->n_reached++] = index;
-    }
-}
-
-static int compare_places(const void *a, const void *b)
-{
-    return *(const int32_t *)a - *(const int32_t *)b;
-}
-
-static void list_state(moe_matcher *m, state *s)
-{
-    for (int byte = 0; byte < 256; byte++)
-        s->next[byte] = UNKNOWN;
-    moe_table_put(&m->by_places, (const char *)s->places, s->count * sizeof *s->places, m->n_states);
-    m->states[m->n_states++] = s;
-}
-
-static int state_of(moe_matcher *m, int32_t *places, int32_t count)
-{
-    size_t bytes = count * sizeof *places;
-    qsort(places, count, sizeof *places, compare_places);
-    int known = moe_table_get(&m->by_places, (const char *)places, bytes);
-    if (known >= 0)
-        return known;
-    state *s = m->n_states < MAX_STATES ? moe_alloc(sizeof *s + bytes) : NULL;
-    m->failed = !s;
-    if (!s)
-        return NONE;
-    s->complete = places[0] == NONE;
-    s->count = count;
-    memcpy(s->places, places, bytes);
-    list_state(m, s);
-    return m->n_states - 1;
-}
-
-/* Follows the reached places as far as they go without a byte. Those that remain are written over the visited ones. */
-static int settle(moe_matcher *m)
-{
-    int32_t count = 0;
-    for (int32_t i = 0; i < m->n_reached && !m->failed; i++) {
-        place p = m->places[m->reached[i]];
-        const moe_grammar_step *step = &m->grammar->steps[p.node];
-        if (step->kind == MOE_STEP_BYTE) {
-            m->reached[count++] = m->reached[i];
-        } else if (step->kind == MOE_STEP_EITHER) {
-            reach(m, step->next, p.caller);
-            reach(m, step->other, p.caller);
-        } else if (step->kind == MOE_STEP_CALL) {
-            reach(m, step->other, place_of(m, step->next, p.caller));
-        } else if (p.caller != NONE) {
-            reach(m, m->places[p.caller].node, m->places[p.caller].caller);
-        } else {
-            m->reached[count++] = NONE;
-        }
-    }
-    m->n_reached = 0;
-    m->sweep++;
-    return count && !m->failed ? state_of(m, m->reached, count) : NONE;
-}
-
-static int successor(moe_matcher *m, state *s, uint8_t byte)
-{
-    if (s->next[byte] != UNKNOWN)
-        return s->next[byte];
-    for (int32_t i = s->complete; i < s->count; i++) {
-        place p = m->places[s->places[i]];
-        const moe_grammar_step *step = &m->grammar->steps[p.node];
-        if (byte >= step->low && byte <= step->high)
-            reach(m, step->next, p.caller);
-    }
-    return s->next[byte] = (int16_t)settle(m);
-}
-
-static void forget_states(moe_matcher *m)
-{
-    state *current = m->states[m->current];
-    for (int i = 0; i < m->n_states; i++)
-        if (i != m->current)
-            moe_free(m->states[i]);
-    m->states[0] = current;
-    m->n_states = m->current = 0;
-    moe_table_free(&m->by_places);
-    m->failed = !moe_table_init(&m->by_places, MAX_STATES);
-    if (m->failed)
-        m->n_states = 1;
-    else
-        list_state(m, current);
-}
-
-static int walk(moe_matcher *m, moe_span text)
-{
-    if (m->n_states > KEPT_STATES && !m->failed)
-        forget_states(m);
-    int at = m->failed ? NONE : m->current;
-    for (size_t i = 0; i < text.length && at != NONE; i++)
-        at = successor(m, m->states[at], (uint8_t)text.text[i]);
-    return at;
-}
 
 moe_matcher *moe_matcher_open(const moe_grammar *g, moe_node start)
 {
-    moe_matcher *m = moe_calloc(1, sizeof *m);
-    if (!m)
-        return NULL;
-    m->grammar = g;
-    m->sweep = 1;
-    m->reached = moe_alloc(MAX_WIDTH * sizeof *m->reached);
-    if (!m->reached || !moe_table_init(&m->by_places, MAX_STATES)) {
-        moe_matcher_close(m);
-        return NULL;
-    }
-    reach(m, start, NONE);
-    m->current = settle(m);
-    m->failed = m->current == NONE;
+    moe_matcher *m = moe_alloc(sizeof *m);
+    if (m)
+        *m = (moe_matcher){start, .pool.steps = g->steps, .search.pool = &m->pool, .room_bytes = FIRST_CACHE_BYTES};
     return m;
 }
 
@@ -212,27 +45,147 @@ void moe_matcher_close(moe_matcher *m)
 {
     if (!m)
         return;
-    for (int i = 0; i < m->n_states; i++)
-        moe_free(m->states[i]);
-    moe_table_free(&m->by_places);
-    moe_free(m->reached);
-    moe_free(m->cells);
-    moe_free(m->places);
+    moe_free(m->tables.at);
+    moe_free(m->states.at);
+    moe_successors_free(&m->search);
+    moe_stacks_free(&m->pool);
     moe_free(m);
 }
 
-bool moe_matcher_allows(moe_matcher *m, moe_span text)
+void moe_matcher_release(moe_matcher *m, moe_cursor *cursor)
 {
-    return walk(m, text) != NONE;
+    if (!cursor->is_listed)
+        return;
+    moe_stack_root **link = &m->roots;
+    while (*link != &cursor->root)
+        link = &(*link)->next;
+    *link = cursor->root.next;
+    if (m->asking == cursor)
+        m->asking = NULL;
 }
 
-void moe_matcher_accept(moe_matcher *m, moe_span text)
+static bool add_states(moe_matcher *m)
 {
-    m->current = walk(m, text);
-    m->failed = m->current == NONE;
+    int32_t count = m->pool.sets.count;
+    if (!MOE_RESERVE(&m->pool, m->states, count))
+        return false;
+    memset(m->states.at + m->states.count, 0, (count - m->states.count) * sizeof(state));
+    m->states.count = count;
+    return true;
 }
 
-bool moe_matcher_complete(const moe_matcher *m)
+static size_t cached_bytes(const moe_matcher *m)
 {
-    return !m->failed && m->states[m->current]->complete;
+    return moe_stacks_bytes(&m->pool) + m->pool.sets.count * sizeof(state) + m->tables.count * sizeof(moe_stacks);
+}
+
+static void make_room(moe_matcher *m)
+{
+    if (m->token - m->emptied_at < FEW_TOKENS)
+        m->room_bytes = MIN(2 * cached_bytes(m), MAX_CACHE_BYTES);
+    if (cached_bytes(m) <= m->room_bytes)
+        return;
+    moe_stacks_collect(&m->pool, m->roots);
+    m->states.count = m->tables.count = 0;
+    m->emptied_at = m->token;
+    m->room_bytes = MAX(m->room_bytes, 2 * cached_bytes(m));
+    moe_stacks_require(&m->pool, m->room_bytes <= MAX_CACHE_BYTES);
+}
+
+static void begin_token(moe_matcher *m, moe_cursor *cursor)
+{
+    m->pool.work = 0;
+    if (!cursor->is_listed) {
+        moe_stacks_add(&m->pool, (moe_frame){m->start, 0, MOE_EMPTY_STACK});
+        *cursor = (moe_cursor){{moe_stacks_make(&m->pool), m->roots}, .is_listed = true};
+        m->roots = &cursor->root;
+        m->pool.work = 0;
+    }
+    if (m->pool.status == MOE_OK && cached_bytes(m) > m->room_bytes)
+        make_room(m);
+    add_states(m);
+    m->asking = cursor;
+    m->token++;
+}
+
+static bool find_state(moe_matcher *m, moe_stacks at)
+{
+    const moe_successors *found = &m->search;
+    int64_t before = m->pool.work;
+    bool is_found = moe_successors_find(&m->search, at);
+    int32_t work = (int32_t)(m->pool.work - before), n_bytes = found->end - found->low;
+    m->work_done += work;
+    if (!is_found || !add_states(m) || !MOE_RESERVE(&m->pool, m->tables, m->tables.count + n_bytes))
+        return false;
+    m->states.at[at] =
+        (state){m->token, work, m->tables.count, (uint16_t)n_bytes, (uint8_t)found->low, found->complete};
+    for (int byte = found->low; byte < found->end; byte++)
+        m->tables.at[m->tables.count++] = found->next[byte];
+    return true;
+}
+
+/* Makes a state known, and charges the token for it. */
+static bool charge(moe_matcher *m, moe_stacks at)
+{
+    state *s = &m->states.at[at];
+    if (!s->token)
+        return find_state(m, at);
+    s->token = m->token;
+    return moe_stacks_spend(&m->pool, s->work);
+}
+
+static inline const state *state_of(moe_matcher *m, moe_stacks at)
+{
+    return at != MOE_NO_STACKS && (m->states.at[at].token == m->token || charge(m, at)) ? &m->states.at[at] : NULL;
+}
+
+static inline moe_stacks walk(moe_matcher *m, moe_cursor *cursor, moe_span text)
+{
+    if (m->asking != cursor)
+        begin_token(m, cursor);
+    moe_stacks at = m->pool.status == MOE_OK ? cursor->root.stacks : MOE_NO_STACKS;
+    for (size_t i = 0; i < text.length; i++) {
+        const state *s = state_of(m, at);
+        if (!s)
+            return MOE_NO_STACKS;
+        unsigned offset = (uint8_t)text.text[i] - s->low;
+        if (offset >= s->n_bytes)
+            return MOE_NO_STACKS;
+        at = m->tables.at[s->table + offset];
+    }
+    return at;
+}
+
+bool moe_matcher_allows(moe_matcher *m, moe_cursor *cursor, moe_span text)
+{
+    return walk(m, cursor, text) != MOE_NO_STACKS;
+}
+
+void moe_matcher_accept(moe_matcher *m, moe_cursor *cursor, moe_span text)
+{
+    cursor->root.stacks = walk(m, cursor, text);
+    moe_stacks_require(&m->pool, cursor->root.stacks != MOE_NO_STACKS);
+    m->asking = NULL;
+}
+
+bool moe_matcher_complete(moe_matcher *m, moe_cursor *cursor)
+{
+    const state *s = state_of(m, walk(m, cursor, (moe_span){"", 0}));
+    return s && s->complete;
+}
+
+moe_status moe_matcher_check(const moe_matcher *m, moe_error *err)
+{
+    if (m->pool.status == MOE_OK)
+        return MOE_OK;
+    if (m->pool.status == MOE_ENOMEM)
+        return moe_fail(err, MOE_ENOMEM, "out of memory for enforcing the schema");
+    return moe_fail(err, MOE_EINPUT,
+                    "the schema takes too much work to enforce: the reply so far can be read in too many ways, or is "
+                    "nested too deeply; simplify its patterns and alternatives");
+}
+
+int64_t moe_matcher_work(const moe_matcher *m)
+{
+    return m->work_done;
 }

@@ -2,6 +2,7 @@
 #include "coordinator/chat/schema/compiler.h"
 
 #include <math.h>
+#include <sys/param.h>
 
 enum { WHOLE_DIGITS = 18, DECIMALS = 6, MILLION = 1000000 };
 
@@ -38,6 +39,14 @@ static tails add_digit(moe_grammar *g, tails t, int low, int high)
     };
 }
 
+/* What may follow a digit that has `left` more after it: those, or in a fraction `end`. */
+static moe_node rest_of(moe_grammar *g, moe_node more, int left, int decimals, moe_node end)
+{
+    if (left > decimals)
+        return more;
+    return moe_grammar_either(g, left == decimals ? moe_grammar_text(g, ".", more) : more, end);
+}
+
 /* From `low` to `high`, which both have `length` digits. The last `decimals` are a fraction, which may end early. */
 static moe_node same_length(moe_grammar *g, units low, units high, int length, int decimals, moe_node next)
 {
@@ -47,23 +56,26 @@ static moe_node same_length(moe_grammar *g, units low, units high, int length, i
         t = add_digit(g, t, (int)(low % 10), (int)(high % 10));
         low_is_round = low_is_round && low % 10 == 0;
         moe_node *all[] = {&t.within, &t.on_high, &t.on_low, &t.on_both};
-        for (int k = 0; k < 4 && i <= decimals; k++) {
-            moe_node more = i == decimals ? moe_grammar_text(g, ".", *all[k]) : *all[k];
-            *all[k] = moe_grammar_either(g, more, k < 2 || low_is_round ? next : MOE_NEVER);
-        }
+        for (int k = 0; k < 4; k++)
+            *all[k] = rest_of(g, *all[k], i, decimals, k < 2 || low_is_round ? next : MOE_NEVER);
     }
     return t.on_both;
 }
 
+/* The lengths that lie wholly within the bounds share their nodes. */
 static moe_node magnitudes(moe_grammar *g, units low, units high, int decimals, moe_node next)
 {
-    moe_node first = MOE_NEVER;
-    for (int length = decimals + 1; length <= decimals + WHOLE_DIGITS; length++) {
+    moe_node first = MOE_NEVER, any_digits = next;
+    for (int length = 1; length <= decimals + WHOLE_DIGITS; length++) {
         units least = length > decimals + 1 ? power_of_ten(length - 1) : 0, most = power_of_ten(length) - 1;
-        least = low > least ? low : least;
-        most = high < most ? high : most;
-        if (least <= most)
-            first = moe_grammar_either(g, first, same_length(g, least, most, length, decimals, next));
+        if (high < least)
+            break;
+        units from = MAX(low, least), to = MIN(high, most);
+        if (length > decimals && from <= to)
+            first = moe_grammar_either(g, first,
+                                       from == least && to == most ? digits(g, least > 0, 9, any_digits)
+                                                                   : same_length(g, from, to, length, decimals, next));
+        any_digits = rest_of(g, digits(g, 0, 9, any_digits), length, decimals, next);
     }
     return first;
 }
@@ -103,6 +115,8 @@ moe_node moe_compile_number(moe_compiler *c, const json_t *schema, bool whole, m
                 MOE_DIALECT_JSON, MOE_RETURN);
         return moe_grammar_call(g, c->number[whole], next);
     }
+    if (!moe_compile_spend(c, MOE_WORK_RANGE))
+        return MOE_NEVER;
     moe_node negative = magnitudes(g, minus_high > 1 ? minus_high : 1, -low, decimals, next);
     return moe_grammar_either(g, moe_grammar_text(g, "-", negative), magnitudes(g, low, -minus_high, decimals, next));
 }

@@ -173,6 +173,8 @@ moe_node moe_compile_pattern(moe_compiler *c, const char *pattern, moe_dialect d
 {
     if (strlen(pattern) > MAX_PATTERN_BYTES)
         return moe_compile_error(c, "'pattern' is longer than %d bytes", MAX_PATTERN_BYTES);
+    if (!moe_compile_spend(c, MOE_WORK_LOOKUPS * strlen(pattern)))
+        return MOE_NEVER;
     reader r = {c, d, pattern, pattern, 0};
     moe_node rule = read_alternatives(&r);
     return *r.at ? refuse(&r, "a ')' that closes nothing") : moe_grammar_call(c->grammar, rule, next);

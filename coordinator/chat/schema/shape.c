@@ -178,9 +178,9 @@ moe_status moe_compile_reply(const moe_reply_setup *setup, const moe_reply_shape
     *start = reply_of(&c, setup, shape);
     json_decref(c.rules);
     c.field = shape->content == MOE_CONTENT_SCHEMA ? "response_format" : "tools";
+    *start = moe_grammar_prune(g, *start);
     if (g->failed)
         moe_compile_error(&c, "the schema is too large to enforce");
-    *start = moe_grammar_prune(g, *start);
     if (*start == MOE_NEVER)
         moe_compile_error(&c, "no value satisfies the schema");
     return c.status;

@@ -45,11 +45,11 @@ static const json_t *alternatives_of(const json_t *schema)
 }
 
 /* Whether references and alternatives lead on for ever, with no array or object in between. */
-static bool is_endless(const moe_compiler *c, const json_t *schema, int depth, int *budget)
+static bool is_endless(moe_compiler *c, const json_t *schema, int depth, int *budget)
 {
     if (depth > MAX_DEPTH || --*budget < 0)
         return true;
-    const json_t *target = moe_schema_follow(c->root, json_string_value(json_object_get(schema, "$ref")));
+    const json_t *target = moe_compile_target_of(c, schema);
     if (target)
         return is_endless(c, target, depth + 1, budget);
     const json_t *list = alternatives_of(schema);
@@ -59,9 +59,10 @@ static bool is_endless(const moe_compiler *c, const json_t *schema, int depth, i
     return false;
 }
 
-static moe_node compile_reference(moe_compiler *c, const char *name, unsigned types, moe_dialect d, moe_node next)
+static moe_node compile_reference(moe_compiler *c, const json_t *schema, unsigned types, moe_dialect d, moe_node next)
 {
-    const json_t *target = moe_schema_follow(c->root, name);
+    const char *name = json_string_value(json_object_get(schema, "$ref"));
+    const json_t *target = moe_compile_target_of(c, schema);
     if (!target)
         return moe_compile_error(c, "$ref '%.80s' names no part of this schema", name ? name : "");
     char key[64];
@@ -87,8 +88,8 @@ static moe_node compile_schema(moe_compiler *c, const json_t *schema, unsigned t
 {
     const json_t *part;
     types &= moe_json_types_named(json_object_get(schema, "type"));
-    if ((part = json_object_get(schema, "$ref")))
-        return compile_reference(c, json_string_value(part), types, d, next);
+    if (json_object_get(schema, "$ref"))
+        return compile_reference(c, schema, types, d, next);
     if ((part = json_object_get(schema, "const")))
         return compile_if_typed(c, part, types, d, next);
     const json_t *values = json_object_get(schema, "enum"), *list = values ? values : alternatives_of(schema);
@@ -104,7 +105,7 @@ static moe_node compile_schema(moe_compiler *c, const json_t *schema, unsigned t
 
 moe_node moe_compile_value(moe_compiler *c, const json_t *schema, unsigned types, moe_dialect d, moe_node next)
 {
-    if (c->status != MOE_OK || c->grammar->failed || json_is_false(schema))
+    if (!moe_compile_spend(c, MOE_WORK_VALUE) || json_is_false(schema))
         return MOE_NEVER;
     if (!schema || json_is_true(schema))
         return compile_any(c, types, d, next);
