@@ -1,6 +1,7 @@
 /*
  * A byte that seeds the choices; then a template that names the family, and a request with tools or a response format.
- * A reply is drawn from what the constraint allows. It must meet no dead end and, if it ends, parse as JSON.
+ * A reply is drawn from what the constraint allows. It must meet no dead end, unless the constraint fails and says so,
+ * and if it ends it must parse as JSON.
  */
 #include "coordinator/chat/schema/constraint.h"
 #include "tests/fuzz/fuzz.h"
@@ -22,8 +23,7 @@ static int32_t choose(moe_constraint *c, uint32_t *random)
         if (moe_constraint_allows(c, id))
             return id;
     }
-    REQUIRE(moe_constraint_allows(c, END_TOKEN));
-    return END_TOKEN;
+    return moe_constraint_allows(c, END_TOKEN) ? END_TOKEN : MOE_NO_TOKEN;
 }
 
 static bool holds_json(const json_t *string)
@@ -48,7 +48,11 @@ static void draw_reply(const moe_reply_setup *setup, moe_constraint *c, uint32_t
     REQUIRE(moe_reply_open(setup, &reply, &err) == MOE_OK);
     int32_t id = MOE_NO_TOKEN;
     for (int step = 0; step < MAX_STEPS && id != END_TOKEN; step++) {
-        moe_constraint_accept(c, id = choose(c, &random));
+        id = choose(c, &random);
+        if (!is_accepted(moe_constraint_check(c, &err), &err))
+            break;
+        REQUIRE(id != MOE_NO_TOKEN);
+        moe_constraint_accept(c, id);
         REQUIRE(moe_reply_push(reply, id, &deltas, &err) == MOE_OK);
     }
     REQUIRE(moe_reply_finish(reply, &deltas, &err) == MOE_OK);

@@ -79,7 +79,7 @@ static void list_members(moe_compiler *c, const json_t *schema, json_t *names, j
     size_t i;
     json_t *value, *properties = json_object_get(schema, "properties");
     json_object_foreach (properties, name, value) {
-        if (!moe_compile_spend(c, MOE_WORK_LOOKUPS + MOE_WORK_BYTE * strlen(name)))
+        if (!moe_compile_spend(c, MOE_WORK_VALUE + MOE_WORK_BYTE * strlen(name)))
             return;
         c->grammar->failed |= json_array_append_new(names, json_string(name)) != 0;
     }
@@ -88,7 +88,7 @@ static void list_members(moe_compiler *c, const json_t *schema, json_t *names, j
             moe_compile_error(c, "'required' must list strings");
             return;
         }
-        if (!moe_compile_spend(c, MOE_WORK_LOOKUPS + MOE_WORK_BYTE * json_string_length(value)))
+        if (!moe_compile_spend(c, 2 * MOE_WORK_VALUE + MOE_WORK_BYTE * json_string_length(value)))
             return;
         if (!json_object_get(properties, name) && !json_object_get(required, name))
             c->grammar->failed |= json_array_append(names, value) != 0;

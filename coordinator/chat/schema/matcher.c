@@ -13,7 +13,7 @@ enum { FIRST_CACHE_BYTES = 128 << 10, MAX_CACHE_BYTES = 8 << 20, FEW_TOKENS = 16
 typedef struct {
     uint32_t token; /* the last that was charged for it; 0 until the rest is known */
     int32_t work;   /* that finding its successors takes */
-    int32_t table;  /* where the successors of the bytes from `low` on start */
+    int32_t table;  /* plus a byte, of the `n_bytes` from `low` on: where its successor is */
     uint16_t n_bytes;
     uint8_t low;
     bool complete;
@@ -118,7 +118,7 @@ static bool find_state(moe_matcher *m, moe_stacks at)
     if (!is_found || !add_states(m) || !MOE_RESERVE(&m->pool, m->tables, m->tables.count + n_bytes))
         return false;
     m->states.at[at] =
-        (state){m->token, work, m->tables.count, (uint16_t)n_bytes, (uint8_t)found->low, found->complete};
+        (state){m->token, work, m->tables.count - found->low, (uint16_t)n_bytes, (uint8_t)found->low, found->complete};
     for (int byte = found->low; byte < found->end; byte++)
         m->tables.at[m->tables.count++] = found->next[byte];
     return true;
@@ -146,12 +146,10 @@ static inline moe_stacks walk(moe_matcher *m, moe_cursor *cursor, moe_span text)
     moe_stacks at = m->pool.status == MOE_OK ? cursor->root.stacks : MOE_NO_STACKS;
     for (size_t i = 0; i < text.length; i++) {
         const state *s = state_of(m, at);
-        if (!s)
+        uint8_t byte = (uint8_t)text.text[i];
+        if (!s || (unsigned)(byte - s->low) >= s->n_bytes)
             return MOE_NO_STACKS;
-        unsigned offset = (uint8_t)text.text[i] - s->low;
-        if (offset >= s->n_bytes)
-            return MOE_NO_STACKS;
-        at = m->tables.at[s->table + offset];
+        at = m->tables.at[(uint32_t)(s->table + byte)];
     }
     return at;
 }

@@ -169,7 +169,8 @@ static moe_stacks make_from(moe_stack_pool *p, int32_t start, int depth)
     if (!is_in_order(p->pending.at + start, count)) {
         unwind(p, start);
         drop_redundant(p, start);
-        merge_alike(p, start, depth);
+        if (!is_in_order(p->pending.at + start, p->pending.count - start))
+            merge_alike(p, start, depth);
     }
     moe_stacks made = intern(p, p->pending.at + start, p->pending.count - start);
     p->pending.count = start;
