@@ -20,7 +20,7 @@ def request_for(pattern, **fields):
 
 
 def test_many_choices_follow_a_repeat_of_what_may_be_empty(server):
-    choices = server.post(TEXT, **request_for("(.?){2000}x", n=15, max_tokens=60))["choices"]
+    choices = server.post(TEXT, **request_for("(.?){20000}x", n=15, max_tokens=60))["choices"]
     assert [bool(re.fullmatch(r'\s*".*a{30}', c["text"])) for c in choices] == [True] * 15
 
 

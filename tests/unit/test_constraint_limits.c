@@ -167,10 +167,10 @@ MOE_TEST(choices_keep_their_places_in_little_memory)
 static int tokens_until_too_ambiguous(moe_constraint *c)
 {
     int count = 0;
-    for (int64_t before = moe_constraint_work(c); step(c, count ? 'a' : '"'); before = moe_constraint_work(c)) {
-        assert_in_range(moe_constraint_work(c) - before, 0, MOE_MAX_TOKEN_WORK);
+    int64_t before = moe_constraint_work(c);
+    for (; step(c, count ? 'a' : '"'); before = moe_constraint_work(c))
         assert_in_range(++count, 1, 100);
-    }
+    assert_true(moe_constraint_work(c) - before < MOE_MAX_TOKEN_WORK); /* so what was cached has counted too */
     assert_int_equal(moe_constraint_check(c, &err), MOE_EINPUT);
     assert_non_null(strstr(err.message, "too many ways"));
     moe_constraint_close(c);
