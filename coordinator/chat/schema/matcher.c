@@ -6,14 +6,13 @@
 #include <string.h>
 #include <sys/param.h>
 
-/* Between tokens, a cache that is full is emptied. If it has filled in too few tokens, it is allowed to grow instead.
- */
+/* Between tokens, a cache that is full is emptied. One that has filled in a few tokens may grow instead. */
 enum { FIRST_CACHE_BYTES = 128 << 10, MAX_CACHE_BYTES = 8 << 20, FEW_TOKENS = 16 };
 
 typedef struct {
     uint32_t token; /* the last that was charged for it; 0 until the rest is known */
     int32_t work;   /* that finding its successors takes */
-    int32_t table;  /* plus a byte, of the `n_bytes` from `low` on: where its successor is */
+    int32_t table;  /* tables.at[table + byte] is the successor, for `n_bytes` bytes from `low` on */
     uint16_t n_bytes;
     uint8_t low;
     bool complete;
