@@ -66,7 +66,7 @@ static bool charge(moe_account *a, int64_t bytes)
 
 static void let_go(moe_account *a, int64_t bytes)
 {
-    if ((a->bytes -= bytes) == 0)
+    if (atomic_fetch_sub(&a->bytes, bytes) == bytes)
         free(a);
 }
 
@@ -127,7 +127,7 @@ void *moe_realloc(void *block, size_t bytes)
 static void trim_if_due(const moe_quota *q, int64_t freed)
 {
     static _Atomic int64_t untrimmed;
-    if ((untrimmed += freed) < moe_max(TRIM_BYTES, q->used / 8))
+    if (atomic_fetch_add(&untrimmed, freed) + freed < moe_max(TRIM_BYTES, q->used / 8))
         return;
     untrimmed = 0;
     malloc_trim(0);
