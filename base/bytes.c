@@ -69,16 +69,44 @@ void moe_bytes_escape(moe_bytes *b, const char *text, size_t length)
     moe_bytes_add(b, text + start, length - start);
 }
 
-void moe_bytes_quote(moe_bytes *b, const char *bytes, size_t length)
+static void add_text(moe_bytes *b, const char *text, size_t length)
+{
+    moe_bytes_add(b, text, length);
+}
+
+static void repair(moe_bytes *b, const char *bytes, size_t length, void (*add)(moe_bytes *, const char *, size_t))
 {
     enum { STEP = 256 };
     char valid[MOE_UTF8_ROOM(STEP)];
     moe_utf8_stream stream = {0};
-    moe_bytes_puts(b, "\"");
     for (size_t at = 0; at < length; at += STEP)
-        moe_bytes_escape(b, valid, moe_utf8_push(&stream, bytes + at, length - at < STEP ? length - at : STEP, valid));
-    moe_bytes_escape(b, valid, moe_utf8_flush(&stream, valid));
+        add(b, valid, moe_utf8_push(&stream, bytes + at, length - at < STEP ? length - at : STEP, valid));
+    add(b, valid, moe_utf8_flush(&stream, valid));
+}
+
+void moe_bytes_add_utf8(moe_bytes *b, const char *bytes, size_t length)
+{
+    repair(b, bytes, length, add_text);
+}
+
+void moe_bytes_quote(moe_bytes *b, const char *bytes, size_t length)
+{
     moe_bytes_puts(b, "\"");
+    repair(b, bytes, length, moe_bytes_escape);
+    moe_bytes_puts(b, "\"");
+}
+
+void moe_bytes_move(moe_bytes *to, moe_bytes *from)
+{
+    if (to->length || to->failed) {
+        moe_bytes_add(to, from->data, from->length);
+        to->failed |= from->failed;
+    } else {
+        moe_bytes empty = *to;
+        *to = *from;
+        *from = empty;
+    }
+    moe_bytes_free(from);
 }
 
 void moe_bytes_drop(moe_bytes *b, size_t length)

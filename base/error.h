@@ -6,6 +6,7 @@ typedef enum {
     MOE_OK = 0,
     MOE_EUSAGE,  /* the command line is wrong: exit code 2 */
     MOE_EINPUT,  /* a file or a prompt is malformed or unsupported */
+    MOE_ELENGTH, /* a prompt does not fit the context */
     MOE_ENOMEM,  /* out of memory */
     MOE_ESYSTEM, /* a system call or a worker failed */
 } moe_status;

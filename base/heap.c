@@ -190,7 +190,8 @@ moe_status moe_account_check(moe_status st, moe_error *err)
                         "the request and its answer need more than the %" PRId64
                         " MiB of memory that are left for them; ask for less, or give moerun more",
                         moe_max(room, 0) >> 20);
-    return moe_fail(err, MOE_ENOMEM, "too little memory is free for this request now; try again later");
+    return moe_fail(err, MOE_ENOMEM,
+                    "too little memory is free for this request now; try again later, or ask for less");
 }
 
 bool moe_account_prepay(size_t bytes)

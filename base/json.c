@@ -5,7 +5,8 @@
 #include <sys/param.h>
 
 /* What jansson allocates, with the heap's overhead: a number and its place in a growing array, what a string takes
- * beyond that, a member's place in a growing table, and an empty container. Its lexer's buffer doubles. */
+ * beyond that, a member's place in a growing table, and an empty container. Besides, it keeps the text of
+ * strings, and its lexer's buffer grows by doubling until the longest token fits. */
 enum { VALUE_BYTES = 80, STRING_BYTES = 48, MEMBER_BYTES = 64, CONTAINER_BYTES = 272, LEXER_COPIES = 2 };
 
 moe_json_size moe_json_measure(const char *text, size_t length)
@@ -17,7 +18,7 @@ moe_json_size moe_json_measure(const char *text, size_t length)
         if (c == '"') {
             for (start = i++; i < length && text[i] != '"'; i++)
                 i += text[i] == '\\';
-            size.heap_bytes += STRING_BYTES + i - start;
+            size.heap_bytes += STRING_BYTES;
         } else if (c == '[' || c == '{') {
             size.containers++;
             size.depth = MAX(size.depth, depth + 1);
@@ -31,7 +32,7 @@ moe_json_size moe_json_measure(const char *text, size_t length)
         }
         longest = MAX(longest, i - start);
     }
-    size.heap_bytes += LEXER_COPIES * longest + longest / 2;
+    size.heap_bytes += length + LEXER_COPIES * longest;
     return size;
 }
 

@@ -1,7 +1,6 @@
 #include "base/utf8.h"
 
 #include <stdbool.h>
-#include <stdlib.h>
 #include <string.h>
 
 static const unsigned char replacement[] = {0xef, 0xbf, 0xbd};
@@ -49,19 +48,6 @@ size_t moe_utf8_push(moe_utf8_stream *s, const char *bytes, size_t length, char 
         }
     }
     return written;
-}
-
-char *moe_utf8_repair(const char *bytes, size_t length, size_t *repaired_length)
-{
-    char *out = malloc(MOE_UTF8_ROOM(length) + 1);
-    if (!out)
-        return NULL;
-    moe_utf8_stream stream = {0};
-    size_t written = moe_utf8_push(&stream, bytes, length, out);
-    written += moe_utf8_flush(&stream, out + written);
-    out[written] = '\0';
-    *repaired_length = written;
-    return out;
 }
 
 size_t moe_utf8_mark_bytes(const char *text, size_t length)

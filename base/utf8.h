@@ -20,9 +20,6 @@ size_t moe_utf8_push(moe_utf8_stream *s, const char *bytes, size_t length, char 
 /* Ends the stream: an unfinished character becomes U+FFFD. `out` has MOE_UTF8_ROOM(0) bytes. */
 size_t moe_utf8_flush(moe_utf8_stream *s, char *out);
 
-/* A valid, NUL-terminated copy of a whole text, which the caller frees. NULL if memory runs out. */
-char *moe_utf8_repair(const char *bytes, size_t length, size_t *repaired_length);
-
 /* The length of the byte order mark that the text starts with, or 0. */
 size_t moe_utf8_mark_bytes(const char *text, size_t length);
 

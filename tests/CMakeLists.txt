@@ -15,6 +15,7 @@ if(CMOCKA_FOUND)
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
     add_test(NAME ${name} COMMAND ${name})
   endforeach()
+  target_link_options(test_refused_memory PRIVATE -Wl,--wrap=moe_quota_take)
 endif()
 
 file(GLOB kernel_checks CONFIGURE_DEPENDS kernels/*.c)

@@ -143,12 +143,14 @@ static moe_status render(const moe_chat *c, const json_t *request, moe_jinja_out
     return out->text ? MOE_OK : first;
 }
 
-moe_status moe_chat_render(const moe_chat *c, const json_t *request, moe_prompt *out, moe_error *err)
+moe_status moe_chat_render(const moe_chat *c, const json_t *request, int context, moe_prompt *out, moe_error *err)
 {
     moe_jinja_output rendered = {0};
     MOE_TRY(render(c, request, &rendered, err));
     *out = (moe_prompt){.text = rendered.text, .length = rendered.length};
-    moe_status st = moe_tokenize_prompt(c->vocab, out->text, rendered.from_request, out->length, &out->tokens, err);
+    moe_prompt_text text = {out->text, out->length, MOE_TOKENIZE_BOS | MOE_TOKENIZE_SPECIAL, context,
+                            rendered.from_request};
+    moe_status st = moe_tokenize_prompt(c->vocab, &text, &out->tokens, err);
     moe_free(rendered.from_request);
     return st;
 }

@@ -40,9 +40,9 @@ const char *moe_chat_source(const moe_chat *c);
  * template fails on null content or on arguments as an object, it gets "" or the string instead.
  *
  * A malformed request, or one that the template refuses, is MOE_EINPUT; the message is the template's own if it raised
- * one. The caller frees `out`, after a failure too.
+ * one. `context` is as in moe_prompt_text. The caller frees `out`, after a failure too.
  */
-moe_status moe_chat_render(const moe_chat *c, const json_t *request, moe_prompt *out, moe_error *err);
+moe_status moe_chat_render(const moe_chat *c, const json_t *request, int context, moe_prompt *out, moe_error *err);
 
 /* Leaves an empty prompt. */
 void moe_prompt_free(moe_prompt *p);

@@ -1,8 +1,9 @@
 /* Runs each choice of a request as a job. Once they are submitted, only the runtime's thread touches them. */
 #include "coordinator/generate/generation.h"
 
+#include "base/heap.h"
+
 #include <assert.h>
-#include <stdlib.h>
 #include <sys/param.h>
 
 typedef struct generation generation;
@@ -21,6 +22,7 @@ struct generation {
     const moe_service *service;
     const moe_request *request;
     moe_gen_listener listener;
+    moe_account *account;
     moe_status status; /* of the first failure, after which all choices stop */
     moe_error error;
     moe_gen_usage usage;
@@ -28,11 +30,25 @@ struct generation {
     choice choices[];
 };
 
+/* Starts a callback: enters the request's account. Returns whether there is anything to do. */
+static bool enter(const generation *g)
+{
+    moe_account_enter(g->status == MOE_OK ? g->account : NULL);
+    return g->status == MOE_OK;
+}
+
+static void leave(generation *g, moe_status st)
+{
+    g->status = moe_account_check(st, &g->error);
+    moe_account_enter(NULL);
+}
+
 static moe_status emit(const choice *c, moe_gen_event event)
 {
     generation *g = c->owner;
     assert(g->status == MOE_OK);
     event.choice = c->index;
+    MOE_TRY(moe_account_check(MOE_OK, &g->error));
     return g->listener.on_event(g->listener.context, &event, &g->error);
 }
 
@@ -67,7 +83,8 @@ static moe_status begin(choice *c, moe_error *err)
     moe_sampling sampling = r->sampling;
     if (sampling.seed >= 0)
         sampling.seed = (int64_t)(((uint64_t)sampling.seed + c->index % r->n) & INT64_MAX);
-    MOE_TRY(moe_sampler_open(&sampling, moe_vocab_size(vocab), moe_vocab_end_tokens(vocab), &c->sampler, err));
+    MOE_TRY(moe_sampler_open(&sampling, moe_vocab_size(vocab), moe_vocab_end_tokens(vocab),
+                             moe_scheduler_scratch(c->owner->service->scheduler), &c->sampler, err));
     moe_sampler_accept_prompt(c->sampler, c->prompt->ids, c->prompt->count);
     MOE_TRY(moe_constraint_share(r->constraint, &c->constraint, err));
     return open_reply(c, err);
@@ -86,7 +103,7 @@ static moe_status take_token(choice *c, const float *logits, int32_t *next, moe_
     c->n_tokens++;
     if (moe_vocab_is_end(c->owner->service->vocab, id))
         return MOE_OK;
-    moe_sampler_accept(c->sampler, id);
+    MOE_TRY(moe_sampler_accept(c->sampler, id, err));
     moe_constraint_accept(c->constraint, id);
     MOE_TRY(emit_token(c, MOE_GEN_TOKEN, id, logits));
     moe_deltas deltas;
@@ -101,25 +118,25 @@ static int32_t on_choose(void *context, const float *logits)
 {
     choice *c = context;
     int32_t next = MOE_JOB_STOP;
-    if (c->owner->status == MOE_OK)
-        c->owner->status = take_token(c, logits, &next, &c->owner->error);
-    return next;
+    if (enter(c->owner))
+        leave(c->owner, take_token(c, logits, &next, &c->owner->error));
+    return c->owner->status == MOE_OK ? next : MOE_JOB_STOP;
 }
 
 static void on_progress(void *context, int n_done)
 {
     const choice *c = context;
     assert(!c->n_tokens && (size_t)n_done <= c->prompt->count);
-    if (c->owner->status == MOE_OK)
-        c->owner->status = emit(c, (moe_gen_event){MOE_GEN_PROGRESS, .n_done = n_done});
+    if (enter(c->owner))
+        leave(c->owner, emit(c, (moe_gen_event){MOE_GEN_PROGRESS, .n_done = n_done}));
 }
 
 static void on_score(void *context, size_t index, const float *logits)
 {
     const choice *c = context;
     assert(!c->n_tokens && index < c->prompt->count);
-    if (c->owner->status == MOE_OK)
-        c->owner->status = emit_token(c, MOE_GEN_PROMPT_SCORE, c->prompt->ids[index], logits);
+    if (enter(c->owner))
+        leave(c->owner, emit_token(c, MOE_GEN_PROMPT_SCORE, c->prompt->ids[index], logits));
 }
 
 static moe_finish_reason finish_reason(const choice *c, moe_job_end end)
@@ -166,8 +183,8 @@ static void on_finish(void *context, const moe_job_result *result)
     choice *c = context;
     generation *g = c->owner;
     assert(g->n_running > 0);
-    if (g->status == MOE_OK)
-        g->status = end(c, result, &g->error);
+    if (enter(g))
+        leave(g, end(c, result, &g->error));
     add_usage(&g->usage, c, result);
     moe_sampler_close(c->sampler);
     moe_constraint_close(c->constraint);
@@ -175,8 +192,10 @@ static void on_finish(void *context, const moe_job_result *result)
     if (--g->n_running)
         return;
     moe_gen_event done = {MOE_GEN_DONE, .done = {g->status, g->error.message, g->usage}};
+    enter(g);
     g->listener.on_event(g->listener.context, &done, &(moe_error){""});
-    free(g);
+    moe_account_enter(NULL);
+    moe_free(g);
 }
 
 moe_status moe_generate(const moe_service *service, const moe_request *request, const moe_gen_listener *listener,
@@ -185,10 +204,10 @@ moe_status moe_generate(const moe_service *service, const moe_request *request, 
     int count = request->n_prompts * request->n;
     assert(count > 0 && count <= MOE_MAX_CHOICES);
     assert(request->top_logprobs <= MIN(MOE_MAX_TOP_LOGPROBS, moe_vocab_size(service->vocab)));
-    generation *g = calloc(1, sizeof *g + count * sizeof(choice));
+    generation *g = moe_calloc(1, sizeof *g + count * sizeof(choice));
     if (!g)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    *g = (generation){service, request, *listener, .n_running = count};
+    *g = (generation){service, request, *listener, moe_account_current(), .n_running = count};
     moe_job jobs[MOE_MAX_CHOICES];
     for (int i = 0; i < count; i++) {
         const moe_tokens *prompt = &request->prompts[i / request->n];
@@ -199,6 +218,7 @@ moe_status moe_generate(const moe_service *service, const moe_request *request, 
             .max_tokens = request->max_tokens,
             .cancel = listener->cancel,
             .context = &g->choices[i],
+            .arrived_ns = listener->arrived_ns,
             .n_history = request->n_history,
             .n_preamble = request->n_preamble,
             .progress = on_progress,
@@ -209,6 +229,6 @@ moe_status moe_generate(const moe_service *service, const moe_request *request, 
     }
     moe_status st = moe_scheduler_submit(service->scheduler, jobs, count, err);
     if (st != MOE_OK)
-        free(g);
+        moe_free(g);
     return st;
 }

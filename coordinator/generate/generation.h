@@ -63,10 +63,13 @@ typedef struct {
     moe_status (*on_event)(void *context, const moe_gen_event *event, moe_error *err);
     void *context;
     const atomic_bool *cancel; /* may be NULL; once it is true, the choices end before the next pass */
+    uint64_t arrived_ns;       /* as in moe_job */
 } moe_gen_listener;
 
 /* Submits the request's choices to the scheduler, from any thread. Borrows `service` and `request` until MOE_GEN_DONE
- * is delivered. If it fails there are no events; MOE_ENOMEM then means that the queue, or memory, is full. */
+ * is delivered. If it fails there are no events; MOE_ENOMEM then means that the queue, or memory, is full.
+ *
+ * The calling thread's account, if it has one, must stay open until then too. The listener runs in it. */
 moe_status moe_generate(const moe_service *service, const moe_request *request, const moe_gen_listener *listener,
                         moe_error *err);
 

@@ -31,10 +31,12 @@ static void deliver(moe_scheduler *s, int row, const float *logits)
     moe_task *t = s->owners[row];
     if (!is_true(t, &s->rows[row]))
         return;
+    uint64_t start = moe_now_ns();
     if (s->rows[row].position + 1 < (int)t->job.n_prompt)
         t->job.score(t->job.context, t->scored++, logits);
     else
         choose(s, t, logits);
+    t->debt_ns += (int64_t)(moe_now_ns() - start);
 }
 
 /* Logits that are not finite fail the job whose row they are, and no other. */
@@ -53,21 +55,26 @@ static void deliver_one_by_one(moe_scheduler *s, int first, int count)
     }
 }
 
-static void deliver_logits(moe_scheduler *s)
+/* Returns the time that it took to compute them. */
+static uint64_t deliver_logits(moe_scheduler *s)
 {
+    uint64_t computing_ns = 0;
     int n = 0;
     for (int row = 0; row < s->n_rows; row++)
         if (s->rows[row].wants_logits)
             s->wanted[n++] = row;
     for (int first = 0; first < n; first += MOE_LOGIT_ROWS) {
         int count = MIN(n - first, MOE_LOGIT_ROWS);
-        moe_error ignored;
-        if (moe_runtime_logits(s->runtime, first, count, s->logits, &ignored) != MOE_OK)
+        uint64_t start = moe_now_ns();
+        moe_status st = moe_runtime_logits(s->runtime, first, count, s->logits, &(moe_error){""});
+        computing_ns += moe_now_ns() - start;
+        if (st != MOE_OK)
             deliver_one_by_one(s, first, count);
         else
             for (int i = 0; i < count; i++)
                 deliver(s, s->wanted[first + i], s->logits + (size_t)i * s->settings.vocab);
     }
+    return computing_ns;
 }
 
 static void drop_rejected_drafts(moe_scheduler *s, moe_task *t)
@@ -114,11 +121,13 @@ moe_status moe_run_pass(moe_scheduler *s, moe_error *err)
     if (!s->n_rows)
         return MOE_OK;
     moe_runtime_record(s->runtime, has_prompt ? s->settings.prefill : s->settings.decode);
+    uint64_t start = moe_now_ns();
     moe_status st = moe_runtime_forward(s->runtime, s->rows, s->n_rows, err);
     if (st == MOE_OK) {
+        uint64_t forward_ns = moe_now_ns() - start;
         s->stats.passes++;
         report_progress(s);
-        deliver_logits(s);
+        moe_repay_debts(s, (int64_t)(forward_ns + deliver_logits(s)));
     }
     moe_task *t;
     TAILQ_FOREACH (t, &s->running, link) {

@@ -11,7 +11,7 @@ static bool is_replying(const moe_task *t)
 
 static int rows_lacking(const moe_task *t)
 {
-    if (!t->sequence)
+    if (!t->sequence || t->rests)
         return 0;
     return MIN(moe_task_pending(t), t->end - moe_sequence_length(t->sequence)) - t->n_rows;
 }
@@ -25,7 +25,7 @@ static int grant(moe_task *t, int most)
 
 static int grant_drafts(moe_scheduler *s, moe_task *t, int most)
 {
-    if (s->short_of_memory || rows_lacking(t))
+    if (s->short_of_memory || t->rests || rows_lacking(t))
         return 0;
     most = MIN(MIN(most, s->settings.draft), t->limit - (int)t->text.count - 1);
     int n = moe_drafter_draft(&t->drafter, &t->text, most, t->drafts);
@@ -89,6 +89,7 @@ static void add_rows(moe_scheduler *s, moe_task *t)
 
 bool moe_plan_pass(moe_scheduler *s)
 {
+    moe_choose_resting(s);
     moe_task *t;
     TAILQ_FOREACH (t, &s->running, link) {
         t->n_rows = t->n_drafts = 0;

@@ -1,12 +1,13 @@
 /* A job's way from the queue to its end. */
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/resources.h"
 #include "coordinator/generate/state.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_CACHE_SHARE = 4 };
+enum { DEFAULT_CACHE_SHARE = 4, IDLE_LOOK_NS = 200000000 };
 
 /* On a device, the pages of kept prefixes take the place of cached experts. */
 static int64_t default_cache_bytes(moe_runtime *runtime)
@@ -27,6 +28,7 @@ moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings
     if (!s)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     s->runtime = runtime;
+    s->quota = moe_runtime_open_quota(runtime);
     s->batch = moe_runtime_settings(runtime)->batch;
     s->settings = *settings;
     s->settings.draft = settings->draft < 0 ? MOE_DEFAULT_DRAFT : MIN(settings->draft, MOE_MAX_DRAFT);
@@ -39,12 +41,16 @@ moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings
     TAILQ_INIT(&s->running);
     TAILQ_INIT(&s->waiting);
     pthread_mutex_init(&s->lock, NULL);
-    pthread_cond_init(&s->wake, NULL);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&s->wake, &monotonic);
     s->rows = calloc(s->batch, sizeof *s->rows);
     s->owners = calloc(s->batch, sizeof(moe_task *));
     s->wanted = calloc(s->batch, sizeof *s->wanted);
     s->logits = malloc(sizeof *s->logits * MOE_LOGIT_ROWS * settings->vocab);
-    if (!s->rows || !s->owners || !s->wanted || !s->logits) {
+    s->scratch = malloc(sizeof *s->scratch * settings->vocab);
+    if (!s->rows || !s->owners || !s->wanted || !s->logits || !s->scratch) {
         moe_scheduler_close(s);
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     }
@@ -57,7 +63,7 @@ static void free_tasks(moe_task_list *list)
     for (moe_task *t = TAILQ_FIRST(list), *next; t; t = next) {
         next = TAILQ_NEXT(t, link);
         moe_tokens_free(&t->text);
-        free(t);
+        moe_free(t);
     }
 }
 
@@ -67,7 +73,7 @@ static moe_status add_task(const moe_scheduler *s, const moe_job *job, moe_task_
     int context = s->settings.context;
     if (!job->n_prompt || job->n_prompt > (size_t)context)
         return moe_fail(err, MOE_EINPUT, "a prompt must have from 1 to %d tokens, not %zu", context, job->n_prompt);
-    moe_task *t = calloc(1, sizeof *t);
+    moe_task *t = moe_calloc(1, sizeof *t);
     if (!t)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     TAILQ_INSERT_TAIL(list, t, link);
@@ -121,15 +127,6 @@ static bool is_cancelled(const moe_task *t)
     return t->job.cancel && *t->job.cancel;
 }
 
-static bool has_running_sibling(const moe_scheduler *s, const moe_task *t)
-{
-    const moe_task *other;
-    TAILQ_FOREACH (other, &s->running, link)
-        if (other->submitted_ns == t->submitted_ns)
-            return true;
-    return false;
-}
-
 /* In order of arrival, but each submission runs one job before any runs a second. Cancelled jobs leave the queue too,
  * however far back they stand. */
 static void admit(moe_scheduler *s, bool all)
@@ -138,7 +135,7 @@ static void admit(moe_scheduler *s, bool all)
     for (int round = 0; round < 2; round++) {
         for (moe_task *t = TAILQ_FIRST(&s->waiting), *next; t; t = next) {
             next = TAILQ_NEXT(t, link);
-            bool may_run = s->stats.running < s->settings.parallel && (round || !has_running_sibling(s, t));
+            bool may_run = s->stats.running < s->settings.parallel && (round || !moe_count_siblings(s, t));
             if (all || may_run || is_cancelled(t)) {
                 TAILQ_REMOVE(&s->waiting, t, link);
                 TAILQ_INSERT_TAIL(&s->running, t, link);
@@ -170,7 +167,7 @@ static void report(moe_task *t)
 {
     uint64_t now = moe_now_ns(), started = t->started_ns ? t->started_ns : now;
     uint64_t replying = t->replying_ns ? t->replying_ns : now;
-    t->result.queue_s = (double)(started - t->submitted_ns) * 1e-9;
+    t->result.queue_s = (double)(started - (t->job.arrived_ns ? t->job.arrived_ns : t->submitted_ns)) * 1e-9;
     t->result.prefill_s = (double)(replying - started) * 1e-9;
     t->result.decode_s = (double)(now - replying) * 1e-9;
     t->job.finish(t->job.context, &t->result);
@@ -209,6 +206,7 @@ moe_status moe_scheduler_step(moe_scheduler *s, moe_error *err)
 {
     admit(s, false);
     retire(s, false);
+    moe_yield_to_requests(s);
     moe_status st = s->lost;
     if (st == MOE_OK)
         st = moe_start_tasks(s, err);
@@ -249,17 +247,31 @@ void moe_scheduler_close(moe_scheduler *s)
     free(s->owners);
     free(s->wanted);
     free(s->logits);
+    free(s->scratch);
     free(s);
 }
 
 bool moe_scheduler_wait(moe_scheduler *s)
 {
     pthread_mutex_lock(&s->lock);
-    while (!s->n_jobs && !s->draining)
-        pthread_cond_wait(&s->wake, &s->lock);
-    bool busy = s->n_jobs > 0;
+    while (!s->n_jobs && !s->draining && !s->quota->lacked) {
+        uint64_t until = moe_now_ns() + IDLE_LOOK_NS;
+        pthread_cond_timedwait(&s->wake, &s->lock,
+                               &(struct timespec){(time_t)(until / 1000000000), (long)(until % 1000000000)});
+    }
+    bool busy = s->n_jobs > 0 || !s->draining;
     pthread_mutex_unlock(&s->lock);
     return busy;
+}
+
+moe_quota *moe_scheduler_quota(const moe_scheduler *s)
+{
+    return s->quota;
+}
+
+moe_candidate *moe_scheduler_scratch(const moe_scheduler *s)
+{
+    return s->scratch;
 }
 
 void moe_scheduler_drain(moe_scheduler *s)
@@ -275,6 +287,7 @@ moe_scheduler_stats moe_scheduler_read_stats(moe_scheduler *s)
     pthread_mutex_lock(&s->lock);
     moe_scheduler_stats stats = s->published;
     stats.waiting = s->n_jobs - stats.running;
+    stats.request_bytes = s->quota->used;
     pthread_mutex_unlock(&s->lock);
     return stats;
 }

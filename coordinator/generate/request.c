@@ -1,10 +1,10 @@
 #include "coordinator/generate/request.h"
 
+#include "base/heap.h"
 #include "base/json.h"
 #include "coordinator/cache/prefixes.h"
 
 #include <assert.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -19,8 +19,8 @@ void moe_request_free(moe_request *r)
     for (int i = 0; i < r->n_prompts; i++)
         moe_tokens_free(&r->prompts[i]);
     for (size_t i = 0; i < r->reply.n_stops; i++)
-        free(r->stops[i]);
-    free((void *)r->sampling.biases);
+        moe_free(r->stops[i]);
+    moe_free((void *)r->sampling.biases);
     moe_constraint_close(r->constraint);
     json_decref(r->tools);
 }
@@ -31,17 +31,30 @@ moe_tokens *moe_request_add_prompt(moe_request *r)
     return &r->prompts[r->n_prompts++];
 }
 
+static moe_status tokenize(const moe_service *service, const char *text, size_t length, bool special, moe_tokens *out,
+                           moe_error *err)
+{
+    moe_prompt_text prompt = {text, length, MOE_TOKENIZE_BOS | (special ? MOE_TOKENIZE_SPECIAL : 0),
+                              .context = service->context};
+    return moe_tokenize_prompt(service->vocab, &prompt, out, err);
+}
+
+moe_status moe_request_add_text(moe_request *r, const moe_service *service, const char *text, size_t length,
+                                bool special, moe_error *err)
+{
+    return tokenize(service, text, length, special, moe_request_add_prompt(r), err);
+}
+
 static moe_status render(const moe_service *service, const json_t *chat, unsigned flags, moe_tokens *out,
                          moe_error *err)
 {
     moe_prompt prompt = {0};
-    moe_status st = moe_chat_render(service->chat, chat, &prompt, err);
+    moe_status st = moe_chat_render(service->chat, chat, service->context, &prompt, err);
     *out = prompt.tokens;
     prompt.tokens = (moe_tokens){0};
     if (st == MOE_OK && flags & MOE_CHAT_SPECIAL) {
         out->count = 0;
-        st =
-            moe_tokenize(service->vocab, prompt.text, prompt.length, MOE_TOKENIZE_BOS | MOE_TOKENIZE_SPECIAL, out, err);
+        st = tokenize(service, prompt.text, prompt.length, true, out, err);
     }
     moe_prompt_free(&prompt);
     return st;
@@ -95,8 +108,11 @@ moe_status moe_request_set_chat(moe_request *r, const moe_service *service, cons
 moe_status moe_request_add_stop(moe_request *r, const char *text, moe_error *err)
 {
     assert(r->reply.n_stops < MOE_MAX_STOPS);
-    char *copy = r->stops[r->reply.n_stops++] = strdup(text);
-    return copy ? MOE_OK : moe_fail(err, MOE_ENOMEM, "out of memory");
+    char *copy = r->stops[r->reply.n_stops++] = moe_alloc(strlen(text) + 1);
+    if (!copy)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    memcpy(copy, text, strlen(text) + 1);
+    return MOE_OK;
 }
 
 moe_status moe_request_constrain(moe_request *r, const json_t *tools, const moe_constraint_request *wanted,

@@ -16,7 +16,7 @@ typedef struct {
     int max_tokens;             /* of each choice; negative without a limit */
     int top_logprobs;           /* alternatives for each token, or MOE_NO_LOGPROBS */
     bool score_prompt;          /* the prompts' tokens get log-probabilities too */
-    moe_sampling sampling;      /* choice i of a prompt adds i to the seed; `biases` is from malloc */
+    moe_sampling sampling;      /* choice i of a prompt adds i to the seed; `biases` is from moe_alloc */
     moe_reply_setup reply;      /* how a reply is parsed; without a family, all of it is content */
     moe_constraint *constraint; /* may be NULL */
     char *stops[MOE_MAX_STOPS];
@@ -29,6 +29,11 @@ void moe_request_free(moe_request *r);
 
 /* Adds an empty prompt, for the caller to fill with tokens. */
 moe_tokens *moe_request_add_prompt(moe_request *r);
+
+/* Adds a prompt that is to be continued as it is. With `special` it may spell control tokens. This and the next give
+ * MOE_ELENGTH for a prompt that is far too long; the caller checks the others. */
+moe_status moe_request_add_text(moe_request *r, const moe_service *service, const char *text, size_t length,
+                                bool special, moe_error *err);
 
 enum {
     MOE_CHAT_SPECIAL = 1,      /* messages may spell control tokens */

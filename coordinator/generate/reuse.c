@@ -1,5 +1,6 @@
 /* Decides which computed prefixes tasks start from, which are kept, and what gives way when memory is short. */
 #include "base/clock.h"
+#include "base/heap.h"
 #include "coordinator/generate/state.h"
 
 #include <limits.h>
@@ -75,6 +76,10 @@ static moe_status start(moe_scheduler *s, moe_task *t, moe_error *err)
         t->result.cached_tokens = match.usable;
         s->stats.prompt_tokens += t->job.n_prompt;
         s->stats.cached_tokens += match.usable;
+    } else { /* the time without a sequence counts as time in the queue */
+        uint64_t waited_ns = moe_now_ns() - t->preempted_ns;
+        t->started_ns += waited_ns;
+        t->replying_ns += t->replying_ns ? waited_ns : 0;
     }
     return MOE_OK;
 }
@@ -129,6 +134,16 @@ void moe_keep_prefix(moe_scheduler *s, const moe_task *t, int length)
         moe_prefixes_evict(&s->prefixes);
 }
 
+void moe_yield_to_requests(moe_scheduler *s)
+{
+    moe_quota *q = s->quota;
+    int64_t lacked = atomic_exchange(&q->lacked, 0);
+    int64_t wanted = MAX(lacked, s->prefixes.count ? q->used + q->used / 2 + MOE_KEPT_FOR_SMALL_BYTES : 0);
+    for (bool goes_on = wanted > q->obtainable; goes_on;
+         goes_on = wanted > q->obtainable && moe_prefixes_evict(&s->prefixes))
+        moe_runtime_trim(s->runtime);
+}
+
 /* A task that loses its sequence computes it again later, and gets the same bits. */
 void moe_relieve_memory(moe_scheduler *s, const moe_error *cause)
 {
@@ -140,6 +155,7 @@ void moe_relieve_memory(moe_scheduler *s, const moe_error *cause)
     if (t != oldest) {
         moe_sequence_close(t->sequence);
         t->sequence = NULL;
+        t->preempted_ns = moe_now_ns();
         s->stats.preemptions++;
     } else if (s->short_of_memory) {
         t->error = *cause;

@@ -12,6 +12,7 @@
 #define MOE_GENERATE_SCHEDULER_H
 
 #include "coordinator/runtime/runtime.h"
+#include "coordinator/sampling/sampler.h"
 
 #include <stdatomic.h>
 
@@ -39,7 +40,8 @@ typedef struct {
     const char *message;
     int cached_tokens;     /* of the prompt, which were not computed */
     int drafted, accepted; /* drafted tokens, and how many of them were right */
-    double queue_s, prefill_s, decode_s;
+    double queue_s;        /* before its first pass, and later without its memory */
+    double prefill_s, decode_s;
 } moe_job_result;
 
 enum { MOE_JOB_STOP = -1 };
@@ -50,6 +52,7 @@ typedef struct {
     int max_tokens;            /* most calls of `choose`; -1 leaves only the context as a limit */
     const atomic_bool *cancel; /* may be NULL; once it is true, the job joins no further pass */
     void *context;
+    uint64_t arrived_ns; /* when its wait began, if that was before it was submitted; or 0 */
 
     /* If not 0, the leading tokens that the next turn of a chat will begin with. A sequence that cannot be wound back
      * gets a checkpoint at that length, and nowhere else in the prompt. */
@@ -74,7 +77,8 @@ typedef struct {
 
 typedef struct {
     int running, waiting, prefixes;
-    uint64_t kv_bytes; /* in use, by jobs and by kept prefixes */
+    uint64_t kv_bytes;      /* in use, by jobs and by kept prefixes */
+    uint64_t request_bytes; /* of the quota that are in use */
     uint64_t ended[MOE_JOB_FAILED + 1];
     uint64_t prompt_tokens, cached_tokens, reply_tokens, drafted, accepted, passes, preemptions, restarts;
     uint64_t phase_ns[2][MOE_PHASE_COUNT]; /* prefill, then decode */
@@ -89,10 +93,18 @@ moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings
 /* Accepts NULL. Jobs that remain finish as cancelled. */
 void moe_scheduler_close(moe_scheduler *s);
 
-/* Takes all the jobs or none. They are refused with MOE_ENOMEM if `parallel` jobs run and the queue is full. */
+/* The memory for requests. Kept prefixes give way to it. */
+moe_quota *moe_scheduler_quota(const moe_scheduler *s);
+
+/* For the samplers of all jobs. */
+moe_candidate *moe_scheduler_scratch(const moe_scheduler *s);
+
+/* Takes all the jobs or none, and charges them to the thread's account. They are refused with MOE_ENOMEM if `parallel`
+ * jobs run and the queue is full. */
 moe_status moe_scheduler_submit(moe_scheduler *s, const moe_job *jobs, int count, moe_error *err);
 
-/* Sleeps until there is a job. Returns false once there is none and moe_scheduler_drain has been called. */
+/* Sleeps until a step has something to do. Returns false once there is no job and moe_scheduler_drain has been called.
+ */
 bool moe_scheduler_wait(moe_scheduler *s);
 void moe_scheduler_drain(moe_scheduler *s);
 
@@ -100,7 +112,7 @@ void moe_scheduler_drain(moe_scheduler *s);
  * lost; the jobs that were running have then failed with it, and later steps fail the rest. */
 moe_status moe_scheduler_step(moe_scheduler *s, moe_error *err);
 
-/* As of the last pass, except for `waiting`, which is current. */
+/* As of the last pass, except for `waiting` and `request_bytes`, which are current. */
 moe_scheduler_stats moe_scheduler_read_stats(moe_scheduler *s);
 
 /* Thread-safe: as moe_runtime_trouble. */

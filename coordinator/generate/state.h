@@ -30,10 +30,13 @@ typedef struct moe_task {
     int end;                     /* a length that the pass must not go beyond */
     moe_sequence *before_drafts; /* for recurrent state, which cannot be wound back */
 
+    int64_t debt_ns; /* the time of its callbacks, beyond its share */
+    bool rests;      /* it sits this pass out */
+
     bool over;
     moe_job_result result;
     moe_error error;
-    uint64_t submitted_ns, started_ns, replying_ns;
+    uint64_t submitted_ns, started_ns, replying_ns, preempted_ns;
     TAILQ_ENTRY(moe_task) link;
 } moe_task;
 
@@ -42,6 +45,7 @@ typedef TAILQ_HEAD(moe_task_list, moe_task) moe_task_list;
 struct moe_scheduler {
     moe_runtime *runtime;
     moe_scheduler_settings settings;
+    moe_quota *quota;
     int batch;
     moe_task_list running; /* the oldest first */
     bool short_of_memory;  /* until a job ends, only the oldest starts and nothing is drafted */
@@ -54,9 +58,10 @@ struct moe_scheduler {
 
     moe_row *rows;
     int n_rows;
-    moe_task **owners; /* [row] */
-    int *wanted;       /* the rows that want logits */
-    float *logits;     /* [MOE_LOGIT_ROWS][vocab] */
+    moe_task **owners;      /* [row] */
+    int *wanted;            /* the rows that want logits */
+    float *logits;          /* [MOE_LOGIT_ROWS][vocab] */
+    moe_candidate *scratch; /* [vocab] */
 
     pthread_mutex_t lock; /* guards all that follows */
     pthread_cond_t wake;
@@ -87,6 +92,16 @@ static inline void moe_task_fail(moe_task *t, moe_status status)
     t->result.message = t->error.message;
 }
 
+/* The running tasks that were submitted together with `t`, which counts too if it runs. */
+static inline int moe_count_siblings(const moe_scheduler *s, const moe_task *t)
+{
+    int count = 0;
+    const moe_task *other;
+    TAILQ_FOREACH (other, &s->running, link)
+        count += other->submitted_ns == t->submitted_ns;
+    return count;
+}
+
 /* reuse.c: gives a sequence, with the longest known prefix in it, to each running task that should start now. */
 moe_status moe_start_tasks(moe_scheduler *s, moe_error *err);
 
@@ -98,6 +113,13 @@ void moe_keep_prefix(moe_scheduler *s, const moe_task *t, int length);
 
 /* reuse.c: makes room after an allocation failed with `cause`. If there is none to make, a task fails. */
 void moe_relieve_memory(moe_scheduler *s, const moe_error *cause);
+
+/* reuse.c: lets kept prefixes go if growing answers will soon need their memory, or if a request was refused it. */
+void moe_yield_to_requests(moe_scheduler *s);
+
+/* fairness.c: sets `rests` before a pass, and afterwards lowers `debt_ns` by each task's share of its time. */
+void moe_choose_resting(moe_scheduler *s);
+void moe_repay_debts(moe_scheduler *s, int64_t pass_ns);
 
 /* plan.c: fills `rows`. Returns whether they hold a part of a prompt. */
 bool moe_plan_pass(moe_scheduler *s);

@@ -15,6 +15,8 @@ enum {
     /* The program and its libraries, and for each token its text, its merges and its rows of logits. */
     PROCESS_BYTES = 40 * MIB,
     TOKEN_BYTES = 512,
+    /* Requests have this much of PROCESS_BYTES, and get more in steps. */
+    REQUEST_BYTES = 8 * MIB,
     MPI_BYTES = 32 * MIB,
     /* Buffers that are in use in part end inside huge pages. */
     BUFFER_SLACK = 64 * MIB,
@@ -56,7 +58,8 @@ static uint64_t survey(moe_budget *b, bool started, int64_t *limit)
     if (started && (total == MOE_UNKNOWN_BYTES || available == MOE_UNKNOWN_BYTES || !own.own_bytes))
         return used + pack_bytes + own.file_bytes; /* a limit that cannot be read keeps its last value */
     int64_t reachable = (int64_t)used + moe_min((int64_t)available, INT64_MAX / 2);
-    int64_t unforeseen = started ? moe_max(0, (int64_t)own.own_bytes + PROCESS_BYTES / 2 - (int64_t)b->own_bytes) : 0;
+    int64_t reckoned = (int64_t)b->own_bytes + moe_max(0, b->requests.used - REQUEST_BYTES) - PROCESS_BYTES / 2;
+    int64_t unforeseen = started ? moe_max(0, (int64_t)own.own_bytes - reckoned) : 0;
     b->ceiling = within_budget(b, reachable);
     *limit = within_budget(b, reachable - headroom(total)) - unforeseen;
     return used + pack_bytes + own.file_bytes;
@@ -103,7 +106,7 @@ void moe_budget_plan(moe_budget *b, bool trust)
     survey(b, false, &limit);
     b->limit = trust && b->settings->memory_budget ? b->settings->memory_budget : limit;
     b->fixed_bytes = PROCESS_BYTES + (uint64_t)TOKEN_BYTES * b->model->vocab + b->model->arena_bytes;
-    b->fixed_bytes += (b->settings->link ? MPI_BYTES : 0) + b->client.weight_bytes;
+    b->fixed_bytes += (b->settings->link ? MPI_BYTES : 0) + b->client.weight_bytes + b->settings->input_bytes;
     set_batch(b, b->settings->batch);
     if (b->pool && b->settings->widest_batch && (int64_t)moe_budget_need(b, 1) > b->limit)
         tune_batch(b);
@@ -132,17 +135,33 @@ moe_status moe_budget_check(const moe_budget *b, moe_error *err)
                   b->settings->batch > MOE_LEAST_BATCH ? ", or lower -b" : "", err);
 }
 
-static moe_status settle(moe_budget *b, size_t more_bytes, moe_error *err)
+static int64_t request_demand(const moe_budget *b)
 {
-    int64_t buffers =
-        moe_min((int64_t)b->buffer_bytes, (int64_t)b->buffer_bytes / b->settings->batch * b->rows + BUFFER_SLACK);
-    size_t cache_bytes = b->client.cache_bytes ? b->client.cache_bytes(b->client.context) : 0;
-    int64_t own = (int64_t)(b->fixed_bytes + cache_bytes + more_bytes) + buffers;
-    if (more_bytes && own + worker_bytes(b, 0) > b->ceiling)
-        return refuse(b, "for a longer KV cache", own + worker_bytes(b, 0), ", or use --kv-type q8_0", err);
-    b->own_bytes = own;
-    b->settled_limit = b->limit;
-    double share = share_for(b, b->settled_limit - own);
+    return (int64_t)moe_round_up(moe_quota_demand(&b->requests) + 1, REQUEST_BYTES);
+}
+
+/* Of memory that experts could have, requests may take three quarters. The rest lets running replies grow. */
+static int64_t share_of_requests(int64_t room)
+{
+    return REQUEST_BYTES + moe_max(0, room) / 4 * 3;
+}
+
+/* Returns what to grant: what is demanded, and all that nothing else has a use for. A lower grant holds at once. */
+static int64_t allot_to_requests(moe_budget *b, int64_t own, int64_t cache_bytes)
+{
+    moe_quota *q = &b->requests;
+    int64_t room = b->ceiling - own - worker_bytes(b, 0),
+            past_first = cache_bytes - (int64_t)b->client.first_cache_bytes;
+    q->largest = share_of_requests(room + past_first);
+    q->obtainable = share_of_requests(room + moe_min(0, past_first));
+    b->settled_demand = request_demand(b);
+    int64_t idle = REQUEST_BYTES + b->settled_limit - own - worker_bytes(b, 1);
+    return moe_quota_restrict(q, moe_min(moe_max(b->settled_demand, idle), q->obtainable));
+}
+
+static moe_status give_experts(moe_budget *b, int64_t bytes, moe_error *err)
+{
+    double share = share_for(b, bytes);
     if (share == b->share)
         return MOE_OK;
     if (share < b->share)
@@ -151,6 +170,26 @@ static moe_status settle(moe_budget *b, size_t more_bytes, moe_error *err)
         b->client.unpin(b->client.context);
     b->share = share;
     return moe_pool_resize(b->pool, share, b->team, err);
+}
+
+static moe_status settle(moe_budget *b, size_t more_bytes, moe_error *err)
+{
+    int64_t buffers =
+        moe_min((int64_t)b->buffer_bytes, (int64_t)b->buffer_bytes / b->settings->batch * b->rows + BUFFER_SLACK);
+    size_t cache_bytes = b->client.cache_bytes ? b->client.cache_bytes(b->client.context) : 0;
+    int64_t own = (int64_t)(b->fixed_bytes + cache_bytes + more_bytes) + buffers;
+    int64_t least = own + moe_max(0, b->requests.used - REQUEST_BYTES) + worker_bytes(b, 0);
+    if (more_bytes && least > b->ceiling)
+        return refuse(b, "for a longer KV cache", least, ", or use --kv-type q8_0", err);
+    b->own_bytes = own;
+    b->settled_limit = b->limit;
+    int64_t grant = allot_to_requests(b, own, (int64_t)(cache_bytes + more_bytes));
+    moe_status st = give_experts(b, b->settled_limit - own - (grant - REQUEST_BYTES), err);
+    if (st == MOE_OK)
+        b->requests.granted = grant;
+    else
+        b->requests.obtainable = b->requests.granted;
+    return st;
 }
 
 moe_status moe_budget_reserve(void *budget, size_t bytes, moe_error *err)
@@ -164,7 +203,26 @@ moe_status moe_budget_reserve(void *budget, size_t bytes, moe_error *err)
 
 moe_status moe_budget_follow(moe_budget *b, moe_error *err)
 {
-    return b->limit == b->settled_limit ? MOE_OK : settle(b, 0, err);
+    bool is_settled = b->limit == b->settled_limit && request_demand(b) == b->settled_demand;
+    return is_settled ? MOE_OK : settle(b, 0, err);
+}
+
+/* Whoever holds the lock follows before the next layer. The next pass meets a failure again. */
+static void follow_if_idle(void *budget)
+{
+    moe_budget *b = budget;
+    if (pthread_mutex_trylock(&b->lock) != 0)
+        return;
+    moe_budget_follow(b, &(moe_error){""});
+    pthread_mutex_unlock(&b->lock);
+}
+
+moe_quota *moe_budget_open_quota(moe_budget *b)
+{
+    b->requests.ask = follow_if_idle;
+    b->requests.owner = b;
+    moe_budget_reserve(b, 0, &(moe_error){""});
+    return &b->requests;
 }
 
 /* Once a prefill is over, experts have a better use for its buffers, and for KV pages that no sequence holds. */
@@ -204,10 +262,7 @@ static void *watch(void *budget)
         note_peak(b, survey(b, true, &limit));
         if (limit < b->limit - NOISE || limit > b->limit + LEAST_HEADROOM / 2)
             b->limit = limit;
-        if (pthread_mutex_trylock(&b->lock) == 0) {
-            moe_budget_follow(b, &(moe_error){""}); /* the next pass meets a failure again */
-            pthread_mutex_unlock(&b->lock);
-        }
+        follow_if_idle(b);
     }
     return NULL;
 }

@@ -1,10 +1,11 @@
 /*
- * Keeps all processes within one memory budget. The trunk, the KV cache and the buffers get what they need, and the
- * resident experts are what gives way, also when other programs need the memory.
+ * Keeps all processes within one memory budget. The trunk, the KV cache, the buffers and the requests get what they
+ * need, and the resident experts are what gives way, also when other programs need the memory.
  */
 #ifndef MOE_RUNTIME_BUDGET_H
 #define MOE_RUNTIME_BUDGET_H
 
+#include "base/quota.h"
 #include "coordinator/model/model.h"
 #include "coordinator/runtime/settings.h"
 
@@ -40,12 +41,13 @@ typedef struct {
     pthread_mutex_t lock;
     uint64_t fixed_bytes, buffer_bytes; /* the buffers' at a full batch */
     int rows, small_passes;             /* of the buffers that may be in memory; passes since a large one */
-    int64_t settled_limit;
+    int64_t settled_limit, settled_demand;
     double share; /* of the experts that is resident */
 
     _Atomic int64_t limit;                  /* to keep within; the watcher follows the machine with it */
     _Atomic int64_t ceiling;                /* the same without headroom: growth past it fails */
     _Atomic uint64_t own_bytes, peak_bytes; /* of the coordinator, as reckoned; of all, as measured */
+    moe_quota requests;                     /* for the accounts of requests */
     pthread_t watcher;
     int closing_fd; /* -1 without a watcher */
 } moe_budget;
@@ -69,8 +71,11 @@ moe_status moe_budget_admit(moe_budget *b, int n_rows, moe_error *err);
 /* Makes room for some more bytes, before they are allocated. Not during a step of the pool. */
 moe_status moe_budget_reserve(void *budget, size_t bytes, moe_error *err);
 
-/* Between steps: follows the limit, if that has moved. */
+/* Between steps: follows the limit and the requests' demand, if one has moved. */
 moe_status moe_budget_follow(moe_budget *b, moe_error *err);
+
+/* The memory for requests, once the model is loaded. */
+moe_quota *moe_budget_open_quota(moe_budget *b);
 
 /* Of the coordinator and the workers together, with shared pages counted once. */
 uint64_t moe_budget_peak_bytes(moe_budget *b);

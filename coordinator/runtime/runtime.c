@@ -31,7 +31,7 @@ static size_t buffer_bytes(void *runtime, int batch)
 static size_t cache_bytes(void *runtime)
 {
     const moe_runtime *r = runtime;
-    return moe_cache_bytes(r->cache) + r->cpu->partials.bytes + r->accelerator.memory.spilled_bytes;
+    return moe_cache_bytes(r->cache) + r->accelerator.memory.spilled_bytes;
 }
 
 static void shrink(void *runtime, bool buffers)
@@ -117,7 +117,6 @@ static moe_status load(void *runtime, moe_error *err)
         .team = h->team,
         .pool = h->pool,
         .recorder = &r->recorder,
-        .guard = {moe_budget_reserve, &h->budget},
         .isa = s->isa,
         .batch = s->batch,
         .scratch_bytes = moe_forward_scratch_bytes(h->model, s->batch),
@@ -333,6 +332,19 @@ const moe_settings *moe_runtime_settings(const moe_runtime *r)
 moe_cache *moe_runtime_cache(const moe_runtime *r)
 {
     return r->cache;
+}
+
+moe_quota *moe_runtime_open_quota(moe_runtime *r)
+{
+    return moe_budget_open_quota(&r->host.budget);
+}
+
+void moe_runtime_trim(moe_runtime *r)
+{
+    pthread_mutex_lock(&r->host.budget.lock);
+    moe_cache_trim(r->cache);
+    moe_budget_reserve(&r->host.budget, 0, &(moe_error){""}); /* the next pass meets a failure again */
+    pthread_mutex_unlock(&r->host.budget.lock);
 }
 
 void moe_runtime_record(moe_runtime *r, moe_profile *profile)

@@ -40,6 +40,12 @@ const moe_settings *moe_runtime_settings(const moe_runtime *r);
 
 moe_cache *moe_runtime_cache(const moe_runtime *r);
 
+/* The memory for requests, which any thread may take. */
+moe_quota *moe_runtime_open_quota(moe_runtime *r);
+
+/* Gives the KV pages that no sequence holds back to the budget. */
+void moe_runtime_trim(moe_runtime *r);
+
 /* As moe_forward_run and moe_forward_logits, within the memory budget. */
 moe_status moe_runtime_forward(moe_runtime *r, const moe_row *rows, int n_rows, moe_error *err);
 moe_status moe_runtime_logits(moe_runtime *r, int first, int count, float *out, moe_error *err);

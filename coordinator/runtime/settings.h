@@ -15,6 +15,7 @@ typedef struct {
     int widest_batch;      /* if not 0, the runtime may choose another batch, up to this, for a disk or a device */
     int least_positions;   /* of KV cache, that must fit from the start */
     int64_t memory_budget; /* for all processes; 0 for what is available */
+    size_t input_bytes;    /* that the caller keeps in memory throughout */
     moe_device_choice device;
     int64_t device_budget; /* 0 for what is free */
     int64_t device_cache;  /* the most of it for a cache of experts; negative for no limit */

@@ -1,12 +1,12 @@
 #include "coordinator/sampling/sampler.h"
 
+#include "base/bytes.h"
+#include "base/heap.h"
 #include "coordinator/sampling/odds.h"
 #include "kernels/mathf.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -19,27 +19,26 @@ const moe_sampling moe_sampling_defaults = {
     .seed = -1,
 };
 
+typedef moe_candidate candidate;
+
 typedef struct {
-    float logit;
     int32_t id;
-} candidate;
+    uint32_t count;
+} tally;
 
 /* A token this many nats below the best that a filter allows is not worth asking about. */
 enum { REACH = 30 };
 
 struct moe_sampler {
     moe_sampling params;
-    moe_logit_bias *biases;
     const moe_tokens *end_tokens;
     uint64_t seed;
     int32_t recent[MOE_PENALTY_WINDOW]; /* a ring */
     size_t n_accepted;                  /* the prompt's tokens included */
     uint64_t n_replied;
-    uint32_t *counts; /* [n_vocab], in the reply; NULL without a penalty that needs them */
-    int32_t *counted; /* the ids whose count is not 0 */
-    int32_t n_counted;
+    moe_bytes tallies; /* of the reply's tokens, if a penalty needs them */
     int32_t n_vocab;
-    candidate candidates[]; /* n_vocab */
+    candidate *candidates; /* [n_vocab], borrowed */
 };
 
 static uint64_t fresh_seed(void)
@@ -58,54 +57,32 @@ static double uniform(uint64_t seed, uint64_t index)
     return (double)((z ^ z >> 31) >> 11) * 0x1p-53;
 }
 
-static bool allocate_tables(moe_sampler *s)
-{
-    const moe_sampling *p = &s->params;
-    if (p->n_biases) {
-        s->biases = malloc(p->n_biases * sizeof *s->biases);
-        if (!s->biases)
-            return false;
-        memcpy(s->biases, p->biases, p->n_biases * sizeof *s->biases);
-    }
-    if (p->presence_penalty == 0 && p->frequency_penalty == 0)
-        return true;
-    s->counts = calloc(s->n_vocab, sizeof *s->counts);
-    s->counted = malloc(s->n_vocab * sizeof *s->counted);
-    return s->counts && s->counted;
-}
-
 moe_status moe_sampler_open(const moe_sampling *params, int32_t n_vocab, const moe_tokens *end_tokens,
-                            moe_sampler **out, moe_error *err)
+                            moe_candidate *scratch, moe_sampler **out, moe_error *err)
 {
     *out = NULL;
     for (size_t i = 0; i < params->n_biases; i++)
         if (params->biases[i].id < 0 || params->biases[i].id >= n_vocab)
             return moe_fail(err, MOE_EINPUT, "logit_bias: %" PRId32 " is outside the vocabulary of %" PRId32 " tokens",
                             params->biases[i].id, n_vocab);
-    moe_sampler *s = malloc(sizeof *s + n_vocab * sizeof(candidate));
-    if (s)
-        *s = (moe_sampler){
-            .params = *params,
-            .end_tokens = end_tokens,
-            .seed = params->seed < 0 ? fresh_seed() : (uint64_t)params->seed,
-            .n_vocab = n_vocab,
-        };
-    if (!s || !allocate_tables(s)) {
-        moe_sampler_close(s);
+    *out = moe_alloc(sizeof **out);
+    if (!*out)
         return moe_fail(err, MOE_ENOMEM, "out of memory for the sampler");
-    }
-    *out = s;
+    **out = (moe_sampler){
+        .params = *params,
+        .end_tokens = end_tokens,
+        .seed = params->seed < 0 ? fresh_seed() : (uint64_t)params->seed,
+        .n_vocab = n_vocab,
+        .candidates = scratch,
+    };
     return MOE_OK;
 }
 
 void moe_sampler_close(moe_sampler *s)
 {
-    if (!s)
-        return;
-    free(s->counted);
-    free(s->counts);
-    free(s->biases);
-    free(s);
+    if (s)
+        moe_bytes_free(&s->tallies);
+    moe_free(s);
 }
 
 void moe_sampler_accept_prompt(moe_sampler *s, const int32_t *ids, size_t count)
@@ -115,12 +92,25 @@ void moe_sampler_accept_prompt(moe_sampler *s, const int32_t *ids, size_t count)
             s->recent[s->n_accepted++ % MOE_PENALTY_WINDOW] = ids[i];
 }
 
-void moe_sampler_accept(moe_sampler *s, int32_t id)
+static void count_token(moe_sampler *s, int32_t id)
+{
+    tally *tallies = (tally *)s->tallies.data;
+    for (size_t i = 0; i < s->tallies.length / sizeof *tallies; i++) {
+        if (tallies[i].id == id) {
+            tallies[i].count++;
+            return;
+        }
+    }
+    moe_bytes_add(&s->tallies, &(tally){id, 1}, sizeof(tally));
+}
+
+moe_status moe_sampler_accept(moe_sampler *s, int32_t id, moe_error *err)
 {
     moe_sampler_accept_prompt(s, &id, 1);
     s->n_replied++;
-    if (s->counts && id >= 0 && id < s->n_vocab && s->counts[id]++ == 0)
-        s->counted[s->n_counted++] = id;
+    if ((s->params.presence_penalty != 0 || s->params.frequency_penalty != 0) && id >= 0 && id < s->n_vocab)
+        count_token(s, id);
+    return s->tallies.failed ? moe_fail(err, MOE_ENOMEM, "out of memory for the sampler") : MOE_OK;
 }
 
 static void shift(candidate *c, float amount)
@@ -151,13 +141,14 @@ static void load_candidates(moe_sampler *s, const float *logits)
     for (int32_t id = 0; id < s->n_vocab; id++)
         c[id] = (candidate){isnan(logits[id]) ? -INFINITY : logits[id], id};
     for (size_t i = 0; i < p->n_biases; i++)
-        shift(&c[s->biases[i].id], s->biases[i].bias);
+        shift(&c[p->biases[i].id], p->biases[i].bias);
     for (size_t i = 0; p->ignore_eos && i < s->end_tokens->count; i++)
         if (s->end_tokens->ids[i] < s->n_vocab)
             c[s->end_tokens->ids[i]].logit = -INFINITY;
     penalise_recent(s);
-    for (int32_t i = 0; i < s->n_counted; i++)
-        shift(&c[s->counted[i]], (float)-(p->presence_penalty + p->frequency_penalty * s->counts[s->counted[i]]));
+    const tally *tallies = (const tally *)s->tallies.data;
+    for (size_t i = 0; i < s->tallies.length / sizeof *tallies; i++)
+        shift(&c[tallies[i].id], (float)-(p->presence_penalty + p->frequency_penalty * tallies[i].count));
 }
 
 static bool is_better(candidate a, candidate b)

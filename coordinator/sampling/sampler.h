@@ -18,7 +18,7 @@ typedef struct {
 
 /* The steps, in the order in which they apply. */
 typedef struct {
-    const moe_logit_bias *biases; /* copied by moe_sampler_open */
+    const moe_logit_bias *biases; /* borrowed by a sampler */
     size_t n_biases;
     bool ignore_eos;          /* never pick a token that ends generation */
     double repeat_penalty;    /* on the last MOE_PENALTY_WINDOW tokens, the prompt's included; 1 is off */
@@ -36,10 +36,15 @@ extern const moe_sampling moe_sampling_defaults;
 
 typedef struct moe_sampler moe_sampler;
 
-/* Borrows `end_tokens` (see moe_vocab_end_tokens), which must outlive the sampler. A bias for an id outside the
- * vocabulary is MOE_EINPUT. */
+typedef struct {
+    float logit;
+    int32_t id;
+} moe_candidate;
+
+/* Borrows `end_tokens` (see moe_vocab_end_tokens), and `scratch`, which has `n_vocab` items and is in use only during a
+ * pick. So the samplers of one thread can share it. A bias for an id outside the vocabulary is MOE_EINPUT. */
 moe_status moe_sampler_open(const moe_sampling *params, int32_t n_vocab, const moe_tokens *end_tokens,
-                            moe_sampler **out, moe_error *err);
+                            moe_candidate *scratch, moe_sampler **out, moe_error *err);
 
 /* Accepts NULL. */
 void moe_sampler_close(moe_sampler *s);
@@ -48,7 +53,7 @@ void moe_sampler_close(moe_sampler *s);
 void moe_sampler_accept_prompt(moe_sampler *s, const int32_t *ids, size_t count);
 
 /* Records a token of the reply, and moves on to the next random number. */
-void moe_sampler_accept(moe_sampler *s, int32_t id);
+moe_status moe_sampler_accept(moe_sampler *s, int32_t id, moe_error *err);
 
 /* Picks from `n_vocab` logits, without allocating. NaN counts as minus infinity. */
 int32_t moe_sampler_pick(moe_sampler *s, const float *logits);

@@ -20,6 +20,7 @@ void moe_write_metrics(const moe_scheduler_stats *runtime, const moe_http_stats 
         {"jobs_waiting", "Choices in the queue", runtime->waiting},
         {"kept_prefixes", "Sequences kept for reuse", runtime->prefixes},
         {"kv_bytes", "KV cache and recurrent state in use", runtime->kv_bytes},
+        {"request_bytes", "Memory that requests and their answers hold", runtime->request_bytes},
         {"connections", "Open connections", http->connections},
         {"prompt_tokens_total", "Tokens in the prompts of jobs that started", runtime->prompt_tokens},
         {"cached_tokens_total", "Prompt tokens that were reused", runtime->cached_tokens},

@@ -93,12 +93,12 @@ bool moe_routes_screen(const moe_routes *routes, moe_http_call *call, const moe_
     return false;
 }
 
-static void send_events(void *call, const moe_bytes *events)
+static void send_events(void *call, moe_bytes *events)
 {
     moe_http_stream(call, events);
 }
 
-static void finish(void *call, int status, const moe_bytes *body)
+static void finish(void *call, int status, moe_bytes *body)
 {
     if (body)
         moe_http_respond(call, status, JSON, body);
@@ -107,15 +107,16 @@ static void finish(void *call, int status, const moe_bytes *body)
 }
 
 static moe_status answer_post(const moe_service *service, route r, const json_t *body, moe_http_call *call,
-                              moe_error *err)
+                              uint64_t arrived_ns, moe_error *err)
 {
     if (r == CHAT || r == TEXT) {
-        moe_sink sink = {call, moe_http_abandoned(call), send_events, finish};
+        moe_sink sink = {call, moe_http_abandoned(call), arrived_ns, send_events, finish};
         moe_completion_start(service, r == CHAT ? MOE_API_CHAT : MOE_API_TEXT, body, &sink);
         return MOE_OK;
     }
     moe_bytes out = {0};
     moe_status st = (r == TOKENIZE ? moe_answer_tokenize : moe_answer_detokenize)(service->vocab, body, &out, err);
+    st = moe_account_check(st, err);
     if (st == MOE_OK)
         moe_http_respond(call, 200, JSON, &out);
     moe_bytes_free(&out);
@@ -126,13 +127,16 @@ void moe_routes_handle(const moe_routes *routes, moe_http_call *call, const moe_
 {
     json_t *body = NULL;
     moe_error err;
+    moe_account_enter(moe_http_account(call));
     moe_status st = *moe_http_abandoned(call)
                         ? moe_fail(&err, MOE_EINPUT, "the client has left")
                         : moe_wire_parse(moe_bytes_text(&request->body), request->body.length, &body, &err);
     moe_http_release_body(call);
+    st = moe_account_check(st, &err);
     if (st == MOE_OK)
-        st = answer_post(routes->service, route_of(request->path), body, call, &err);
+        st = answer_post(routes->service, route_of(request->path), body, call, request->arrived_ns, &err);
+    moe_account_enter(NULL);
+    json_decref(body);
     if (st != MOE_OK)
         moe_http_refuse(call, moe_wire_status(st), err.message);
-    json_decref(body);
 }

@@ -1,7 +1,7 @@
-/* The server's two threads, and how they stop. */
+/* The server's event loop, and how it starts and stops. */
 #include "coordinator/server/server.h"
 
-#include "coordinator/server/routes.h"
+#include "coordinator/server/preparers.h"
 
 #include <event2/thread.h>
 #include <pthread.h>
@@ -9,12 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ON_TERM, ON_INT, ON_REQUEST, ON_TIMEOUT, N_STOPS, QUEUE_SIZE = 2 * MOE_MAX_CONNECTIONS };
-
-typedef struct {
-    moe_http_call *call;
-    const moe_http_request *request;
-} pending;
+enum { ON_TERM, ON_INT, ON_REQUEST, ON_TIMEOUT, N_STOPS };
 
 struct moe_server {
     moe_routes routes;
@@ -22,14 +17,9 @@ struct moe_server {
     struct event_base *base;
     struct event *stops[N_STOPS];
     moe_http *http;
-    pthread_t threads[2];
-    int n_threads;
-
-    pthread_mutex_t lock; /* guards what follows */
-    pthread_cond_t wake;
-    pending queue[QUEUE_SIZE]; /* a ring; each connection has at most one entry */
-    size_t n_added, n_taken;
-    bool loop_ended;
+    moe_preparers *preparers;
+    pthread_t loop;
+    bool has_loop;
 };
 
 static bool screen(void *context, moe_http_call *call, const moe_http_request *request)
@@ -40,36 +30,14 @@ static bool screen(void *context, moe_http_call *call, const moe_http_request *r
 
 static void enqueue(void *context, moe_http_call *call, const moe_http_request *request)
 {
-    moe_server *s = context;
-    pthread_mutex_lock(&s->lock);
-    s->queue[s->n_added++ % QUEUE_SIZE] = (pending){call, request};
-    pthread_cond_signal(&s->wake);
-    pthread_mutex_unlock(&s->lock);
-}
-
-static void *prepare_requests(void *context)
-{
-    moe_server *s = context;
-    for (;;) {
-        pthread_mutex_lock(&s->lock);
-        while (s->n_taken == s->n_added && !s->loop_ended)
-            pthread_cond_wait(&s->wake, &s->lock);
-        pending next = s->n_taken < s->n_added ? s->queue[s->n_taken++ % QUEUE_SIZE] : (pending){0};
-        pthread_mutex_unlock(&s->lock);
-        if (!next.call)
-            return NULL;
-        moe_routes_handle(&s->routes, next.call, next.request);
-    }
+    const moe_server *s = context;
+    moe_preparers_add(s->preparers, call, request);
 }
 
 static void *run_loop(void *context)
 {
     moe_server *s = context;
     event_base_loop(s->base, EVLOOP_NO_EXIT_ON_EMPTY);
-    pthread_mutex_lock(&s->lock);
-    s->loop_ended = true;
-    pthread_cond_signal(&s->wake);
-    pthread_mutex_unlock(&s->lock);
     const moe_service *service = s->routes.service;
     if (service)
         moe_scheduler_drain(service->scheduler);
@@ -108,12 +76,10 @@ static moe_status start(moe_server *s, const moe_server_settings *settings, moe_
                               screen,         enqueue,        moe_routes_write_error};
     MOE_TRY(moe_http_open(s->base, &http, &s->http, err));
     s->routes.http = s->http;
-    for (; s->n_threads < 2; s->n_threads++) {
-        int cause = pthread_create(&s->threads[s->n_threads], NULL, s->n_threads ? prepare_requests : run_loop, s);
-        if (cause)
-            return moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s", strerror(cause));
-    }
-    return MOE_OK;
+    MOE_TRY(moe_preparers_open(&s->routes, &s->preparers, err));
+    int cause = pthread_create(&s->loop, NULL, run_loop, s);
+    s->has_loop = !cause;
+    return cause ? moe_fail(err, MOE_ESYSTEM, "cannot start a thread: %s", strerror(cause)) : MOE_OK;
 }
 
 moe_status moe_server_open(const moe_server_settings *settings, moe_server **out, moe_error *err)
@@ -125,8 +91,6 @@ moe_status moe_server_open(const moe_server_settings *settings, moe_server **out
     s->routes.api_key = settings->api_key;
     s->routes.started = time(NULL);
     s->timeout_s = settings->timeout_s;
-    pthread_mutex_init(&s->lock, NULL);
-    pthread_cond_init(&s->wake, NULL);
     moe_status st = start(s, settings, err);
     if (st == MOE_OK)
         *out = s;
@@ -139,18 +103,17 @@ void moe_server_close(moe_server *s)
 {
     if (!s)
         return;
-    if (s->n_threads)
+    if (s->has_loop) {
         moe_server_stop(s);
-    for (int i = 0; i < s->n_threads; i++)
-        pthread_join(s->threads[i], NULL);
+        pthread_join(s->loop, NULL);
+    }
+    moe_preparers_close(s->preparers);
     moe_http_close(s->http);
     for (int i = 0; i < N_STOPS; i++)
         if (s->stops[i])
             event_free(s->stops[i]);
     if (s->base)
         event_base_free(s->base);
-    pthread_cond_destroy(&s->wake);
-    pthread_mutex_destroy(&s->lock);
     free(s);
 }
 
@@ -161,6 +124,7 @@ int moe_server_port(const moe_server *s)
 
 void moe_server_begin(moe_server *s, const moe_service *service)
 {
+    moe_http_set_quota(s->http, moe_scheduler_quota(service->scheduler));
     s->routes.service = service;
     evsignal_add(s->stops[ON_TERM], NULL);
     evsignal_add(s->stops[ON_INT], NULL);

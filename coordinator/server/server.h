@@ -1,6 +1,6 @@
 /*
- * OpenAI's API over HTTP. One thread moves bytes, and another parses, renders and tokenizes, so that a large request
- * delays no stream. The caller runs the scheduler, which is drained once the server has stopped:
+ * OpenAI's API over HTTP. One thread moves bytes, and others parse, render and tokenize, so that a large request
+ * delays no other. The caller runs the scheduler, which is drained once the server has stopped:
  *
  *     moe_server_open, load the model, moe_server_begin;
  *     while (moe_scheduler_wait(s))

@@ -1,5 +1,4 @@
 /* Byte-level BPE: cut the text into words, start each from its bytes, and apply the merges in their listed order. */
-#include "base/utf8.h"
 #include "coordinator/tokenizer/scheme.h"
 
 #include <stdlib.h>
@@ -128,6 +127,7 @@ static moe_status encode_word(void *context, const char *word, size_t length)
 {
     moe_encoder *e = context;
     const moe_vocab *v = e->vocab;
+    MOE_TRY(moe_encoder_admit(e, word, length));
     int32_t whole = v->bpe.whole_words ? moe_unless_control(v, find_word(v, word, length)) : MOE_NO_TOKEN;
     if (whole != MOE_NO_TOKEN)
         return moe_tokens_push(e->out, whole, e->err);
@@ -142,11 +142,13 @@ static moe_status encode_word(void *context, const char *word, size_t length)
 
 static moe_status encode(moe_encoder *e, const char *text, size_t length)
 {
-    char *valid = moe_utf8_repair(text, length, &length);
-    if (!valid)
-        return moe_vocab_out_of_memory(e->vocab, e->err);
-    moe_status st = moe_pretokenize(e->vocab->bpe.pretokenizer, valid, length, encode_word, e, e->err);
-    free(valid);
+    const moe_vocab *v = e->vocab;
+    moe_bytes valid = {0};
+    moe_bytes_add_utf8(&valid, text, length);
+    moe_status st = valid.failed
+                        ? moe_vocab_out_of_memory(v, e->err)
+                        : moe_pretokenize(v->bpe.pretokenizer, valid.data, valid.length, encode_word, e, e->err);
+    moe_bytes_free(&valid);
     return st;
 }
 
@@ -165,4 +167,4 @@ static size_t decode(moe_gguf_text spelling, char *out)
     return length;
 }
 
-const moe_scheme moe_scheme_bpe = {"gpt2", load, encode, decode};
+const moe_scheme moe_scheme_bpe = {"gpt2", load, encode, decode, .merges_bytes = true};

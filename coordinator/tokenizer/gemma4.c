@@ -36,5 +36,5 @@ static moe_status encode(moe_encoder *e, const char *text, size_t length)
     return MOE_OK;
 }
 
-const moe_scheme moe_scheme_gemma4 = {"gemma4", load_gemma4, encode, moe_spm_decode};
-const moe_scheme moe_scheme_sarvam = {"sarvam-moe", load, encode, moe_spm_decode};
+const moe_scheme moe_scheme_gemma4 = {"gemma4", load_gemma4, encode, moe_spm_decode, .merges_bytes = false};
+const moe_scheme moe_scheme_sarvam = {"sarvam-moe", load, encode, moe_spm_decode, .merges_bytes = false};

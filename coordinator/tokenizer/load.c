@@ -231,6 +231,25 @@ static moe_status decode_pieces(moe_vocab *v, moe_error *err)
     return MOE_OK;
 }
 
+/* A merge may give a token of any type, so each is decoded as a normal one. */
+static moe_status list_pairs(moe_vocab *v, moe_error *err)
+{
+    size_t longest = 1;
+    for (int32_t id = 0; id < v->size; id++)
+        longest = v->spellings[id].length > longest ? v->spellings[id].length : longest;
+    char *decoded = malloc(longest);
+    if (!decoded)
+        return moe_vocab_out_of_memory(v, err);
+    for (const moe_gguf_text *s = v->spellings; s < v->spellings + v->size; s++) {
+        if (v->scheme->merges_bytes)
+            moe_pairs_add(&v->pairs, decoded, v->scheme->decode(*s, decoded));
+        else
+            moe_pairs_add(&v->pairs, s->bytes, s->length);
+    }
+    free(decoded);
+    return MOE_OK;
+}
+
 static moe_status load(moe_vocab *v, moe_error *err)
 {
     MOE_TRY(choose_scheme(v, err));
@@ -241,6 +260,7 @@ static moe_status load(moe_vocab *v, moe_error *err)
     MOE_TRY(load_named_tokens(v, err));
     MOE_TRY(load_end_tokens(v, err));
     MOE_TRY(list_specials(v, err));
+    MOE_TRY(list_pairs(v, err));
     return decode_pieces(v, err);
 }
 

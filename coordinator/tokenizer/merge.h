@@ -30,7 +30,8 @@ moe_status moe_merger_reserve(moe_merger *m, size_t n_symbols, moe_error *err);
 
 void moe_merger_free(moe_merger *m);
 
-/* Joins the first `n_symbols` of `m->symbols` in O(n log n): the cheapest pair first, the leftmost among equals. */
+/* Joins the first `n_symbols` of `m->symbols` in O(n log n): the cheapest pair first, the leftmost among equals.
+ * It stops short if the thread's account is cancelled. */
 void moe_merge(moe_merger *m, int32_t n_symbols, moe_merge_rule *rule, const void *context);
 
 #endif

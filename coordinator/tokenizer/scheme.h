@@ -4,6 +4,7 @@
 
 #include "base/table.h"
 #include "coordinator/tokenizer/merge.h"
+#include "coordinator/tokenizer/pairs.h"
 #include "coordinator/tokenizer/pretokenizer.h"
 #include "coordinator/tokenizer/specials.h"
 #include "coordinator/tokenizer/vocab.h"
@@ -25,6 +26,7 @@ typedef struct {
     moe_merger merger;
     moe_tokens *out;
     moe_error *err;
+    int context; /* as in moe_prompt_text */
 } moe_encoder;
 
 typedef struct {
@@ -38,6 +40,8 @@ typedef struct {
 
     /* Writes what a normal token prints, which is never longer than its spelling, and returns the length. */
     size_t (*decode)(moe_gguf_text spelling, char *out);
+
+    bool merges_bytes; /* it merges what tokens print, and not how they are spelled */
 } moe_scheme;
 
 extern const moe_scheme moe_scheme_spm, moe_scheme_bpe, moe_scheme_gemma4, moe_scheme_sarvam;
@@ -57,6 +61,7 @@ struct moe_vocab {
     moe_specials specials;
     char *pieces;         /* what the tokens print, back to back */
     size_t *piece_starts; /* [size + 1] */
+    moe_byte_pairs pairs;
 
     struct {
         const double *scores; /* [size], or NULL if all are equal */
@@ -90,6 +95,9 @@ static inline int32_t moe_unless_control(const moe_vocab *v, int32_t id)
 
 /* The value of a spelling such as "<0x0A>", or -1 for any other. */
 int moe_byte_from_spelling(moe_gguf_text spelling);
+
+/* Call it before merging a run of text. It fails if the prompt has proved too long, or is no longer wanted. */
+moe_status moe_encoder_admit(moe_encoder *e, const char *run, size_t length);
 
 /* Appends the symbols that moe_merge left in `e->merger`. One without a token goes byte by byte. */
 moe_status moe_encoder_emit(moe_encoder *e, const char *text, int32_t n_symbols);

@@ -1,5 +1,7 @@
 #include "coordinator/tokenizer/specials.h"
 
+#include "base/heap.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -54,6 +56,16 @@ static moe_special_match longest_at(const moe_specials *s, const moe_special_sea
     return best;
 }
 
+/* qsort allocates a second array. Returns false if there is no room for that. */
+static bool sort(moe_special_match *matches, size_t count, int (*compare)(const void *, const void *))
+{
+    if (!moe_account_prepay(count * sizeof *matches))
+        return false;
+    qsort(matches, count, sizeof *matches, compare);
+    moe_account_end_prepaid();
+    return true;
+}
+
 static int compare_places(const void *a, const void *b)
 {
     const moe_special_match *x = a, *y = b;
@@ -66,7 +78,7 @@ static int compare_claims(const void *a, const void *b)
     return x->id != y->id ? x->id - y->id : compare_places(a, b);
 }
 
-/* Moves the longest matches to the end, in the order in which they are to be tried. Returns where they start. */
+/* Moves the longest matches to the end. Returns where they start. */
 static size_t line_up(moe_special_match *claims, size_t count)
 {
     uint32_t longest = 0;
@@ -80,7 +92,6 @@ static size_t line_up(moe_special_match *claims, size_t count)
             claims[first] = claim;
         }
     }
-    qsort(claims + first, count - first, sizeof *claims, compare_claims);
     return first;
 }
 
@@ -88,10 +99,11 @@ static size_t line_up(moe_special_match *claims, size_t count)
 static void grant(const moe_specials *s, const moe_special_search *search, moe_special_match *claims, size_t count,
                   bool *taken, moe_bytes *out)
 {
-    while (count) {
+    while (count && !out->failed) {
         size_t end = count;
         count = line_up(claims, end);
-        for (size_t i = count; i < end; i++) {
+        out->failed = moe_account_is_cancelled() || !sort(claims + count, end - count, compare_claims);
+        for (size_t i = count; i < end && !out->failed; i++) {
             moe_special_match claim = claims[i];
             const bool *obstacle = memchr(taken + claim.at, true, claim.length);
             if (!obstacle) {
@@ -108,17 +120,17 @@ static void grant(const moe_specials *s, const moe_special_search *search, moe_s
 void moe_specials_find(const moe_specials *s, const moe_special_search *search, moe_bytes *out)
 {
     moe_bytes claims = {0};
-    for (uint32_t at = 0; at < search->length; at++) {
+    for (uint32_t at = 0; at < search->length && !claims.failed; at++) {
         moe_special_match claim = longest_at(s, search, at, search->length - at);
         if (claim.length)
             moe_bytes_add(&claims, &claim, sizeof claim);
     }
-    bool *taken = claims.length ? calloc(search->length, sizeof *taken) : NULL;
+    bool *taken = claims.length ? moe_calloc(search->length, sizeof *taken) : NULL;
     if (taken)
         grant(s, search, (moe_special_match *)claims.data, claims.length / sizeof(moe_special_match), taken, out);
-    if (out->length)
-        qsort(out->data, out->length / sizeof(moe_special_match), sizeof(moe_special_match), compare_places);
+    if (out->length && !out->failed)
+        out->failed = !sort((moe_special_match *)out->data, out->length / sizeof(moe_special_match), compare_places);
     out->failed |= claims.failed || (claims.length && !taken);
     moe_bytes_free(&claims);
-    free(taken);
+    moe_free(taken);
 }

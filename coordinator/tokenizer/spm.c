@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
@@ -53,15 +52,21 @@ static int32_t join_by_score(const void *context, const moe_symbol *left, const 
     return moe_unless_control(m->vocab, id);
 }
 
-static moe_status encode_marked(moe_encoder *e, const char *text, int32_t length, moe_merge_rule *rule)
+/* A stray byte is a character of its own. */
+static int32_t character_bytes(const char *text, int32_t length)
 {
+    utf8proc_int32_t character;
+    int32_t step = (int32_t)utf8proc_iterate((const utf8proc_uint8_t *)text, length, &character);
+    return step < 1 ? 1 : step;
+}
+
+static moe_status encode_run(moe_encoder *e, const char *text, int32_t length, moe_merge_rule *rule)
+{
+    MOE_TRY(moe_encoder_admit(e, text, length));
     MOE_TRY(moe_merger_reserve(&e->merger, length, e->err));
     int32_t n_symbols = 0;
     for (int32_t at = 0, step; at < length; at += step) {
-        utf8proc_int32_t character;
-        step = (int32_t)utf8proc_iterate((const utf8proc_uint8_t *)text + at, length - at, &character);
-        if (step < 1) /* A stray byte is a symbol of its own. */
-            step = 1;
+        step = character_bytes(text + at, length - at);
         int32_t id = moe_unless_control(e->vocab, moe_table_get(&e->vocab->ids, text + at, step));
         e->merger.symbols[n_symbols++] = (moe_symbol){.start = at, .length = step, .id = id};
     }
@@ -72,22 +77,30 @@ static moe_status encode_marked(moe_encoder *e, const char *text, int32_t length
     return moe_encoder_emit(e, text, n_symbols);
 }
 
+/* No merge crosses a place that no token spans, so the runs between such places are merged one by one. */
+static moe_status encode_marked(moe_encoder *e, const char *text, int32_t length, moe_merge_rule *rule)
+{
+    for (int32_t start = 0, end = 0; start < length; start = end) {
+        do
+            end += character_bytes(text + end, length - end);
+        while (end < length && moe_pairs_join(&e->vocab->pairs, text + end));
+        MOE_TRY(encode_run(e, text + start, end - start, rule));
+    }
+    return MOE_OK;
+}
+
 moe_status moe_spm_encode(moe_encoder *e, const char *text, size_t length, moe_merge_rule *rule)
 {
-    size_t room = (length + 1) * sizeof space_mark;
-    char *marked = malloc(room), *end = marked;
-    if (!marked)
-        return moe_vocab_out_of_memory(e->vocab, e->err);
-    if (e->vocab->spm.adds_space)
-        end = mempcpy(end, space_mark, sizeof space_mark);
-    for (size_t i = 0; i < length; i++) {
-        if (text[i] == ' ')
-            end = mempcpy(end, space_mark, sizeof space_mark);
-        else
-            *end++ = text[i];
+    moe_bytes marked = {0};
+    moe_bytes_add(&marked, space_mark, e->vocab->spm.adds_space ? sizeof space_mark : 0);
+    for (const char *at = text, *end = text + length, *space; at < end; at = space ? space + 1 : end) {
+        space = memchr(at, ' ', end - at);
+        moe_bytes_add(&marked, at, (space ? space : end) - at);
+        moe_bytes_add(&marked, space_mark, space ? sizeof space_mark : 0);
     }
-    moe_status st = encode_marked(e, marked, (int32_t)(end - marked), rule);
-    free(marked);
+    moe_status st = marked.failed ? moe_vocab_out_of_memory(e->vocab, e->err)
+                                  : encode_marked(e, marked.data, (int32_t)marked.length, rule);
+    moe_bytes_free(&marked);
     return st;
 }
 
@@ -107,4 +120,4 @@ size_t moe_spm_decode(moe_gguf_text spelling, char *out)
     return length;
 }
 
-const moe_scheme moe_scheme_spm = {"llama", load, encode, moe_spm_decode};
+const moe_scheme moe_scheme_spm = {"llama", load, encode, moe_spm_decode, .merges_bytes = false};

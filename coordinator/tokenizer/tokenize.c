@@ -1,8 +1,28 @@
 /* Cuts the special tokens out of a text, and hands what lies between them to the vocabulary's scheme. */
+#include "base/heap.h"
 #include "coordinator/tokenizer/scheme.h"
 
 /* A scheme may triple the text, and symbols count their bytes in 32 bits. */
 enum { MAX_TEXT_BYTES = 512 << 20 };
+
+/* A prompt that is too long by less than this is still counted, since its sender may want to know by how much. A run of
+ * text from this size on is costly to merge, and its tokens are estimated first. */
+enum { COUNTED_EXCESS = 1 << 16, LONG_RUN_BYTES = 1 << 16 };
+
+static moe_status check_wanted(moe_error *err)
+{
+    return moe_account_is_cancelled() ? moe_fail(err, MOE_EINPUT, "the request was cancelled") : MOE_OK;
+}
+
+moe_status moe_encoder_admit(moe_encoder *e, const char *run, size_t length)
+{
+    bool is_long = e->context && length >= LONG_RUN_BYTES;
+    size_t least = e->out->count + (is_long ? moe_pairs_least_tokens(&e->vocab->pairs, run, length) : 0);
+    if (e->context && least > (size_t)e->context + (is_long ? 0 : COUNTED_EXCESS))
+        return moe_fail(e->err, MOE_ELENGTH, "the prompt has at least %zu tokens, but the context holds %d", least,
+                        e->context);
+    return check_wanted(e->err);
+}
 
 static moe_status encode_between(moe_encoder *e, const moe_special_search *s, const moe_bytes *found, bool with_bos)
 {
@@ -16,11 +36,12 @@ static moe_status encode_between(moe_encoder *e, const moe_special_search *s, co
         if (end > at)
             MOE_TRY(v->scheme->encode(e, s->text + at, end - at));
         if (i < n) {
+            MOE_TRY(moe_encoder_admit(e, "", 0));
             MOE_TRY(moe_tokens_push(e->out, matches[i].id, e->err));
             at = end + matches[i].length;
         }
     }
-    return MOE_OK;
+    return check_wanted(e->err);
 }
 
 static moe_status emit_byte(moe_encoder *e, unsigned char byte)
@@ -46,17 +67,16 @@ moe_status moe_encoder_emit(moe_encoder *e, const char *text, int32_t n_symbols)
     return MOE_OK;
 }
 
-static moe_status tokenize(const moe_vocab *v, const char *text, const bool *from_request, size_t length,
-                           unsigned flags, moe_tokens *out, moe_error *err)
+moe_status moe_tokenize_prompt(const moe_vocab *v, const moe_prompt_text *p, moe_tokens *out, moe_error *err)
 {
-    if (length > MAX_TEXT_BYTES)
+    if (p->length > MAX_TEXT_BYTES)
         return moe_fail(err, MOE_EINPUT, "the text is larger than %d MiB; split it", MAX_TEXT_BYTES >> 20);
-    moe_special_search search = {text, from_request, length, flags & MOE_TOKENIZE_SPECIAL};
+    moe_special_search search = {p->text, p->from_request, p->length, p->flags & MOE_TOKENIZE_SPECIAL};
     moe_bytes found = {0};
     moe_specials_find(&v->specials, &search, &found);
-    moe_encoder e = {.vocab = v, .out = out, .err = err};
-    moe_status st =
-        found.failed ? moe_vocab_out_of_memory(v, err) : encode_between(&e, &search, &found, flags & MOE_TOKENIZE_BOS);
+    moe_encoder e = {.vocab = v, .out = out, .err = err, .context = p->context};
+    moe_status st = found.failed ? moe_vocab_out_of_memory(v, err)
+                                 : encode_between(&e, &search, &found, p->flags & MOE_TOKENIZE_BOS);
     moe_merger_free(&e.merger);
     moe_bytes_free(&found);
     return st;
@@ -65,11 +85,5 @@ static moe_status tokenize(const moe_vocab *v, const char *text, const bool *fro
 moe_status moe_tokenize(const moe_vocab *v, const char *text, size_t length, unsigned flags, moe_tokens *out,
                         moe_error *err)
 {
-    return tokenize(v, text, NULL, length, flags, out, err);
-}
-
-moe_status moe_tokenize_prompt(const moe_vocab *v, const char *text, const bool *from_request, size_t length,
-                               moe_tokens *out, moe_error *err)
-{
-    return tokenize(v, text, from_request, length, MOE_TOKENIZE_BOS | MOE_TOKENIZE_SPECIAL, out, err);
+    return moe_tokenize_prompt(v, &(moe_prompt_text){text, length, .flags = flags}, out, err);
 }

@@ -53,9 +53,17 @@ const char *moe_vocab_spelling(const moe_vocab *v, int32_t id, size_t *length);
 moe_status moe_tokenize(const moe_vocab *v, const char *text, size_t length, unsigned flags, moe_tokens *out,
                         moe_error *err);
 
-/* Likewise for a rendered chat, with BOS and control tokens. A control token or a marker of turns is not recognised if
- * any of its bytes is `from_request`. */
-moe_status moe_tokenize_prompt(const moe_vocab *v, const char *text, const bool *from_request, size_t length,
-                               moe_tokens *out, moe_error *err);
+typedef struct {
+    const char *text;
+    size_t length;
+    unsigned flags;
+    int context; /* if not 0, a text with far more tokens than this is MOE_ELENGTH, before all of them are known */
+
+    /* [length], or NULL. A control token or a marker of turns is not recognised if this is true of any of its bytes. */
+    const bool *from_request;
+} moe_prompt_text;
+
+/* Likewise for a prompt. The caller still has to compare its length with the context. */
+moe_status moe_tokenize_prompt(const moe_vocab *v, const moe_prompt_text *p, moe_tokens *out, moe_error *err);
 
 #endif

@@ -22,7 +22,7 @@ static void render(const moe_chat *chat, const char *source, const json_t *reque
 {
     moe_prompt prompt = {0};
     moe_error err = {""};
-    if (is_accepted(moe_chat_render(chat, request, &prompt, &err), &err)) {
+    if (is_accepted(moe_chat_render(chat, request, 0, &prompt, &err), &err)) {
         REQUIRE(is_utf8(prompt.text, prompt.length));
         bool may = may_spell_control_tokens(source);
         for (size_t i = 1; !may && i < prompt.tokens.count; i++)

@@ -65,7 +65,8 @@ static void check_special_tokens(const moe_vocab *v, moe_gguf_text text)
     for (size_t i = 0; i < text.length; i++)
         from_request[i] = i % 32 >= 24;
     moe_tokens got = {0}, want = {0};
-    REQUIRE(moe_tokenize_prompt(v, text.bytes, from_request, text.length, &got, &(moe_error){""}) == MOE_OK);
+    moe_prompt_text prompt = {text.bytes, text.length, MOE_TOKENIZE_BOS | MOE_TOKENIZE_SPECIAL, 0, from_request};
+    REQUIRE(moe_tokenize_prompt(v, &prompt, &got, &(moe_error){""}) == MOE_OK);
     tokenize_slowly(v, text, from_request, &want);
     REQUIRE(got.count == want.count && (!got.count || memcmp(got.ids, want.ids, got.count * sizeof *got.ids) == 0));
     moe_tokens_free(&got);
@@ -84,6 +85,8 @@ static void check_plain_text(const moe_vocab *v, moe_gguf_text text, bool round_
         moe_bytes_add(&back, piece, length);
     }
     REQUIRE(!round_trips || strcmp(moe_bytes_text(&back) + (v->spm.adds_space && text.length), text.bytes) == 0);
+    REQUIRE(!v->scheme->merges_bytes || !round_trips ||
+            moe_pairs_least_tokens(&v->pairs, text.bytes, text.length) <= tokens.count);
     moe_bytes_free(&back);
     moe_tokens_free(&tokens);
 }

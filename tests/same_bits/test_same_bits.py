@@ -98,6 +98,17 @@ def test_logits_do_not_depend_on_numa_nodes(models, baseline, tmp_path, name, fl
     assert logits(models[name], IDS, tmp_path, *flags.split(), env=env).tobytes() == baseline(name, "f16")
 
 
+@pytest.mark.parametrize(
+    ("heads", "count", "flags", "machine"),
+    [(14, 1900, "-t 8 -b 64", "core:8 pu:1"), (64, 1200, "-t 3 -b 15", "node:3 core:1 pu:1")],
+)
+def test_logits_do_not_depend_on_attention_going_in_waves(model, tmp_path, heads, count, flags, machine):
+    """A wave has room for 12 of the 15 chunks in the first case, and for 6 of the 10 in the second."""
+    path, ids = model(layers=1, heads=heads, kv_heads=heads), random_ids(count)
+    got = logits(path, ids, tmp_path, *flags.split(), env=os.environ | {"HWLOC_SYNTHETIC": machine})
+    assert got.tobytes() == logits(path, ids, tmp_path, "-t", 1).tobytes()
+
+
 @pytest.mark.parametrize("name", ["mixed", "odd", "trained", "window", "deepseek3", "qwen35moe", "gemma4"])
 def test_logits_do_not_depend_on_the_compiler(models, baseline, tmp_path, name):
     if not (build := os.environ.get("MOERUN_BUILD_OTHER")):

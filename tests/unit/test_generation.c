@@ -1,24 +1,17 @@
 /* Requests and their events, on the sample model and without any dialect. */
 #include "base/bytes.h"
-#include "coordinator/forward/forward.h"
+#include "base/clock.h"
+#include "base/heap.h"
 #include "coordinator/generate/generation.h"
-#include "coordinator/model/open.h"
-#include "tests/unit/unit.h"
+#include "tests/unit/sample_service.h"
 #include "worker/worker.h"
 
-#include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum { CONTEXT = 64, BATCH = 4, CHOICES = 2 };
 
 static const char prompt[] = "And the LORD spake unto Moses, saying, Speak unto the";
-
-static moe_gguf *gguf;
-static moe_model *model;
-static moe_vocab *vocab;
-static moe_runtime *runtime;
-static moe_service service;
-static moe_error err;
 
 typedef struct {
     int n_done, n_progress, n_prompt_scores, n_tokens;
@@ -111,7 +104,8 @@ static void new_request(int max_tokens)
 /* Returns the first choice. */
 static choice_log generate(void)
 {
-    assert_int_equal(moe_generate(&service, &request, &(moe_gen_listener){on_event, NULL, &seen.cancel}, &err), MOE_OK);
+    assert_int_equal(moe_generate(&service, &request, &(moe_gen_listener){on_event, .cancel = &seen.cancel}, &err),
+                     MOE_OK);
     while (!seen.is_done)
         assert_int_equal(moe_scheduler_step(service.scheduler, &err), MOE_OK);
     return seen.choices[0];
@@ -170,7 +164,7 @@ MOE_TEST(each_way_to_end_has_its_reason)
     assert_string_equal(c.text, whole.text);
 
     new_request(-1);
-    moe_logit_bias *bias = malloc(sizeof *bias);
+    moe_logit_bias *bias = moe_alloc(sizeof *bias);
     assert_non_null(bias);
     *bias = (moe_logit_bias){moe_vocab_eos(vocab), 100};
     request.sampling = (moe_sampling){bias, 1, .repeat_penalty = 1, .top_p = 1};
@@ -204,28 +198,66 @@ MOE_TEST(a_refused_request_has_no_events)
     assert_false(seen.is_done);
 }
 
+enum { COSTLY_NS = 20000000 };
+
+typedef struct {
+    bool is_costly, is_over;
+    uint64_t chosen_ns, least_gap_ns; /* between its tokens, while the other job ran */
+    moe_job_result result;
+} timed_job;
+
+static timed_job timed[2];
+
+static int32_t choose_timed(void *context, const float *logits)
+{
+    (void)logits;
+    timed_job *j = context;
+    if (j->chosen_ns && !timed[0].is_over)
+        j->least_gap_ns = MIN(j->least_gap_ns, moe_now_ns() - j->chosen_ns);
+    if (j->is_costly)
+        nanosleep(&(struct timespec){.tv_nsec = COSTLY_NS}, NULL);
+    j->chosen_ns = moe_now_ns();
+    return 5;
+}
+
+static void finish_timed(void *context, const moe_job_result *result)
+{
+    timed_job *j = context;
+    j->is_over = true;
+    j->result = *result;
+}
+
+/* Both checks are lower bounds on time, which a slow machine cannot break. */
+MOE_TEST(a_costly_job_gives_way_and_all_waiting_is_counted)
+{
+    for (int i = 0; i < 2; i++) {
+        timed[i] = (timed_job){.is_costly = i, .least_gap_ns = UINT64_MAX};
+        moe_job job = {(int32_t[]){1},
+                       1,
+                       i ? 3 : -1,
+                       .context = &timed[i],
+                       .arrived_ns = moe_now_ns() - 1000000000,
+                       .choose = choose_timed,
+                       .finish = finish_timed};
+        assert_int_equal(moe_scheduler_submit(service.scheduler, &job, 1, &err), MOE_OK);
+    }
+    while (!timed[0].is_over || !timed[1].is_over)
+        assert_int_equal(moe_scheduler_step(service.scheduler, &err), MOE_OK);
+    assert_true(timed[1].least_gap_ns >= COSTLY_NS / 2);
+    assert_true(timed[0].result.queue_s >= 1 && timed[1].result.end == MOE_JOB_LENGTH);
+}
+
 static int set_up(void **state)
 {
     (void)state;
-    moe_settings settings = {.threads = 1, .batch = BATCH, .isa = moe_isa_best()};
-    if (moe_gguf_open(MOE_SAMPLE_MODEL, &gguf, &err) || moe_model_open(gguf, moe_bind_block, &model, &err) ||
-        moe_vocab_open(gguf, &vocab, &err) || moe_runtime_open(model, &settings, &runtime, &err))
-        fail_msg("%s", err.message);
-    service = (moe_service){.context = CONTEXT, .vocab = vocab};
-    moe_scheduler_settings limits = {.vocab = model->vocab, .context = CONTEXT, .parallel = CHOICES};
-    return moe_scheduler_open(runtime, &limits, &service.scheduler, &err);
+    return open_service(CONTEXT, BATCH, CHOICES);
 }
 
 static int tear_down(void **state)
 {
     (void)state;
-    moe_scheduler_close(service.scheduler);
     moe_request_free(&request);
-    moe_runtime_close(runtime);
-    moe_vocab_close(vocab);
-    moe_model_close(model);
-    moe_gguf_close(gguf);
-    return 0;
+    return close_service();
 }
 
 int main(int argc, char **argv)
@@ -238,6 +270,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(each_way_to_end_has_its_reason),
         cmocka_unit_test(an_error_of_the_listener_stops_every_choice),
         cmocka_unit_test(a_refused_request_has_no_events),
+        cmocka_unit_test(a_costly_job_gives_way_and_all_waiting_is_counted),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

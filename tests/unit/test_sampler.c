@@ -7,13 +7,20 @@ enum { N = 5, DRAWS = 20000 };
 
 static const moe_tokens end_tokens = {(int32_t[]){1}, 1, 1};
 
+static moe_candidate scratch[N];
+
+static void accept_token(moe_sampler *s, int32_t id)
+{
+    assert_int_equal(moe_sampler_accept(s, id, &(moe_error){""}), MOE_OK);
+}
+
 static moe_sampler *open_sampler(moe_sampling params)
 {
     moe_sampler *s;
     moe_error err;
     if (params.repeat_penalty == 0)
         params.repeat_penalty = 1;
-    assert_int_equal(moe_sampler_open(&params, N, &end_tokens, &s, &err), MOE_OK);
+    assert_int_equal(moe_sampler_open(&params, N, &end_tokens, scratch, &s, &err), MOE_OK);
     return s;
 }
 
@@ -26,7 +33,7 @@ static void check_filtered(moe_sampling params, moe_token_filter *allows, const 
     for (int i = 0; i < DRAWS; i++) {
         int32_t id = moe_sampler_pick_allowed(s, logits, allows, NULL);
         counts[id]++;
-        moe_sampler_accept(s, id);
+        accept_token(s, id);
     }
     moe_sampler_close(s);
 
@@ -82,13 +89,13 @@ MOE_TEST(greedy_takes_the_lower_id_and_skips_nan)
 MOE_TEST(penalty_applies_once_and_within_the_window)
 {
     moe_sampler *s = open_sampler((moe_sampling){.repeat_penalty = 2});
-    moe_sampler_accept(s, 0);
-    moe_sampler_accept(s, 0);
+    accept_token(s, 0);
+    accept_token(s, 0);
     assert_int_equal(moe_sampler_pick(s, (float[]){4, 1.5F, 0, 0, 0}), 0);
     assert_int_equal(moe_sampler_pick(s, (float[]){-1, -1.5F, -9, -9, -9}), 1);
     for (int i = 0; i < MOE_PENALTY_WINDOW; i++) {
         assert_int_equal(moe_sampler_pick(s, (float[]){4, 3, 0, 0, 0}), 1);
-        moe_sampler_accept(s, 4);
+        accept_token(s, 4);
     }
     assert_int_equal(moe_sampler_pick(s, (float[]){4, 3, 0, 0, 0}), 0);
     moe_sampler_close(s);
@@ -102,7 +109,7 @@ MOE_TEST(a_seed_fixes_the_draws)
     for (int i = 0; i < 4; i++) {
         for (int dropped = 0; dropped <= i; dropped++)
             assert_int_equal(moe_sampler_pick(s, (float[N]){0}), expected[i]);
-        moe_sampler_accept(s, expected[i]);
+        accept_token(s, expected[i]);
     }
     moe_sampler_close(s);
 }
@@ -113,7 +120,7 @@ MOE_TEST(presence_and_frequency_count_the_reply_alone)
     moe_sampler_accept_prompt(s, (int32_t[]){0, 0, 0}, 3);
     assert_int_equal(moe_sampler_pick(s, (float[]){4, 3.9F, 0, 0, 0}), 0);
     for (int i = 0; i < 3; i++)
-        moe_sampler_accept(s, 0);
+        accept_token(s, 0);
     assert_int_equal(moe_sampler_pick(s, (float[]){4, 1.4F, 0, 0, 0}), 0);
     assert_int_equal(moe_sampler_pick(s, (float[]){4, 1.6F, 0, 0, 0}), 1);
     moe_sampler_close(s);
@@ -128,7 +135,7 @@ MOE_TEST(biases_shift_and_ban)
     moe_sampler *s;
     moe_error err;
     biases[1].id = N;
-    assert_int_equal(moe_sampler_open(&params, N, &end_tokens, &s, &err), MOE_EINPUT);
+    assert_int_equal(moe_sampler_open(&params, N, &end_tokens, scratch, &s, &err), MOE_EINPUT);
 }
 
 MOE_TEST(a_filter_comes_before_every_cut)

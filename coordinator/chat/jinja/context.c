@@ -1,10 +1,12 @@
 #include "coordinator/chat/jinja/context.h"
 
+#include "base/heap.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_DEPTH = 1000 };
+enum { MAX_DEPTH = 1000, WORK_PER_LOOK = 1 << 16 };
 
 /* Each limit is a base, and a share for each character of the input. */
 enum { BASE_MEMORY = 256 << 20, BASE_WORK = 1 << 29, BASE_TEXT = 4 << 20 };
@@ -72,6 +74,8 @@ void jj_charge(jj_context *c, size_t work)
 {
     if (work > (size_t)c->work_left)
         jj_fail(c, "the template takes too many steps");
+    if ((c->work_left ^ (c->work_left - (int64_t)work)) >= WORK_PER_LOOK && moe_account_is_cancelled())
+        jj_fail(c, "the request was cancelled");
     c->work_left -= (int64_t)work;
 }
 

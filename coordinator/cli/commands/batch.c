@@ -35,6 +35,7 @@ static moe_status run_all(moe_run *r, job *j, moe_error *err)
 {
     int parallel = r->options->parallel ? r->options->parallel : DEFAULT_PARALLEL;
     moe_scheduler_settings limits = {.parallel = parallel, .cache_bytes = moe_prefix_cache_bytes(r->options)};
+    r->settings.input_bytes = j->input.length + moe_batch_index_bytes(j->batch);
     MOE_TRY(moe_service_load(r, SIZE_MAX, limits, &j->served, err));
     bool shows_bar = isatty(STDERR_FILENO);
     moe_status st = MOE_OK;

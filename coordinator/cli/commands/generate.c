@@ -22,10 +22,9 @@ static moe_status read_prompt(moe_run *r, generation *g, moe_error *err)
     MOE_TRY(moe_read_prompt(o, &text, err));
     if (!o->prompt && text.length && text.bytes[text.length - 1] == '\n')
         text.length--; /* the editor's or echo's, not the user's; llama.cpp drops it too */
-    unsigned flags = MOE_TOKENIZE_BOS | (o->special ? MOE_TOKENIZE_SPECIAL : 0);
     moe_status st = g->served.chat ? moe_conversation_add_text(&g->conversation, "user", text.bytes, text.length, err)
-                                   : moe_tokenize(r->vocab, text.bytes, text.length, flags,
-                                                  moe_request_add_prompt(&g->request), err);
+                                   : moe_request_add_text(&g->request, &g->served.service, text.bytes, text.length,
+                                                          o->special, err);
     free(text.bytes);
     MOE_TRY(st);
     if (g->served.chat && !text.length)

@@ -23,7 +23,7 @@ static moe_status print_prompt(const moe_options *o, const moe_chat *chat, moe_e
     MOE_TRY(read_request(o->file, &request, err));
     moe_prompt prompt = {0};
     moe_error cause;
-    moe_status st = moe_chat_render(chat, request, &prompt, &cause);
+    moe_status st = moe_chat_render(chat, request, 0, &prompt, &cause);
     if (st != MOE_OK)
         moe_error_set(err, "%s: %s", moe_input_name(o->file), cause.message);
     else if (o->ids)

@@ -1,12 +1,10 @@
 #include "coordinator/cli/io/output.h"
 
 #include "base/json.h"
-#include "base/utf8.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -51,8 +49,9 @@ void moe_output_tokens(const moe_tokens *tokens)
 
 json_t *moe_json_text(const char *bytes, size_t length)
 {
-    char *valid = moe_utf8_repair(bytes, length, &length);
-    json_t *text = valid ? json_stringn(valid, length) : NULL;
-    free(valid);
+    moe_bytes valid = {0};
+    moe_bytes_add_utf8(&valid, bytes, length);
+    json_t *text = valid.failed ? NULL : json_stringn(moe_bytes_text(&valid), valid.length);
+    moe_bytes_free(&valid);
     return text;
 }

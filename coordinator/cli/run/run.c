@@ -134,6 +134,7 @@ void moe_run_expect(moe_run *r, size_t longest)
     int widest = longest < 1 ? 1 : longest < WIDEST_BATCH ? (int)longest : WIDEST_BATCH;
     if (longest < (size_t)s->batch)
         s->batch = longest ? (int)longest : 1;
+    s->input_bytes += r->tokens.count * sizeof *r->tokens.ids;
     s->widest_batch = r->options->batch ? 0 : widest;
     s->planned_positions = r->options->context || r->context < USUAL_POSITIONS ? r->context : USUAL_POSITIONS;
     s->least_positions = widest + REPLY_POSITIONS < r->context ? widest + REPLY_POSITIONS : r->context;

@@ -41,7 +41,7 @@ moe_status moe_answer_generate(moe_run *r, const moe_service *service, const moe
                                moe_error *err)
 {
     a->display = (moe_display){.is_terminal = isatty(STDOUT_FILENO), .is_silent = r->options->json};
-    MOE_TRY(moe_generate(service, request, &(moe_gen_listener){on_event, a, moe_interrupt_flag()}, err));
+    MOE_TRY(moe_generate(service, request, &(moe_gen_listener){on_event, a, .cancel = moe_interrupt_flag()}, err));
     while (!a->is_done)
         moe_scheduler_step(service->scheduler, err); /* a step that fails ends the request with its error */
     moe_runtime_record(r->runtime, &r->prefill);     /* adds the last reads from disk to the last pass's profile */

@@ -49,6 +49,6 @@ moe_status moe_conversation_render(const moe_conversation *c, unsigned flags, mo
     moe_status st = moe_request_set_chat(request, &c->served->service, chat, flags, &cause);
     json_decref(chat);
     if (st != MOE_OK)
-        return moe_fail(err, st, "cannot apply the chat template: %s", cause.message);
+        return moe_fail(err, st, "%s%s", st == MOE_ELENGTH ? "" : "cannot apply the chat template: ", cause.message);
     return request->prompts[0].count ? MOE_OK : moe_fail(err, MOE_EINPUT, "the chat template made an empty prompt");
 }

@@ -66,7 +66,7 @@ static moe_status take_turn(moe_conversation *c, const moe_text *text, moe_error
             request.prompts[0].count, c->run->context);
     if (st == MOE_OK) {
         st = answer_request(c, &request, err);
-    } else if (st == MOE_EINPUT) {
+    } else if (st == MOE_EINPUT || st == MOE_ELENGTH) {
         fprintf(stderr, "moerun: %s\n\n", err->message);
         moe_conversation_drop_last(c);
         st = MOE_OK;

@@ -1,7 +1,9 @@
 /* Attention over the cache: where a layer's chunks lie, and how they are shared out among threads. */
+#include "base/numbers.h"
 #include "coordinator/forward/cpu/operations.h"
 
 #include <assert.h>
+#include <limits.h>
 #include <math.h>
 
 enum {
@@ -17,6 +19,10 @@ enum {
     LOCAL_ROWS = 16,
     /* Partial results that a thread claims at a time. */
     FOLD_GRAIN = 32,
+    /* Room for the partial results of a wave: enough for each thread to have several tasks. */
+    LEAST_WAVE_BYTES = 2 << 20,
+    WAVE_BYTES_PER_CORE = 512 << 10,
+    MOST_WAVE_BYTES = 32 << 20,
 };
 
 static int tile_tokens(int group)
@@ -29,6 +35,13 @@ int moe_attention_scratch_floats(const moe_config *c)
 {
     size_t transposed = moe_key_bytes((moe_kv_shape){MOE_KV_F16, MOE_MAX_HEAD, 0}) / sizeof(float);
     return (int)((moe_partial_floats(MOE_MAX_HEAD) + MOE_QUERY_STRIDE) * (c->heads + TILE_QUERIES) + transposed);
+}
+
+/* At least one token's fold so far, and its next chunk. */
+size_t moe_attention_wave_bytes(const moe_config *c, int cores)
+{
+    int64_t least = 2 * (int64_t)(moe_partial_floats(MOE_MAX_HEAD) * sizeof(float)) * c->heads;
+    return moe_max(least, moe_min(LEAST_WAVE_BYTES + (int64_t)WAVE_BYTES_PER_CORE * cores, MOST_WAVE_BYTES));
 }
 
 static uint8_t *chunk_of(const moe_kv *kv, const moe_sequence *s, int chunk, int kv_head)
@@ -45,15 +58,28 @@ void moe_cpu_store(const moe_cpu_backend *cpu, const moe_op *op, int row)
                                      op->y.data ? moe_at(op->y, row, h) : NULL);
 }
 
-/* A task is one tile's queries in one group of heads. All heads of a group read the same KV head. */
+/*
+ * A task is one tile's queries in one group of heads. All heads of a group read the same KV head.
+ *
+ * Where a tile's chunks go to several threads, each chunk leaves a partial result, and those are folded afterwards.
+ * They must fit in a fixed room, so such work goes in waves: of whole tiles, or of some chunks of a single tile, whose
+ * fold is then carried from wave to wave in its first place.
+ */
 typedef struct {
     const moe_cpu_backend *cpu;
     const moe_op *op;
     size_t partial_floats;
     int groups, group_heads;
-    int n_tiles, n_sequences;
-    int runs;   /* into which a tile's chunks are cut, or those of them that lie in one node */
-    bool apart; /* each chunk keeps a partial result of its own */
+    int n_sequences;
+    int room;     /* partial results that fit, counting all heads of a token as one */
+    bool at_home; /* each node takes the chunks that lie in it */
+    bool apart;   /* each chunk keeps a partial result of its own */
+
+    /* The wave. */
+    moe_query_tile *tiles;
+    int n_tiles;
+    int from, to; /* of each tile's chunks, as far as it has them */
+    int runs;     /* into which those are cut, or those of them that lie in one node */
 } plan;
 
 static int first_seen(const moe_op *op, int position)
@@ -62,39 +88,43 @@ static int first_seen(const moe_op *op, int position)
     return window && position >= window ? position - window + 1 : 0;
 }
 
-/* Returns the chunks that the rows see, added up. */
-static size_t make_tiles(plan *p)
+static void make_tiles(plan *p)
 {
     const moe_op *op = p->op;
     moe_profile *profile = p->cpu->config.recorder->profile;
     moe_query_tile *t = NULL;
-    size_t partials = 0, position_bytes = moe_chunk_bytes(op->kv.shape) / MOE_CHUNK * op->kv.heads;
+    int most_tokens = (int)moe_min(tile_tokens(p->group_heads), p->room / 2);
+    size_t position_bytes = moe_chunk_bytes(op->kv.shape) / MOE_CHUNK * op->kv.heads;
     uint64_t position_macs = (uint64_t)op->x.heads * (op->x.width + op->out.width);
     for (int row = 0; row < op->x.rows; row++) {
         const moe_row *r = moe_row_of(op, row);
         int first = first_seen(op, r->position), seen = r->position + 1 - first;
         int first_chunk = first / MOE_CHUNK, chunks = r->position / MOE_CHUNK + 1 - first_chunk;
-        if (!t || t->count == tile_tokens(p->group_heads) || t->first_chunk != first_chunk || t->chunks != chunks ||
+        if (!t || t->count == most_tokens || t->first_chunk != first_chunk || t->chunks != chunks ||
             moe_row_of(op, t->first)->sequence != r->sequence) {
-            t = &p->cpu->tiles[p->n_tiles++];
-            *t = (moe_query_tile){row, 0, first_chunk, chunks, partials};
+            t = &p->tiles[p->n_tiles++];
+            *t = (moe_query_tile){row, 0, first_chunk, chunks, 0};
         }
         t->count++;
-        partials += chunks;
         profile->macs[MOE_PHASE_ATTENTION] += seen * position_macs;
         if (row + 1 == op->x.rows || moe_row_of(op, row + 1)->sequence != r->sequence) {
             profile->bytes[MOE_PHASE_ATTENTION] += seen * position_bytes;
             p->n_sequences++;
         }
     }
-    return partials;
 }
 
-/* [tile][group][chunk][query]. Here and below, `chunk` counts from the tile's first. */
+static int places_of(const plan *p, const moe_query_tile *t)
+{
+    return (int)moe_min(t->chunks, p->room / t->count);
+}
+
+/* [tile][group][place][query]. Here and below, `chunk` counts from the tile's first. */
 static float *chunk_partials(const plan *p, const moe_query_tile *t, int group, int chunk)
 {
-    size_t tokens = t->first_partial * p->groups + ((size_t)group * t->chunks + chunk) * t->count;
-    return (float *)p->cpu->partials.data + tokens * p->group_heads * p->partial_floats;
+    int place = chunk && p->from ? chunk - p->from + 1 : chunk;
+    size_t tokens = (size_t)t->first_partial * p->groups + ((size_t)group * places_of(p, t) + place) * t->count;
+    return p->cpu->partials + tokens * p->group_heads * p->partial_floats;
 }
 
 static int head_of(const plan *p, int group, int query)
@@ -157,14 +187,14 @@ static void attend_chunks(const plan *p, const moe_query_tile *t, int group, int
 /* Tasks go group by group, so that threads share a head's chunks in cache, and the longest tiles come first. */
 static const moe_query_tile *tile_of(const plan *p, int task)
 {
-    return &p->cpu->tiles[p->n_tiles - 1 - task / p->runs % p->n_tiles];
+    return &p->tiles[p->n_tiles - 1 - task / p->runs % p->n_tiles];
 }
 
 /* One run of the chunks `first`, `first + step` and so on. */
 static void attend_run(const plan *p, int task, int first, int step, int core)
 {
     const moe_query_tile *t = tile_of(p, task);
-    int64_t run = task % p->runs, chunks = (t->chunks - first + step - 1) / step;
+    int64_t run = task % p->runs, chunks = (moe_min(t->chunks, p->to) - first + step - 1) / step;
     int from = first + (int)(chunks * run / p->runs) * step, to = first + (int)(chunks * (run + 1) / p->runs) * step;
     if (from < to)
         attend_chunks(p, t, task / p->runs / p->n_tiles, from, to, step, core);
@@ -172,16 +202,17 @@ static void attend_run(const plan *p, int task, int first, int step, int core)
 
 static void attend_anywhere(void *context, int task, int core)
 {
-    attend_run(context, task, 0, 1, core);
+    const plan *p = context;
+    attend_run(p, task, p->from, 1, core);
 }
 
 static void attend_at_home(void *context, int node, int task, int core)
 {
     const plan *p = context;
     const moe_query_tile *t = tile_of(p, task);
-    int n = p->cpu->config.affinity->n_nodes,
-        first_node = moe_sequence_node(moe_row_of(p->op, t->first)->sequence, p->op->kv.place, t->first_chunk);
-    attend_run(p, task, (node - first_node + n) % n, n, core);
+    int n = p->cpu->config.affinity->n_nodes, first_node = moe_sequence_node(moe_row_of(p->op, t->first)->sequence,
+                                                                             p->op->kv.place, t->first_chunk + p->from);
+    attend_run(p, task, p->from + (node - first_node + n) % n, n, core);
 }
 
 /* A task is one head of a tile. */
@@ -189,56 +220,87 @@ static void fold_chunks(void *context, int task, int core)
 {
     (void)core;
     const plan *p = context;
-    const moe_query_tile *t = &p->cpu->tiles[task / p->group_heads / p->groups];
+    const moe_query_tile *t = &p->tiles[task / p->group_heads / p->groups];
     int group = task / p->group_heads % p->groups;
     for (int query = task % p->group_heads; query < t->count * p->group_heads; query += p->group_heads) {
         float *left = chunk_partials(p, t, group, 0) + query * p->partial_floats;
-        for (int chunk = 1; chunk < t->chunks; chunk++)
+        for (int chunk = p->from ? p->from : 1; chunk < t->chunks && chunk < p->to; chunk++)
             p->cpu->kernels.attention.fold(p->op->out.width, left,
                                            chunk_partials(p, t, group, chunk) + query * p->partial_floats);
-        finish_query(p, t, group, query, left);
+        if (t->chunks <= p->to)
+            finish_query(p, t, group, query, left);
     }
 }
 
-static moe_status make_room_for_partials(moe_cpu_backend *cpu, size_t bytes, moe_error *err)
+static int count_runs(const plan *p, int chunks)
 {
-    if (bytes <= cpu->partials.bytes)
-        return MOE_OK;
-    moe_unmap(&cpu->partials);
-    MOE_TRY(moe_map(-1, 0, 2 * bytes, &cpu->partials, err));
-    return cpu->config.guard.reserve(cpu->config.guard.context, 0, err);
+    const moe_affinity *a = p->cpu->config.affinity;
+    int tasks = p->n_tiles * p->groups, sharers = p->at_home ? (a->n_cores + a->n_nodes - 1) / a->n_nodes : a->n_cores;
+    assert(tasks > 0);
+    bool are_few = chunks > 1 && sharers > 1 && tasks < TASKS_PER_THREAD * sharers;
+    return are_few ? (2 * TASKS_PER_THREAD * sharers + tasks - 1) / tasks : 1;
+}
+
+static void run_wave(plan *p, int chunks)
+{
+    moe_team *team = p->cpu->config.team;
+    int counts[MOE_MAX_NODES];
+    p->runs = count_runs(p, chunks);
+    for (int node = 0; node < p->cpu->config.affinity->n_nodes; node++)
+        counts[node] = p->n_tiles * p->groups * p->runs;
+    if (p->at_home)
+        moe_team_for_nodes(team, counts, attend_at_home, p);
+    else
+        moe_team_for(team, p->n_tiles * p->groups * p->runs, 1, attend_anywhere, p);
+    if (p->apart)
+        moe_team_for(team, p->n_tiles * p->op->x.heads, 1 + FOLD_GRAIN / chunks, fold_chunks, p);
+}
+
+static void run_in_waves(plan *p)
+{
+    for (const moe_query_tile *end = p->tiles + p->n_tiles; p->tiles < end; p->tiles += p->n_tiles) {
+        int used = 0, longest = 0;
+        for (p->n_tiles = 0; p->tiles + p->n_tiles < end; p->n_tiles++) {
+            moe_query_tile *t = &p->tiles[p->n_tiles];
+            t->first_partial = used;
+            used = (int)moe_min(used + (int64_t)t->chunks * t->count, p->room + 1);
+            if (used > p->room && p->n_tiles)
+                break;
+            longest = (int)moe_max(longest, t->chunks);
+        }
+        int places = p->n_tiles > 1 ? longest : places_of(p, p->tiles);
+        for (p->from = 0; p->from < longest; p->from = p->to) {
+            p->to = p->from + places - (p->from > 0);
+            run_wave(p, (int)moe_min(p->to, longest) - p->from);
+        }
+    }
 }
 
 moe_status moe_cpu_attend(moe_cpu_backend *cpu, const moe_op *op, moe_error *err)
 {
-    int heads = op->x.heads, threads = cpu->config.affinity->n_cores;
+    (void)err;
+    const moe_affinity *affinity = cpu->config.affinity;
     plan p = {.cpu = cpu,
               .op = op,
               .partial_floats = moe_partial_floats(op->out.width),
               .groups = op->kv.heads,
-              .group_heads = heads / op->kv.heads,
-              .runs = 1};
-    size_t bytes = make_tiles(&p) * heads * p.partial_floats * sizeof(float);
-    int chunks = cpu->tiles[p.n_tiles - 1].chunks, nodes = cpu->config.affinity->n_nodes, counts[MOE_MAX_NODES];
-    while ((int64_t)p.n_tiles * p.groups * chunks < threads && p.group_heads % (2 * LEAST_GROUP) == 0) {
+              .group_heads = op->x.heads / op->kv.heads,
+              .tiles = cpu->tiles,
+              .to = INT_MAX};
+    p.room = (int)(cpu->partial_bytes / sizeof(float) / p.partial_floats / op->x.heads);
+    make_tiles(&p);
+    int chunks = p.tiles[p.n_tiles - 1].chunks;
+    while (moe_min((int64_t)p.n_tiles * chunks, p.room) * p.groups < affinity->n_cores &&
+           p.group_heads % (2 * LEAST_GROUP) == 0) {
         p.groups *= 2;
         p.group_heads /= 2;
     }
-    bool at_home = nodes > 1 && op->x.rows <= LOCAL_ROWS * p.n_sequences;
-    assert(p.n_tiles > 0 && p.groups > 0);
-    int tasks = p.n_tiles * p.groups, sharers = at_home ? (threads + nodes - 1) / nodes : threads;
-    if (chunks > 1 && sharers > 1 && tasks < TASKS_PER_THREAD * sharers)
-        p.runs = (2 * TASKS_PER_THREAD * sharers + tasks - 1) / tasks;
-    p.apart = at_home || p.runs > 1;
-    MOE_TRY(make_room_for_partials(cpu, p.apart ? bytes : 0, err));
-    for (int node = 0; node < nodes; node++)
-        counts[node] = tasks * p.runs;
-    if (at_home)
-        moe_team_for_nodes(cpu->config.team, counts, attend_at_home, &p);
-    else
-        moe_team_for(cpu->config.team, tasks * p.runs, 1, attend_anywhere, &p);
+    p.at_home = affinity->n_nodes > 1 && op->x.rows <= LOCAL_ROWS * p.n_sequences;
+    p.apart = p.at_home || count_runs(&p, chunks) > 1;
     if (p.apart)
-        moe_team_for(cpu->config.team, p.n_tiles * heads, 1 + FOLD_GRAIN / chunks, fold_chunks, &p);
+        run_in_waves(&p);
+    else
+        run_wave(&p, chunks);
     moe_lap(cpu->config.recorder, MOE_PHASE_ATTENTION);
     return MOE_OK;
 }

@@ -21,7 +21,6 @@ typedef struct {
     moe_team *team;
     moe_pool *pool; /* NULL for a dense model */
     moe_recorder *recorder;
-    moe_memory_guard guard;
     moe_isa isa;
     int batch;
     size_t scratch_bytes;
@@ -38,7 +37,7 @@ typedef struct {
 typedef struct {
     int first, count;
     int first_chunk, chunks;
-    size_t first_partial; /* when chunks are tasks of their own: where theirs start, in tokens */
+    int first_partial; /* when chunks are tasks of their own: where theirs start, in tokens */
 } moe_query_tile;
 
 /* Consecutive rows of one sequence. */
@@ -65,8 +64,8 @@ typedef struct {
     moe_query_tile *tiles;
     moe_row_run *runs, **first_runs;
     moe_buffer attention_scratch; /* a row for each core */
-
-    moe_mapping partials; /* attention's results for each chunk; grows with the context */
+    float *partials;              /* attention's results for each chunk of a wave */
+    size_t partial_bytes;
 } moe_cpu_backend;
 
 /* The memory that it needs besides the trunk and the scratch memory of a pass. */

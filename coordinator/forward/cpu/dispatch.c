@@ -126,6 +126,8 @@ static size_t lay_out(moe_cpu_backend *cpu)
     cpu->first_runs = carve(cpu, &used, batch * sizeof(moe_row_run *));
     cpu->attention_scratch =
         (moe_buffer){carve(cpu, &used, sizeof(float) * floats * c->affinity->n_cores), .stride = floats};
+    cpu->partial_bytes = moe_attention_wave_bytes(&c->model->config, c->affinity->n_cores);
+    cpu->partials = carve(cpu, &used, cpu->partial_bytes);
     cpu->backend = (moe_backend){cpu, submit, carve(cpu, &used, c->scratch_bytes), c->scratch_bytes};
     return used;
 }
@@ -155,6 +157,5 @@ void moe_cpu_close(moe_cpu_backend *cpu)
         return;
     moe_trunk_close(cpu->trunk);
     moe_unmap(&cpu->memory);
-    moe_unmap(&cpu->partials);
     free(cpu);
 }

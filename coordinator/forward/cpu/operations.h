@@ -23,6 +23,9 @@ moe_row_fn moe_cpu_store;
 moe_batch_fn moe_cpu_attend;
 int moe_attention_scratch_floats(const moe_config *c);
 
+/* The room for partial results that threads hand to each other, whatever the length of the context. */
+size_t moe_attention_wave_bytes(const moe_config *c, int cores);
+
 /* recur.c */
 moe_batch_fn moe_cpu_convolve, moe_cpu_delta_rule;
 

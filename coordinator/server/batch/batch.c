@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
 /* Bad lines make no job; this many in a row are written before more are read. */
 enum { MAX_UNWRITTEN_BYTES = 1 << 20 };
@@ -16,18 +17,31 @@ enum { MAX_UNWRITTEN_BYTES = 1 << 20 };
 /* About as many requests as the largest input can hold. */
 enum { MAX_LINES = 1 << 22 };
 
+/* A line's place in the table of ids. A body from the second size on is written at once, to save a copy. */
+enum { ID_BYTES = 192, LARGE_BODY_BYTES = 64 << 10 };
+
+/* A line that lacks memory while it runs alone is tried this often, since kept prefixes give way after the first. */
+enum { LONE_TRIES = 2 };
+
 struct moe_batch {
     moe_batch_line *lines;
     size_t next; /* to submit */
     moe_journal journal;
     moe_bytes records; /* not yet written */
     moe_batch_progress progress;
+    moe_status status; /* of writing during a pass */
+    moe_error error;
+
+    /* A line that lacks memory is put off, and fewer then run at once. Each answer allows one more again. */
+    moe_bytes put_off; /* pointers to lines */
+    int n_running, most_running, lone_failures;
 };
 
 typedef struct {
     moe_batch *batch;
     const moe_batch_line *line;
     json_t *custom_id;
+    moe_account *account;
 } order;
 
 static moe_status split_lines(moe_batch *b, const char *input, size_t length, moe_error *err)
@@ -55,6 +69,7 @@ moe_status moe_batch_open(const char *input, size_t length, const char *output_p
     if (!b)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     b->journal.fd = -1;
+    b->most_running = MAX_LINES;
     moe_status st = split_lines(b, input, length, err);
     if (st == MOE_OK)
         st = moe_journal_open(&b->journal, output_path, b->lines, b->progress.total, err);
@@ -77,6 +92,7 @@ void moe_batch_close(moe_batch *b)
         return;
     moe_journal_close(&b->journal);
     moe_bytes_free(&b->records);
+    moe_bytes_free(&b->put_off);
     moe_free(b->lines);
     free(b);
 }
@@ -86,6 +102,11 @@ moe_batch_progress moe_batch_read_progress(const moe_batch *b)
     return b->progress;
 }
 
+size_t moe_batch_index_bytes(const moe_batch *b)
+{
+    return b->progress.total * (sizeof *b->lines + ID_BYTES);
+}
+
 static void begin_record(moe_batch *b, const moe_batch_line *line, json_t *custom_id, bool has_failed)
 {
     moe_journal_begin_record(line, &b->records);
@@ -93,6 +114,8 @@ static void begin_record(moe_batch *b, const moe_batch_line *line, json_t *custo
     moe_wire_dump(&b->records, json_is_string(custom_id) ? json_incref(custom_id) : json_null());
     b->progress.done++;
     b->progress.failed += has_failed;
+    b->most_running++;
+    b->lone_failures = 0;
 }
 
 static void record_bad_line(moe_batch *b, const moe_batch_line *line, json_t *custom_id, const char *message)
@@ -105,18 +128,55 @@ static void record_bad_line(moe_batch *b, const moe_batch_line *line, json_t *cu
     moe_bytes_puts(&b->records, "}}\n");
 }
 
-static void record_response(void *context, int status, const moe_bytes *body)
+static void write_out(moe_batch *b, moe_bytes *bytes)
+{
+    if (b->status == MOE_OK)
+        b->status = moe_journal_append(&b->journal, bytes, &b->error);
+    moe_bytes_free(bytes);
+}
+
+/* Returns whether the line has been put off. */
+static bool put_off_if_short(const order *o)
+{
+    moe_batch *b = o->batch;
+    moe_account_enter(o->account);
+    bool was_short = moe_account_check(MOE_OK, &(moe_error){""}) == MOE_ENOMEM;
+    moe_account_enter(NULL);
+    if (!was_short || (b->most_running == 1 && b->n_running == 1 && ++b->lone_failures == LONE_TRIES))
+        return false;
+    b->most_running = MAX(1, b->n_running - 1);
+    moe_bytes_add(&b->put_off, &o->line, sizeof(moe_batch_line *));
+    b->records.failed |= b->put_off.failed;
+    if (o->custom_id)
+        json_object_deln(b->journal.custom_ids, json_string_value(o->custom_id), json_string_length(o->custom_id));
+    return true;
+}
+
+static void close_order(order *o)
+{
+    o->batch->n_running--;
+    json_decref(o->custom_id);
+    moe_account_close(o->account);
+    free(o);
+}
+
+static void record_response(void *context, int status, moe_bytes *body)
 {
     order *o = context;
-    moe_bytes *out = &o->batch->records;
-    begin_record(o->batch, o->line, o->custom_id, status != 200);
-    moe_bytes_printf(out, ",\"response\":{\"status_code\":%d,\"request_id\":\"line_%zu\",\"body\":", status,
-                     o->line->number);
-    moe_bytes_add(out, body->data, body->length);
-    moe_bytes_puts(out, "},\"error\":null}\n");
-    out->failed |= body->failed;
-    json_decref(o->custom_id);
-    free(o);
+    moe_batch *b = o->batch;
+    if (status == 200 || !put_off_if_short(o)) {
+        begin_record(b, o->line, o->custom_id, status != 200);
+        moe_bytes_printf(&b->records, ",\"response\":{\"status_code\":%d,\"request_id\":\"line_%zu\",\"body\":", status,
+                         o->line->number);
+        if (body->length >= LARGE_BODY_BYTES) {
+            write_out(b, &b->records);
+            write_out(b, body);
+        }
+        moe_bytes_add(&b->records, body->data, body->length);
+        moe_bytes_puts(&b->records, "},\"error\":null}\n");
+        b->records.failed |= body->failed;
+    }
+    close_order(o);
 }
 
 moe_status moe_batch_parse_line(const char *text, size_t length, json_t **out, moe_endpoint *endpoint, moe_error *err)
@@ -137,35 +197,59 @@ moe_status moe_batch_parse_line(const char *text, size_t length, json_t **out, m
     return MOE_OK;
 }
 
-static moe_status submit(moe_batch *b, const moe_service *service, const moe_batch_line *line, moe_endpoint endpoint,
-                         json_t *request, moe_error *err)
+static moe_status claim_id(order *o, json_t *id, moe_error *err)
 {
-    json_t *id = json_object_get(request, "custom_id");
-    if (json_object_getn(b->journal.custom_ids, json_string_value(id), json_string_length(id)))
+    json_t *known = o->batch->journal.custom_ids;
+    if (json_object_getn(known, json_string_value(id), json_string_length(id)))
         return moe_fail(err, MOE_EINPUT, "custom_id: an earlier line has the same");
-
-    order *o = malloc(sizeof *o);
-    if (!o || json_object_setn_new(b->journal.custom_ids, json_string_value(id), json_string_length(id), json_true())) {
-        free(o);
-        return moe_fail(err, MOE_ENOMEM, "out of memory");
-    }
-    *o = (order){b, line, json_incref(id)};
-    moe_completion_start(service, endpoint, json_object_get(request, "body"),
-                         &(moe_sink){o, .finish = record_response});
+    if (json_object_setn_new(known, json_string_value(id), json_string_length(id), json_true()))
+        return moe_fail(err, MOE_ESYSTEM, "out of memory");
+    o->custom_id = json_incref(id);
     return MOE_OK;
 }
 
 static moe_status start_line(moe_batch *b, const moe_service *service, const moe_batch_line *line, moe_error *err)
 {
+    order *o = malloc(sizeof *o);
+    moe_account *account = o ? moe_account_open(moe_scheduler_quota(service->scheduler), NULL) : NULL;
+    if (!account) {
+        free(o);
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
+    }
+    *o = (order){b, line, .account = account};
+    b->n_running++;
     json_t *request;
-    moe_endpoint endpoint;
-    moe_status st = moe_batch_parse_line(line->text, line->length, &request, &endpoint, err);
+    moe_endpoint endpoint = MOE_API_TEXT;
+    moe_account_enter(account);
+    moe_status st = moe_account_check(moe_batch_parse_line(line->text, line->length, &request, &endpoint, err), err);
+    moe_account_enter(NULL);
     if (st == MOE_OK)
-        st = submit(b, service, line, endpoint, request, err);
-    if (st == MOE_EINPUT)
-        record_bad_line(b, line, json_object_get(request, "custom_id"), err->message);
+        st = claim_id(o, json_object_get(request, "custom_id"), err);
+    if (st == MOE_OK) {
+        moe_account_enter(account);
+        moe_completion_start(service, endpoint, json_object_get(request, "body"),
+                             &(moe_sink){o, .finish = record_response});
+        moe_account_enter(NULL);
+    } else {
+        if (st != MOE_ESYSTEM && !put_off_if_short(o))
+            record_bad_line(b, line, json_object_get(request, "custom_id"), err->message);
+        close_order(o);
+    }
     json_decref(request);
-    return st == MOE_EINPUT ? MOE_OK : st;
+    return st == MOE_ESYSTEM ? st : MOE_OK;
+}
+
+/* NULL if there is none. */
+static const moe_batch_line *next_line(moe_batch *b)
+{
+    const moe_batch_line *line = NULL;
+    if (b->put_off.length) {
+        memcpy(&line, b->put_off.data, sizeof(moe_batch_line *));
+        moe_bytes_drop(&b->put_off, sizeof(moe_batch_line *));
+    }
+    for (; !line && b->next < b->progress.total; b->next++)
+        line = b->lines[b->next].is_done ? NULL : &b->lines[b->next];
+    return line;
 }
 
 static int count_jobs(moe_scheduler *s)
@@ -176,15 +260,18 @@ static int count_jobs(moe_scheduler *s)
 
 moe_status moe_batch_step(moe_batch *b, const moe_service *service, int n_jobs, moe_error *err)
 {
-    while (b->next < b->progress.total && count_jobs(service->scheduler) < n_jobs &&
-           b->records.length < MAX_UNWRITTEN_BYTES) {
-        const moe_batch_line *line = &b->lines[b->next++];
-        if (!line->is_done)
-            MOE_TRY(start_line(b, service, line, err));
+    const moe_batch_line *line;
+    while (b->n_running < b->most_running && count_jobs(service->scheduler) < n_jobs &&
+           b->records.length < MAX_UNWRITTEN_BYTES && (line = next_line(b))) {
+        size_t waiting = b->put_off.length;
+        MOE_TRY(start_line(b, service, line, err));
+        if (b->put_off.length > waiting)
+            break;
     }
     /* If the runtime is lost, its jobs' failures stay unwritten, so that the next run tries them again. */
     MOE_TRY(moe_scheduler_step(service->scheduler, err));
-    MOE_TRY(moe_journal_append(&b->journal, &b->records, err));
-    moe_bytes_clear(&b->records);
+    write_out(b, &b->records);
+    if (b->status != MOE_OK)
+        return moe_fail(err, b->status, "%s", b->error.message);
     return b->progress.done == b->progress.total ? moe_journal_sync(&b->journal, err) : MOE_OK;
 }

@@ -22,6 +22,9 @@ void moe_batch_close(moe_batch *b);
 
 moe_batch_progress moe_batch_read_progress(const moe_batch *b);
 
+/* The memory that it keeps for all lines, besides the input. */
+size_t moe_batch_index_bytes(const moe_batch *b);
+
 /* Submits lines until `n_jobs` run or wait, runs a pass, and writes what has finished. Repeat it until all are done. */
 moe_status moe_batch_step(moe_batch *b, const moe_service *service, int n_jobs, moe_error *err);
 

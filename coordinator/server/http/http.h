@@ -7,7 +7,7 @@
 #ifndef MOE_SERVER_HTTP_HTTP_H
 #define MOE_SERVER_HTTP_HTTP_H
 
-#include "base/error.h"
+#include "base/heap.h"
 #include "coordinator/server/http/message.h"
 
 #include <event2/event.h>
@@ -54,6 +54,9 @@ void moe_http_close(moe_http *h);
 
 int moe_http_port(const moe_http *h);
 
+/* From now on, each request that passes `screen` gets an account. Its body and its answer are charged to that. */
+void moe_http_set_quota(moe_http *h, moe_quota *quota);
+
 /* These two are for the loop's thread. The first takes no further requests, and ends the loop once all are answered;
  * with `at_once`, their clients are dropped. */
 void moe_http_stop(moe_http *h, bool at_once);
@@ -62,15 +65,18 @@ moe_http_stats moe_http_read_stats(const moe_http *h);
 /* Becomes true when nobody waits for the answer any more. */
 const atomic_bool *moe_http_abandoned(const moe_http_call *call);
 
+/* It is open for as long as the call lasts, and is cancelled when that is abandoned. */
+moe_account *moe_http_account(const moe_http_call *call);
+
 /* Frees the body early, to leave room for others. */
 void moe_http_release_body(moe_http_call *call);
 
-/* A `body` that has `failed` becomes a 503. */
-void moe_http_respond(moe_http_call *call, int status, const char *type, const moe_bytes *body);
+/* Moves `body` away. One that has `failed` becomes a 503. Refuse outside the call's account. */
+void moe_http_respond(moe_http_call *call, int status, const char *type, moe_bytes *body);
 void moe_http_refuse(moe_http_call *call, int status, const char *message);
 
-/* Server-sent events. The first call sends the head. */
-void moe_http_stream(moe_http_call *call, const moe_bytes *events);
+/* Server-sent events. The first call sends the head. Moves `events` away. */
+void moe_http_stream(moe_http_call *call, moe_bytes *events);
 void moe_http_end_stream(moe_http_call *call);
 
 #endif

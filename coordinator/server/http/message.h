@@ -5,6 +5,7 @@
 #include "base/bytes.h"
 
 #include <event2/buffer.h>
+#include <stdint.h>
 
 enum { MOE_MAX_HEAD_BYTES = 16 << 10, MOE_MAX_BODY_BYTES = 8 << 20 };
 
@@ -15,6 +16,7 @@ typedef struct {
     bool is_old, closes;        /* HTTP/1.0; no request is to follow */
     bool expects_continue;
     moe_bytes body;
+    uint64_t arrived_ns; /* of its first byte; for the caller to set */
 
     /* After MOE_HTTP_MALFORMED. */
     int status;

@@ -1,6 +1,8 @@
-/* Writes answers into a connection's outbox, from any thread. No text of a client's ever goes into a header. */
+/* Answers go from any thread into a connection's outbox, and from there to its socket. No text of a client's ever goes
+ * into a header. */
 #include "coordinator/server/http/state.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static const char *reason_of(int status)
@@ -27,24 +29,17 @@ static const char *reason_of(int status)
     return "Internal Server Error";
 }
 
-static void add(moe_http_call *c, const char *bytes, size_t length)
-{
-    c->broken |= evbuffer_add(c->outbox, bytes, length) != 0;
-}
-
-/* Leaves the head open for the framing. */
-static void add_head(moe_http_call *c, int status, const char *type)
+static void write_head(moe_http_call *c, int status, const char *type, const char *framing)
 {
     static const char cross_origin[] =
         "Access-Control-Allow-Origin: *\r\nAccess-Control-Allow-Headers: *, Authorization\r\n";
     c->status = status;
     c->closes = c->request.closes || moe_http_body_pending(&c->request) || c->http->stopping;
-    c->broken |=
-        evbuffer_add_printf(c->outbox, "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nCache-Control: no-store\r\n%s%s%s%s",
-                            status, reason_of(status), type, c->closes ? "Connection: close\r\n" : "",
-                            status == 429 || status == 503 ? "Retry-After: 1\r\n" : "",
-                            status == 401 ? "WWW-Authenticate: Bearer\r\n" : "",
-                            c->http->settings.cross_origin ? cross_origin : "") < 0;
+    snprintf(c->head, sizeof c->head, "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nCache-Control: no-store\r\n%s%s%s%s%s\r\n",
+             status, reason_of(status), type, c->closes ? "Connection: close\r\n" : "",
+             status == 429 || status == 503 ? "Retry-After: 1\r\n" : "",
+             status == 401 ? "WWW-Authenticate: Bearer\r\n" : "", c->http->settings.cross_origin ? cross_origin : "",
+             framing);
 }
 
 /* The event is raised under the lock, since the loop's thread may free the connection as soon as it sees `ended`. */
@@ -55,13 +50,14 @@ static void post_and_unlock(moe_http_call *c, bool ended)
     pthread_mutex_unlock(&c->lock);
 }
 
-static void send_whole(moe_http_call *c, int status, const char *type, const char *body, size_t length)
+static void send_whole(moe_http_call *c, int status, const char *type, moe_bytes *body)
 {
+    char framing[64];
+    snprintf(framing, sizeof framing, "Content-Length: %zu\r\n", body->length);
     pthread_mutex_lock(&c->lock);
-    add_head(c, status, type);
-    c->broken |= evbuffer_add_printf(c->outbox, "Content-Length: %zu\r\n\r\n", length) < 0;
+    write_head(c, status, type, framing);
     if (strcmp(c->request.method, "HEAD") != 0)
-        add(c, body, length);
+        moe_bytes_move(&c->outbox, body);
     post_and_unlock(c, true);
 }
 
@@ -69,46 +65,89 @@ void moe_http_refuse(moe_http_call *call, int status, const char *message)
 {
     moe_bytes body = {0};
     call->http->settings.write_error(&call->request, status, message, &body);
-    send_whole(call, status, "application/json", moe_bytes_text(&body), body.failed ? 0 : body.length);
+    send_whole(call, status, "application/json", &body);
     moe_bytes_free(&body);
 }
 
-void moe_http_respond(moe_http_call *call, int status, const char *type, const moe_bytes *body)
+void moe_http_respond(moe_http_call *call, int status, const char *type, moe_bytes *body)
 {
     if (body->failed)
         moe_http_refuse(call, 503, "out of memory");
     else
-        send_whole(call, status, type, moe_bytes_text(body), body->length);
+        send_whole(call, status, type, body);
 }
 
-/* An empty chunk is the last. HTTP/1.0 has no chunks, and ends a stream by closing. */
-static void add_chunk(moe_http_call *c, const char *bytes, size_t length)
+/* HTTP/1.0 has no chunks, and ends a stream by closing. */
+static void add_events(moe_http_call *c, moe_bytes *events, bool are_last)
 {
-    bool chunked = !c->request.is_old;
+    pthread_mutex_lock(&c->lock);
     if (!c->status) {
-        add_head(c, 200, "text/event-stream");
-        c->broken |= evbuffer_add_printf(c->outbox, "X-Accel-Buffering: no\r\n%s\r\n",
-                                         chunked ? "Transfer-Encoding: chunked\r\n" : "") < 0;
+        c->is_stream = true;
+        c->is_chunked = !c->request.is_old;
+        write_head(c, 200, "text/event-stream",
+                   c->is_chunked ? "X-Accel-Buffering: no\r\nTransfer-Encoding: chunked\r\n"
+                                 : "X-Accel-Buffering: no\r\n");
     }
-    c->broken |= chunked && evbuffer_add_printf(c->outbox, "%zx\r\n", length) < 0;
-    add(c, bytes, length);
-    add(c, "\r\n", chunked ? 2 : 0);
+    moe_bytes_move(&c->outbox, events);
+    post_and_unlock(c, are_last);
 }
 
-void moe_http_stream(moe_http_call *call, const moe_bytes *events)
+void moe_http_stream(moe_http_call *call, moe_bytes *events)
 {
-    pthread_mutex_lock(&call->lock);
-    call->broken |= events->failed;
-    if (events->length)
-        add_chunk(call, events->data, events->length);
-    post_and_unlock(call, false);
+    add_events(call, events, false);
 }
 
 void moe_http_end_stream(moe_http_call *call)
 {
-    pthread_mutex_lock(&call->lock);
-    add_chunk(call, "", 0);
-    post_and_unlock(call, true);
+    add_events(call, &(moe_bytes){0}, true);
+}
+
+static void release(const void *bytes, size_t length, void *block)
+{
+    (void)bytes, (void)length;
+    moe_free(block);
+}
+
+/* The socket borrows the block, which so stays charged to the request until it has been sent. */
+static bool send_outbox(moe_http_call *c, struct evbuffer *output)
+{
+    if (c->is_chunked && evbuffer_add_printf(output, "%zx\r\n", c->outbox.length) < 0)
+        return false;
+    if (evbuffer_add_reference(output, c->outbox.data, c->outbox.length, release, c->outbox.data) != 0)
+        return false;
+    c->outbox = (moe_bytes){0};
+    return !c->is_chunked || evbuffer_add(output, "\r\n", 2) == 0;
+}
+
+bool moe_response_flush(moe_http_call *c)
+{
+    static const char last_chunk[] = "0\r\n\r\n";
+    if (!c->socket || c->outbox.failed)
+        return false;
+    struct evbuffer *output = bufferevent_get_output(c->socket);
+    if (evbuffer_get_length(output)) {
+        bool keeps_up = !c->is_stream || c->backlog_bytes <= MOE_MAX_UNREAD_BYTES;
+        c->backlog_bytes = c->outbox.length;
+        return keeps_up;
+    }
+    c->backlog_bytes = 0;
+    if (evbuffer_add(output, c->head, strlen(c->head)) != 0 || (c->outbox.length && !send_outbox(c, output)))
+        return false;
+    *c->head = '\0';
+    if (!c->ended || !c->is_chunked)
+        return true;
+    c->is_chunked = false;
+    return evbuffer_add(output, last_chunk, sizeof last_chunk - 1) == 0;
+}
+
+void moe_http_set_quota(moe_http *h, moe_quota *quota)
+{
+    h->quota = quota;
+}
+
+moe_account *moe_http_account(const moe_http_call *call)
+{
+    return call->account;
 }
 
 const atomic_bool *moe_http_abandoned(const moe_http_call *call)

@@ -5,6 +5,8 @@
 #include "coordinator/generate/generation.h"
 #include "coordinator/server/openai/request.h"
 
+enum { MOE_SCORE_COLUMNS = 4 };
+
 typedef struct moe_answer moe_answer;
 
 typedef struct {
@@ -16,8 +18,10 @@ typedef struct {
     const char *finish_reason; /* as JSON; "null" until its end */
     json_t *message;           /* from its end on, unless it is streamed */
 
-    moe_bytes scores; /* not yet written: for each token, its moe_logprob and then the top ones */
-    long offset;      /* in characters, of the first of those tokens in the text */
+    /* The items of the arrays in "logprobs" that are yet to be sent. They are written token by token, so that the end
+     * of a long answer takes little time, and one that does not fit in memory fails early. */
+    moe_bytes columns[MOE_SCORE_COLUMNS];
+    long offset; /* in characters, of the next token in the text */
 } moe_choice;
 
 struct moe_answer {
@@ -31,7 +35,7 @@ struct moe_answer {
     int http_status; /* other than 200 once it has failed, with the cause in `error` */
     moe_error error;
     int n_choices;
-    moe_choice choices[MOE_MAX_CHOICES];
+    moe_choice *choices;
 };
 
 /* json.c: these add to `out`. The first three add server-sent events; a NULL `delta` is the choice's last. */

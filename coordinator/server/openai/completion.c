@@ -2,10 +2,10 @@
 #include "coordinator/server/openai/completion.h"
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "coordinator/server/openai/answer.h"
 #include "coordinator/server/openai/error.h"
 
-#include <stdlib.h>
 #include <sys/random.h>
 
 static void fail(moe_answer *a, int http_status, const char *message)
@@ -24,11 +24,19 @@ static void write_failure(moe_answer *a)
     moe_bytes_puts(&a->out, a->has_sent ? "\n\n" : "");
 }
 
-/* Sends the rest of the answer or its failure, and frees it. */
+/* Fails the answer if `st` says so, or if it has been refused memory. */
+static void check(moe_answer *a, moe_status st, moe_error *err)
+{
+    st = moe_account_check(st, err);
+    if (st != MOE_OK)
+        fail(a, moe_wire_status(st), err->message);
+}
+
+/* Sends the rest of the answer or its failure, and frees it. The sink may close the account, so that is left first. */
 static void conclude(moe_answer *a)
 {
-    if (a->out.failed)
-        fail(a, 503, "out of memory");
+    check(a, a->out.failed ? MOE_ENOMEM : MOE_OK, &(moe_error){"out of memory"});
+    moe_account_enter(NULL);
     if (a->http_status != 200)
         write_failure(a);
     if (a->has_sent)
@@ -37,11 +45,13 @@ static void conclude(moe_answer *a)
 
     for (int i = 0; i < a->n_choices; i++) {
         json_decref(a->choices[i].message);
-        moe_bytes_free(&a->choices[i].scores);
+        for (int column = 0; column < MOE_SCORE_COLUMNS; column++)
+            moe_bytes_free(&a->choices[i].columns[column]);
     }
+    moe_free(a->choices);
     moe_openai_request_free(&a->request);
     moe_bytes_free(&a->out);
-    free(a);
+    moe_free(a);
 }
 
 /* A stream begins only with a reply, so that earlier failures still get an HTTP status of their own. */
@@ -111,6 +121,9 @@ static moe_status submit(moe_answer *a, moe_error *err)
 {
     const moe_request *r = &a->request.neutral;
     const json_t *echoed = a->request.echoed;
+    a->choices = moe_calloc((size_t)r->n_prompts * r->n, sizeof *a->choices);
+    if (!a->choices)
+        return moe_fail(err, MOE_ENOMEM, "out of memory");
     a->n_choices = r->n_prompts * r->n;
     for (int i = 0; i < a->n_choices; i++) {
         const json_t *given = json_is_array(echoed) ? json_array_get(echoed, i / r->n) : echoed;
@@ -119,13 +132,14 @@ static moe_status submit(moe_answer *a, moe_error *err)
         if (r->score_prompt)
             moe_begin_scores(&a->choices[i]);
     }
-    return moe_generate(a->service, r, &(moe_gen_listener){on_event, a, a->sink.cancel}, err);
+    return moe_generate(a->service, r, &(moe_gen_listener){on_event, a, a->sink.cancel, a->sink.arrived_ns}, err);
 }
 
 void moe_completion_start(const moe_service *service, moe_endpoint endpoint, const json_t *body, const moe_sink *sink)
 {
-    moe_answer *a = calloc(1, sizeof *a);
+    moe_answer *a = moe_calloc(1, sizeof *a);
     if (!a) {
+        moe_account_enter(NULL);
         sink->finish(sink->context, 503, &(moe_bytes){.failed = true});
         return;
     }
@@ -136,15 +150,13 @@ void moe_completion_start(const moe_service *service, moe_endpoint endpoint, con
     if (getrandom(&a->id, sizeof a->id, GRND_NONBLOCK) != sizeof a->id)
         a->id = moe_now_ns();
 
-    moe_error err;
-    moe_status st = moe_openai_request_read(service, endpoint, body, &a->request, &err);
-    if (st != MOE_OK)
-        fail(a, moe_wire_status(st), err.message);
-    else if (a->request.stream && !sink->send_events)
+    moe_error err = {""};
+    check(a, moe_openai_request_read(service, endpoint, body, &a->request, &err), &err);
+    if (a->request.stream && !sink->send_events)
         fail(a, 400, "stream: a batch cannot stream");
-    else if (submit(a, &err) != MOE_OK)
-        fail(a, 429, err.message);
-    else
+    if (a->http_status == 200 && submit(a, &err) == MOE_OK)
         return;
+    check(a, MOE_OK, &err);
+    fail(a, 429, err.message);
     conclude(a);
 }

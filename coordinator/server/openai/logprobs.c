@@ -1,9 +1,9 @@
 /* Log-probabilities in the shapes of both endpoints, and the echoed prompt that they may cover. */
-#include "base/utf8.h"
 #include "coordinator/server/openai/answer.h"
 
 #include <math.h>
 #include <string.h>
+#include <utf8proc.h>
 
 typedef struct {
     moe_choice *choice;
@@ -14,12 +14,6 @@ typedef struct {
 
 /* Writes one token: `score[0]` is its own, and the top ones follow. */
 typedef void column(const writer *w, const moe_logprob *score);
-
-void moe_record_scores(moe_choice *c, const moe_logprob *scores)
-{
-    if (scores)
-        moe_bytes_add(&c->scores, scores, (1 + c->answer->request.neutral.top_logprobs) * sizeof *scores);
-}
 
 static long count_characters(const char *text, size_t length)
 {
@@ -56,9 +50,12 @@ void moe_begin_scores(moe_choice *c)
 
 static bool is_utf8(const char *bytes, size_t length)
 {
-    json_t *valid = json_stringn(bytes, length);
-    json_decref(valid);
-    return valid != NULL;
+    utf8proc_int32_t character;
+    for (utf8proc_ssize_t at = 0, step; at < (utf8proc_ssize_t)length; at += step)
+        if ((step = utf8proc_iterate((const utf8proc_uint8_t *)bytes + at, (utf8proc_ssize_t)length - at, &character)) <
+            0)
+            return false;
+    return true;
 }
 
 /* A part of a character is spelled as OpenAI does: bytes:\xe2\x82. */
@@ -146,34 +143,41 @@ static void write_chat_entry(const writer *w, const moe_logprob *score)
     moe_bytes_puts(w->out, "]}");
 }
 
-static void write_column(const writer *w, const char *lead, column *write)
+/* What precedes each array of an endpoint, and what writes its items. */
+static const struct {
+    const char *lead;
+    column *write;
+} layouts[][MOE_SCORE_COLUMNS] = {
+    [MOE_API_CHAT] = {{"{\"refusal\":null,\"content\":[", write_chat_entry}},
+    [MOE_API_TEXT] = {{"{\"tokens\":[", write_token},
+                      {"],\"token_logprobs\":[", write_logprob},
+                      {"],\"top_logprobs\":[", write_top_map},
+                      {"],\"text_offset\":[", write_offset}},
+};
+
+void moe_record_scores(moe_choice *c, const moe_logprob *scores)
 {
-    const moe_logprob *scores = (const moe_logprob *)w->choice->scores.data;
-    moe_bytes_printf(w->out, "%s[", lead);
-    for (size_t i = 0; i < w->choice->scores.length / sizeof *scores; i += 1 + w->n_top) {
-        moe_bytes_puts(w->out, i ? "," : "");
-        write(w, scores + i);
+    const moe_openai_request *r = &c->answer->request;
+    for (int i = 0; scores && i < MOE_SCORE_COLUMNS && layouts[r->endpoint][i].write; i++) {
+        writer w = {c, c->answer->service->vocab, &c->columns[i], r->neutral.top_logprobs};
+        moe_bytes_puts(w.out, w.out->length ? "," : "");
+        layouts[r->endpoint][i].write(&w, scores);
+        c->answer->out.failed |= w.out->failed;
     }
-    moe_bytes_puts(w->out, "]");
 }
 
 void moe_write_scores(moe_choice *c)
 {
     const moe_openai_request *r = &c->answer->request;
-    writer w = {c, c->answer->service->vocab, &c->answer->out, r->neutral.top_logprobs};
-    w.out->failed |= c->scores.failed;
-    if (w.n_top == MOE_NO_LOGPROBS || (r->stream && !c->scores.length)) {
-        moe_bytes_puts(w.out, ",\"logprobs\":null");
+    moe_bytes *out = &c->answer->out;
+    moe_bytes_puts(out, ",\"logprobs\":");
+    if (r->neutral.top_logprobs == MOE_NO_LOGPROBS || (r->stream && !c->columns[0].length)) {
+        moe_bytes_puts(out, "null");
         return;
     }
-    if (r->endpoint == MOE_API_CHAT) {
-        write_column(&w, ",\"logprobs\":{\"refusal\":null,\"content\":", write_chat_entry);
-    } else {
-        write_column(&w, ",\"logprobs\":{\"tokens\":", write_token);
-        write_column(&w, ",\"token_logprobs\":", write_logprob);
-        write_column(&w, ",\"top_logprobs\":", write_top_map);
-        write_column(&w, ",\"text_offset\":", write_offset);
+    for (int i = 0; i < MOE_SCORE_COLUMNS && layouts[r->endpoint][i].write; i++) {
+        moe_bytes_puts(out, layouts[r->endpoint][i].lead);
+        moe_bytes_move(out, &c->columns[i]);
     }
-    moe_bytes_puts(w.out, "}");
-    moe_bytes_clear(&c->scores);
+    moe_bytes_puts(out, "]}");
 }

@@ -1,5 +1,6 @@
 #include "coordinator/server/openai/request.h"
 
+#include "base/heap.h"
 #include "coordinator/server/wire/tokens.h"
 
 #include <ctype.h>
@@ -16,7 +17,7 @@ static moe_status read_biases(const json_t *biases, int32_t n_vocab, moe_samplin
         return MOE_OK;
     if (!json_is_object(biases))
         return moe_fail(err, MOE_EINPUT, "logit_bias: expected an object that maps token ids to numbers");
-    moe_logit_bias *list = calloc(json_object_size(biases) + 1, sizeof *list);
+    moe_logit_bias *list = moe_calloc(json_object_size(biases) + 1, sizeof *list);
     s->biases = list;
     if (!list)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
@@ -98,7 +99,7 @@ static moe_status read_output(const json_t *body, moe_openai_request *r, moe_err
     return read_logprobs(r->endpoint, body, &r->neutral, err);
 }
 
-static moe_status read_text_prompts(const moe_vocab *vocab, const json_t *body, moe_request *r, moe_error *err)
+static moe_status read_text_prompts(const moe_service *service, const json_t *body, moe_request *r, moe_error *err)
 {
     const json_t *prompt = moe_wire_field(body, "prompt");
     bool special = false;
@@ -110,33 +111,36 @@ static moe_status read_text_prompts(const moe_vocab *vocab, const json_t *body, 
                         MOE_MAX_CHOICES);
     for (size_t i = 0; i < count; i++) {
         const json_t *item = is_list ? json_array_get(prompt, i) : prompt;
-        moe_tokens *tokens = moe_request_add_prompt(r);
         if (json_is_array(item)) {
-            MOE_TRY(moe_read_ids(vocab, "prompt", item, tokens, err));
+            MOE_TRY(moe_read_ids(service->vocab, "prompt", item, moe_request_add_prompt(r), err));
             continue;
         }
         if (!json_is_string(item))
             return moe_fail(err, MOE_EINPUT, "prompt: expected a string, an array of token ids, or an array of either");
-        MOE_TRY(moe_tokenize(vocab, json_string_value(item), json_string_length(item),
-                             MOE_TOKENIZE_BOS | (special ? MOE_TOKENIZE_SPECIAL : 0), tokens, err));
+        MOE_TRY(moe_request_add_text(r, service, json_string_value(item), json_string_length(item), special, err));
     }
     return MOE_OK;
 }
 
-static moe_status check_lengths(const moe_service *service, moe_openai_request *r, moe_error *err)
+static moe_status read_prompts(const moe_service *service, const json_t *body, moe_openai_request *r, moe_error *err)
 {
-    const char *field = r->endpoint == MOE_API_CHAT ? "messages" : "prompt";
-    for (int i = 0; i < r->neutral.n_prompts; i++) {
+    bool is_chat = r->endpoint == MOE_API_CHAT;
+    const char *field = is_chat ? "messages" : "prompt";
+    moe_status st = is_chat ? moe_request_set_chat(&r->neutral, service, body, 0, err)
+                            : read_text_prompts(service, body, &r->neutral, err);
+    for (int i = 0; i < r->neutral.n_prompts && st == MOE_OK; i++) {
         size_t count = r->neutral.prompts[i].count;
         if (!count)
             return moe_fail(err, MOE_EINPUT, "%s: the prompt is empty", field);
-        if (count > (size_t)service->context) {
-            r->error_code = "context_length_exceeded";
-            return moe_fail(err, MOE_EINPUT, "%s: the prompt has %zu tokens, but the context holds %d", field, count,
-                            service->context);
-        }
+        if (count > (size_t)service->context)
+            st = moe_fail(err, MOE_ELENGTH, "the prompt has %zu tokens, but the context holds %d", count,
+                          service->context);
     }
-    return MOE_OK;
+    if (st != MOE_ELENGTH)
+        return st;
+    r->error_code = "context_length_exceeded";
+    moe_error cause = *err;
+    return moe_fail(err, MOE_EINPUT, "%s: %s", field, cause.message);
 }
 
 static moe_status read_constraint(const json_t *body, moe_request *r, moe_error *err)
@@ -161,9 +165,7 @@ moe_status moe_openai_request_read(const moe_service *service, moe_endpoint endp
     neutral->top_logprobs = MIN(neutral->top_logprobs, moe_vocab_size(service->vocab));
     neutral->score_prompt = r->echo && neutral->top_logprobs != MOE_NO_LOGPROBS;
     MOE_TRY(read_stops(moe_wire_field(body, "stop"), neutral, err));
-    MOE_TRY(endpoint == MOE_API_CHAT ? moe_request_set_chat(neutral, service, body, 0, err)
-                                     : read_text_prompts(service->vocab, body, neutral, err));
-    MOE_TRY(check_lengths(service, r, err));
+    MOE_TRY(read_prompts(service, body, r, err));
     if (r->echo && !(r->echoed = json_deep_copy(moe_wire_field(body, "prompt"))))
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     return read_constraint(body, neutral, err);

@@ -12,16 +12,17 @@
 enum { MOE_MAX_NESTING = 64, MOE_MAX_CONTAINERS = 1 << 17 };
 
 /* Where an answer goes: to an HTTP client or a batch's output. The calls come from the thread that started the request
- * or the runtime's, one at a time. */
+ * or the runtime's, one at a time. They may move the bytes away. */
 typedef struct {
     void *context;
     const atomic_bool *cancel; /* may be NULL */
+    uint64_t arrived_ns;       /* as in moe_job */
 
     /* Takes whole server-sent events. If it is NULL, a request to stream is refused. */
-    void (*send_events)(void *context, const moe_bytes *events);
+    void (*send_events)(void *context, moe_bytes *events);
 
     /* The last call, made exactly once. `body` is JSON, unless it has `failed`; NULL if events were sent instead. */
-    void (*finish)(void *context, int http_status, const moe_bytes *body);
+    void (*finish)(void *context, int http_status, moe_bytes *body);
 } moe_sink;
 
 /* Parses an object of up to MOE_MAX_BODY_BYTES, which the caller releases. Its strings may hold NULs. */
