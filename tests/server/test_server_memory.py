@@ -140,20 +140,15 @@ def test_many_samplers_of_a_large_vocabulary_stay_within_the_budget(model, tmp_p
 
 
 def test_a_batch_puts_off_the_lines_that_do_not_fit_together(small, tmp_path):
-    """Each choice has a copy of the stop strings, so a line takes over 1 MiB. The last line can never fit."""
-    bodies = [{"prompt": [300 + i], "stop": ["x" * 1000] * 32, "n": 32, "max_tokens": 4, "seed": i} for i in range(8)]
-
-    def run_batch(name, bodies, *flags):
-        files = ["-i", write_batch(tmp_path / f"{name}.in", bodies), "-o", tmp_path / name]
-        return run_json("batch", small(), *files, "-np", 256, "-b", 256, *flags, "--json")["prompt_tokens"], answers_of(
-            tmp_path / name
-        )
-
-    tokens, want = run_batch("ample", bodies)
-    budget = least_budget("batch", small(), "-i", tmp_path / "ample.in", "-o", tmp_path / "none", "-b", 256) + 1
-    more_tokens, got = run_batch("short", [*bodies, {"prompt": [5] * 200_000}], "--mem-budget", f"{budget}M")
-    assert more_tokens > tokens
-    assert got == want | {None: None}
+    """Each choice has a copy of its prompt, so a line takes 0.7 MiB of about 5. The last line can never fit."""
+    bodies = [{"prompt": [300] * 2100, "n": 40, "max_tokens": 1, "seed": 40 * i} for i in range(10)]
+    lines = write_batch(tmp_path / "in", [*bodies, {"prompt": "a", "metadata": [5] * 200_000}])
+    command = ["batch", small(), "-i", lines, "-np", 400, "-b", 256, "--json", "-o"]
+    run_json(*command, tmp_path / "ample")
+    run_json(*command, tmp_path / "short", "--mem-budget", f"{least_budget(*command, tmp_path / 'none') + 1}M")
+    want = answers_of(tmp_path / "ample")
+    del want["10"]
+    assert answers_of(tmp_path / "short") == want | {None: None}
 
 
 @measures_memory

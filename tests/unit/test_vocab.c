@@ -1,4 +1,5 @@
 /* What `moerun tokenize` cannot show: pieces, BOS and the end of generation. */
+#include "base/heap.h"
 #include "coordinator/tokenizer/vocab.h"
 #include "tests/unit/unit.h"
 
@@ -70,6 +71,21 @@ MOE_TEST(bos_is_added_once)
     moe_vocab_close(v);
 }
 
+MOE_TEST(a_cancelled_request_is_not_tokenized)
+{
+    fixture f;
+    moe_vocab *v = open_spm(&f);
+    moe_tokens tokens = {0};
+    moe_error err;
+    moe_account *account = moe_account_open(&(moe_quota){.granted = 1 << 20}, &(atomic_bool){true});
+    moe_account_enter(account);
+    assert_int_not_equal(moe_tokenize(v, "a a", 3, 0, &tokens, &err), MOE_OK);
+    assert_int_equal(tokens.count, 0);
+    moe_account_enter(NULL);
+    moe_account_close(account);
+    moe_vocab_close(v);
+}
+
 MOE_TEST(gpt_oss_prints_its_markers_and_goes_on)
 {
     static const int64_t types[] = {NORMAL, NORMAL, NORMAL, CONTROL, CONTROL, CONTROL, CONTROL, CONTROL};
@@ -98,6 +114,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sentencepiece_prints_and_ends),
         cmocka_unit_test(bos_is_added_once),
+        cmocka_unit_test(a_cancelled_request_is_not_tokenized),
         cmocka_unit_test(gpt_oss_prints_its_markers_and_goes_on),
         cmocka_unit_test(gemma4_prints_bytes_and_markers_whatever_their_types),
     };

@@ -2,14 +2,16 @@
 """Load a `moerun serve` of its own with good and bad clients, and check that it comes out whole.
 
 It fails on a crash, an answer that differs from the idle server's, an unexpected status, a job, connection or
-descriptor that stays taken, memory that grows, or a queue that never overflows.
+descriptor that stays taken, memory that grows, or a queue that never overflows. Two more clients send the largest legal
+request of each kind, and it fails too if a small request takes over a second to be prepared meanwhile.
 
-    make_model.py qwen3moe tiny.gguf && soak_server.py tiny.gguf --seconds 600
+    make_model.py qwen3moe tiny.gguf && soak_server.py tiny.gguf --seconds 600 --above-least 64
 """
 
 import argparse
 import random
 import re
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -21,11 +23,13 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from cgroups import memory_limited
+from large_requests import large_requests
 from served import CHAT, TEXT, Response, Server, ServerError, encode_post, read_response, wait_until
 
 PARALLEL, QUEUE, TIMEOUT_S, CONTEXT = 4, 4, 3, 2048
 BUSY = (429, 503)
-ALLOWED_GROWTH = 0.05
+ALLOWED_GROWTH, LONGEST_WAIT_S = 0.05, 1.0
 SCHEMA = {"type": "object", "properties": {"a": {"type": "array", "items": {"type": "number"}}}, "required": ["a"]}
 CHAT_REQUEST = {
     "messages": [{"role": "user", "content": "say it in JSON"}],
@@ -54,6 +58,8 @@ class Clients:
     def __init__(self, server: Server) -> None:
         self.server = server
         self.reference = server.post(CHAT, **CHAT_REQUEST)["choices"]
+        self.large = large_requests(CONTEXT)
+        self.waits: list[float] = []
 
     def repeats(self, rng: random.Random) -> str:
         response = self.server.request("POST", CHAT, CHAT_REQUEST)
@@ -100,6 +106,36 @@ class Clients:
             connections = [stack.enter_context(self.server.connect(request)) for request in requests]
             return max(expect(read_response(connection), 200) for connection in connections)
 
+    def send_large_until(self, deadline: float, seed: int) -> Counter[str]:
+        """Whatever the outcome, a request that is answered twice must get the same answer."""
+        rng, outcomes, answers = random.Random(seed), Counter[str](), dict[str, object]()
+        while time.monotonic() < deadline:
+            name, data = rng.choice(list(self.large.items()))
+            with self.server.connect() as connection:
+                with suppress(ConnectionError):  # a refusal need not wait for the whole body
+                    connection.sendall(data)
+                response = read_response(connection)
+            outcomes[f"large {name} {expect(response, 200, 400, 413)}"] += 1
+            if response.status == 200:
+                answer = response.json().get("choices", response.body)
+                if answers.setdefault(name, answer) != answer:
+                    raise ServerError(f"two answers to {name} differ")
+            time.sleep(0.05)
+        return outcomes
+
+    def probe_until(self, deadline: float) -> Counter[str]:
+        """Times a small chat that is too long for the context: it is parsed, rendered and tokenized, but needs no pass."""
+        while time.monotonic() < deadline:
+            start = time.monotonic()
+            response = self.server.request(
+                "POST", CHAT, CHAT_REQUEST | {"messages": [{"role": "user", "content": "a " * 3000}]}
+            )
+            self.waits.append(time.monotonic() - start)
+            if response.json()["error"]["code"] != "context_length_exceeded":
+                raise ServerError(f"a small request got {response.status}: {response.body[:200]!r}")
+            time.sleep(0.05)
+        return Counter({"probes": len(self.waits)})
+
     def visit_until(self, deadline: float, seed: int) -> Counter[str]:
         kinds: list[Callable[[random.Random], str]] = [self.repeats, self.asks, self.leaves, self.garbles] * 4
         kinds += [self.reads_slowly, self.sends_too_much, self.floods]
@@ -124,18 +160,21 @@ def count_descriptors(server: Server) -> int:
 def soak(server: Server, seconds: float, n_clients: int) -> None:
     clients, descriptors = Clients(server), count_descriptors(server)
     deadline, memory = time.monotonic() + seconds, []
-    with ThreadPoolExecutor(n_clients) as pool:
+    with ThreadPoolExecutor(n_clients + 3) as pool:
         visits = [pool.submit(clients.visit_until, deadline, seed) for seed in range(n_clients)]
-        for _ in range(100):
-            time.sleep(seconds / 100)
+        visits += [pool.submit(clients.send_large_until, deadline, seed) for seed in range(2)]
+        visits += [pool.submit(clients.probe_until, deadline)]
+        for _ in range(1000):
+            time.sleep(seconds / 1000)
             memory.append(resident_mib(server))
     outcomes = sum((visit.result() for visit in visits), Counter[str]())
     for name, count in sorted(outcomes.items()):
         print(f"{count:8} {name}")
-    quarters = [median(memory[at : at + 25]) for at in range(0, 100, 25)]
-    print("resident MiB in each quarter:", *(f"{value:.1f}" for value in quarters))
+    quarters = [min(memory[at : at + 250]) for at in range(0, 1000, 250)]
+    print("least resident MiB in each quarter:", *(f"{value:.1f}" for value in quarters), f"and most: {max(memory):.1f}")
+    print(f"a small request was prepared in {median(clients.waits):.3f} s, and at worst in {max(clients.waits):.3f} s")
 
-    server.wait_for(jobs_running=0, jobs_waiting=0, connections=1)
+    server.wait_for(jobs_running=0, jobs_waiting=0, connections=1, request_bytes=0)
     wait_until(lambda: count_descriptors(server) <= descriptors, "descriptors to be closed")
     if clients.repeats(random.Random()) != "200":
         raise ServerError("the idle server is busy")
@@ -143,8 +182,15 @@ def soak(server: Server, seconds: float, n_clients: int) -> None:
         raise ServerError("the queue never overflowed")
     if quarters[3] > quarters[1] * (1 + ALLOWED_GROWTH):
         raise ServerError("memory grew")
+    if max(clients.waits) > LONGEST_WAIT_S:
+        raise ServerError("a small request waited too long")
     if server.stop() != 0:
         raise ServerError("it did not stop in good order")
+
+
+def least_budget_mib(command: list[object]) -> int:
+    refusal = subprocess.run([*map(str, command), "--port", "0", "--mem-budget", "1M"], capture_output=True, text=True)
+    return int(re.findall(r"(\d+)M would work", refusal.stderr)[0])
 
 
 def main() -> int:
@@ -154,10 +200,17 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--clients", type=int, default=8)
     parser.add_argument("-t", "--threads", type=int, default=1)
+    parser.add_argument("--above-least", type=int, metavar="MIB", help="run in a cgroup this much above the least budget")
     args = parser.parse_args()
 
     limits = ["-np", PARALLEL, "--max-queue", QUEUE, "--timeout", TIMEOUT_S, "-c", CONTEXT, "--prefix-cache", "16M"]
-    with Server([args.moerun, "serve", args.model, "-t", args.threads, *limits], timeout=300) as server:
+    command = [args.moerun, "serve", args.model, "-t", args.threads, *limits]
+    with ExitStack() as stack:
+        if args.above_least is not None:
+            mib = least_budget_mib(command) + args.above_least
+            print(f"in a cgroup of {mib} MiB")
+            command = [*stack.enter_context(memory_limited(mib << 20)), *command]
+        server = stack.enter_context(Server(command, timeout=300))
         try:
             soak(server, args.seconds, args.clients)
         except (ServerError, HTTPException, OSError) as error:
