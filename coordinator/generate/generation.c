@@ -81,6 +81,7 @@ static moe_status begin(choice *c, moe_error *err)
     const moe_request *r = c->owner->request;
     const moe_vocab *vocab = c->owner->service->vocab;
     moe_sampling sampling = r->sampling;
+    sampling.banned = moe_vocab_suppressed_tokens(vocab);
     if (sampling.seed >= 0)
         sampling.seed = (int64_t)(((uint64_t)sampling.seed + c->index % r->n) & INT64_MAX);
     MOE_TRY(moe_sampler_open(&sampling, moe_vocab_size(vocab), moe_vocab_end_tokens(vocab),

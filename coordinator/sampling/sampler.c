@@ -142,6 +142,8 @@ static void load_candidates(moe_sampler *s, const float *logits)
         c[id] = (candidate){isnan(logits[id]) ? -INFINITY : logits[id], id};
     for (size_t i = 0; i < p->n_biases; i++)
         shift(&c[p->biases[i].id], p->biases[i].bias);
+    for (size_t i = 0; p->banned && i < p->banned->count; i++)
+        c[p->banned->ids[i]].logit = -INFINITY;
     for (size_t i = 0; p->ignore_eos && i < s->end_tokens->count; i++)
         if (s->end_tokens->ids[i] < s->n_vocab)
             c[s->end_tokens->ids[i]].logit = -INFINITY;

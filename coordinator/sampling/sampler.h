@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     const moe_logit_bias *biases; /* borrowed by a sampler */
     size_t n_biases;
+    const moe_tokens *banned; /* never picked; borrowed by a sampler, and may be NULL */
     bool ignore_eos;          /* never pick a token that ends generation */
     double repeat_penalty;    /* on the last MOE_PENALTY_WINDOW tokens, the prompt's included; 1 is off */
     double presence_penalty;  /* taken once from the logit of each token that the reply holds */

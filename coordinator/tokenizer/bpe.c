@@ -1,4 +1,5 @@
 /* Byte-level BPE: cut the text into words, start each from its bytes, and apply the merges in their listed order. */
+#include "coordinator/tokenizer/nfc.h"
 #include "coordinator/tokenizer/scheme.h"
 
 #include <stdlib.h>
@@ -145,6 +146,8 @@ static moe_status encode(moe_encoder *e, const char *text, size_t length)
     const moe_vocab *v = e->vocab;
     moe_bytes valid = {0};
     moe_bytes_add_utf8(&valid, text, length);
+    if (v->bpe.composes)
+        moe_compose(&valid);
     moe_status st = valid.failed
                         ? moe_vocab_out_of_memory(v, e->err)
                         : moe_pretokenize(v->bpe.pretokenizer, valid.data, valid.length, encode_word, e, e->err);

@@ -58,12 +58,18 @@ static moe_status choose_scheme(moe_vocab *v, moe_error *err)
                     v->gguf->path, name);
 }
 
+static moe_status refuse_key(const moe_vocab *v, const char *key, moe_error *err)
+{
+    return moe_fail(err, MOE_EINPUT, "%s: the key %s asks for a treatment of text that moerun does not implement",
+                    v->gguf->path, key);
+}
+
 static moe_status refuse_keys(const moe_vocab *v, moe_error *err)
 {
     for (size_t i = 0; i < COUNT(refused_keys); i++) {
         const moe_gguf_value *value = moe_gguf_find(v->gguf, refused_keys[i]);
         if (value && (value->is_array ? value->count > 0 : value->kind != MOE_GGUF_BOOL || value->ints[0]))
-            return moe_vocab_refuse_key(v, value->key, err);
+            return refuse_key(v, value->key, err);
     }
     return MOE_OK;
 }
@@ -100,6 +106,27 @@ static moe_status load_types(moe_vocab *v, moe_error *err)
                             v->gguf->path, id);
         v->types[id] = (moe_token_type)type;
     }
+    return MOE_OK;
+}
+
+/* Each of these keys is implemented for one scheme. */
+static moe_status load_text_treatment(moe_vocab *v, moe_error *err)
+{
+    const char *key = "tokenizer.ggml.normalizer.nfc", *prepend = NULL;
+    MOE_TRY(moe_gguf_bool(v->gguf, key, &v->bpe.composes, err));
+    if (v->bpe.composes && v->scheme != &moe_scheme_bpe)
+        return refuse_key(v, key, err);
+
+    key = "tokenizer.ggml.metaspace.prepend_scheme";
+    MOE_TRY(moe_gguf_string(v->gguf, key, &prepend, err));
+    if (!prepend)
+        return MOE_OK;
+    v->spm.never_doubles_space = true;
+    v->spm.only_at_start = strcmp(prepend, "first") == 0;
+    if (strcmp(prepend, "never") == 0)
+        v->spm.adds_space = false;
+    else if (v->scheme != &moe_scheme_spm || !(v->spm.only_at_start || strcmp(prepend, "always") == 0))
+        return refuse_key(v, key, err);
     return MOE_OK;
 }
 
@@ -257,8 +284,10 @@ static moe_status load(moe_vocab *v, moe_error *err)
     MOE_TRY(load_spellings(v, err));
     MOE_TRY(load_types(v, err));
     MOE_TRY(v->scheme->load(v, err));
+    MOE_TRY(load_text_treatment(v, err));
     MOE_TRY(load_named_tokens(v, err));
     MOE_TRY(load_end_tokens(v, err));
+    MOE_TRY(load_ids(v, "tokenizer.ggml.suppress_tokens", &v->suppressed_tokens, err));
     MOE_TRY(list_specials(v, err));
     MOE_TRY(list_pairs(v, err));
     return decode_pieces(v, err);
@@ -290,6 +319,7 @@ void moe_vocab_close(moe_vocab *v)
     free(v->pieces);
     free(v->specials.items);
     moe_tokens_free(&v->end_tokens);
+    moe_tokens_free(&v->suppressed_tokens);
     moe_table_free(&v->ids);
     free(v->types);
     free(v);

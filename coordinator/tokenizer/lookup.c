@@ -26,6 +26,11 @@ const moe_tokens *moe_vocab_end_tokens(const moe_vocab *v)
     return &v->end_tokens;
 }
 
+const moe_tokens *moe_vocab_suppressed_tokens(const moe_vocab *v)
+{
+    return &v->suppressed_tokens;
+}
+
 bool moe_vocab_is_end(const moe_vocab *v, int32_t id)
 {
     for (size_t i = 0; i < v->end_tokens.count; i++)

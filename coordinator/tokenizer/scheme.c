@@ -10,12 +10,6 @@ moe_status moe_vocab_out_of_memory(const moe_vocab *v, moe_error *err)
     return moe_fail(err, MOE_ENOMEM, "%s: out of memory for the tokenizer", v->gguf->path);
 }
 
-moe_status moe_vocab_refuse_key(const moe_vocab *v, const char *key, moe_error *err)
-{
-    return moe_fail(err, MOE_EINPUT, "%s: the key %s asks for a treatment of text that moerun does not implement",
-                    v->gguf->path, key);
-}
-
 void moe_vocab_show(moe_vocab *v, const char *const *spellings, size_t count)
 {
     for (size_t i = 0; i < count; i++) {

@@ -26,7 +26,8 @@ typedef struct {
     moe_merger merger;
     moe_tokens *out;
     moe_error *err;
-    int context; /* as in moe_prompt_text */
+    int context;          /* as in moe_prompt_text */
+    bool follows_special; /* the text to be encoded comes after a special token */
 } moe_encoder;
 
 typedef struct {
@@ -57,28 +58,28 @@ struct moe_vocab {
     int32_t bos, eos, unknown;
     bool adds_bos;
     bool needs_bos; /* whatever the file says: early Gemma 4 files wrongly say no */
-    moe_tokens end_tokens;
+    moe_tokens end_tokens, suppressed_tokens;
     moe_specials specials;
     char *pieces;         /* what the tokens print, back to back */
     size_t *piece_starts; /* [size + 1] */
     moe_byte_pairs pairs;
 
     struct {
-        const double *scores; /* [size], or NULL if all are equal */
-        bool adds_space;
+        const double *scores;                    /* [size], or NULL if all are equal */
+        bool adds_space;                         /* before the text, and after each special token */
+        bool never_doubles_space, only_at_start; /* as the tokenizers library's Metaspace can ask */
     } spm;
 
     struct {
         moe_pretokenizer *pretokenizer;
         bool whole_words;             /* as in moe_patterns; for Gemma 4, only runs of line breaks are such words */
+        bool composes;                /* the text, to Unicode's form NFC */
         struct moe_bpe_merge *merges; /* by priority */
         moe_table priorities;         /* pair of ids to priority */
     } bpe;
 };
 
 moe_status moe_vocab_out_of_memory(const moe_vocab *v, moe_error *err);
-
-moe_status moe_vocab_refuse_key(const moe_vocab *v, const char *key, moe_error *err);
 
 /* Makes the tokens with these spellings user-defined, so that they print. */
 void moe_vocab_show(moe_vocab *v, const char *const *spellings, size_t count);

@@ -89,10 +89,19 @@ static moe_status encode_marked(moe_encoder *e, const char *text, int32_t length
     return MOE_OK;
 }
 
+static bool needs_space(const moe_encoder *e, const char *text, size_t length)
+{
+    const moe_vocab *v = e->vocab;
+    bool has_space =
+        text[0] == ' ' || (length >= sizeof space_mark && memcmp(text, space_mark, sizeof space_mark) == 0);
+    return v->spm.adds_space && !(v->spm.never_doubles_space && has_space) &&
+           !(v->spm.only_at_start && e->follows_special);
+}
+
 moe_status moe_spm_encode(moe_encoder *e, const char *text, size_t length, moe_merge_rule *rule)
 {
     moe_bytes marked = {0};
-    moe_bytes_add(&marked, space_mark, e->vocab->spm.adds_space ? sizeof space_mark : 0);
+    moe_bytes_add(&marked, space_mark, needs_space(e, text, length) ? sizeof space_mark : 0);
     for (const char *at = text, *end = text + length, *space; at < end; at = space ? space + 1 : end) {
         space = memchr(at, ' ', end - at);
         moe_bytes_add(&marked, at, (space ? space : end) - at);

@@ -33,6 +33,7 @@ static moe_status encode_between(moe_encoder *e, const moe_special_search *s, co
         MOE_TRY(moe_tokens_push(e->out, v->bos, e->err));
     for (size_t i = 0, at = 0; i <= n; i++) {
         size_t end = i < n ? matches[i].at : s->length;
+        e->follows_special = i > 0;
         if (end > at)
             MOE_TRY(v->scheme->encode(e, s->text + at, end - at));
         if (i < n) {

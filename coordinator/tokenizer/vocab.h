@@ -36,6 +36,9 @@ const moe_tokens *moe_vocab_end_tokens(const moe_vocab *v);
 
 bool moe_vocab_is_end(const moe_vocab *v, int32_t id);
 
+/* The tokens that the file says must never be generated. */
+const moe_tokens *moe_vocab_suppressed_tokens(const moe_vocab *v);
+
 /* The bytes that a token prints: none for a control token or an id outside the vocabulary. They are not
  * NUL-terminated and may hold part of a character, so pass them through a moe_utf8_stream. */
 const char *moe_vocab_piece(const moe_vocab *v, int32_t id, size_t *length);

@@ -69,7 +69,7 @@ def tokenizer():
     special = ["\x04<t>", "\x03<|x|>", "\x04aba", "\x04bab", "\x04<t>th"]
     tokens = ["\x09th", "\x11the", "\x01ab", "\x01世", "\x01t", "\x01h", "\x01\n\n", "\x07t h", "\x07th e", "\x07a b"]
     patterns = re.findall(r'^    \{\{"([\w-]+)"', (ROOT / "coordinator/tokenizer/patterns.c").read_text(), re.MULTILINE)
-    schemes = [("llama", ""), ("gemma4", ""), *(("gpt2", name) for name in patterns)]
+    schemes = [("llama", ""), ("gemma4", ""), ("gpt2", "sarvam-moe"), *(("gpt2", name) for name in patterns)]
     return [fields(*scheme, text, *tokens, *more) for scheme in schemes for more in ([], special)]
 
 

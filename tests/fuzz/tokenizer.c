@@ -96,6 +96,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static vocabulary v;
     input in = open_input(data, size);
     moe_gguf_text model = take_field(&in), pre = take_field(&in), text = take_field(&in);
+    if (strcmp(pre.bytes, moe_scheme_gemma4.name) == 0 || strcmp(pre.bytes, moe_scheme_sarvam.name) == 0)
+        model = pre; /* these names choose the scheme */
     begin_vocabulary(&v, model.bytes, pre.bytes);
     if (strcmp(model.bytes, "gpt2") != 0)
         add_token(&v, text_of("▁"), NORMAL, 0);

@@ -150,8 +150,9 @@ def test_temperature_begins_after_its_length(with_keys, tmp_path, length):
     assert (scaled == plain).all(axis=1).tolist() == [True] * 16 + [False] * 24
 
 
-def test_each_of_ollamas_end_tokens_ends_the_text(with_keys):
+def test_end_tokens_and_suppressed_tokens_of_the_file(with_keys):
     flags = ["--raw", "-p", "a", "-n", 4, "--temp", 0, "--json"]
     first = run_json(with_keys("qwen3moe", {}), *flags, "--ignore-eos")["tokens"][0]
     result = run_json(with_keys("qwen3moe", {"tokenizer.ggml.eos_token_ids": [2, first]}), *flags)
     assert (result["finish_reason"], result["text"]) == ("stop", "")
+    assert first not in run_json(with_keys("qwen3moe", {"tokenizer.ggml.suppress_tokens": [first]}), *flags)["tokens"]

@@ -2,6 +2,7 @@ import codecs
 import json
 import random
 import subprocess
+import unicodedata
 
 import pytest
 
@@ -174,6 +175,33 @@ def test_ollama_gemma4_is_not_sentencepiece(write):
     assert tokenize(write(gguf_bytes(ollama)), text) == tokenize(write(gguf_bytes(gemma_keys())), text)
 
 
+def test_nfc(write):
+    atoms = [*"ae \0é\u0301\u0323\u0344\u212b\u1112\u1161\u11ab\u0958\u0b47\u0b3e\u1f82", "a" * 70]
+    text = "".join(random.Random(4).choices(atoms, k=5000))
+    plain = write(gguf_bytes(bpe_keys("qwen2")), "plain.gguf")
+    composing = write(gguf_bytes(bpe_keys("qwen2") | {"tokenizer.ggml.normalizer.nfc": True}))
+    want = tokenize(plain, unicodedata.normalize("NFC", text).encode())
+    assert tokenize(composing, text.encode()) == want != tokenize(plain, text.encode())
+    assert len(run_json("tokenize", composing, "-f", "-", stdin="\u0301\u0323".encode() * 2**18, timeout=20)) >= 2**19
+
+
+@pytest.mark.parametrize(
+    ("scheme", "text", "spaced"),
+    [
+        (None, " a<s>a", "  a<s> a"),
+        ("always", " a<s>a<s> a", " a<s> a<s> a"),
+        ("first", "a<s>a", " a<s>a"),
+        ("first", "<s>a", "<s>a"),
+        ("first", " a", " a"),
+        ("never", "a<s>a", "a<s>a"),
+    ],
+)
+def test_metaspace(write, scheme, text, spaced):
+    path = write(gguf_bytes(vocabulary(1024) | ({"tokenizer.ggml.metaspace.prepend_scheme": scheme} if scheme else {})))
+    literal = write(gguf_bytes(vocabulary(1024) | {"tokenizer.ggml.add_space_prefix": False}), "literal.gguf")
+    assert tokenize(path, text.encode(), "--special") == tokenize(literal, spaced.encode(), "--special")
+
+
 def test_special_tokens(write):
     keys = bpe_keys()
     path, stop = write(gguf_bytes(keys)), len(keys["tokenizer.ggml.tokens"]) - 1
@@ -262,6 +290,7 @@ def test_unreadable_text(model, write, tmp_path):
         ("normalizer.lowercase", True, "the key tokenizer.ggml.normalizer.lowercase"),
         ("normalizer.strip_accents", True, "the key tokenizer.ggml.normalizer.strip_accents"),
         ("remove_extra_whitespaces", True, "the key tokenizer.ggml.remove_extra_whitespaces"),
+        ("metaspace.prepend_scheme", "first", "the key tokenizer.ggml.metaspace.prepend_scheme"),
         ("precompiled_charsmap", [1], "the key tokenizer.ggml.precompiled_charsmap"),
         ("add_bos_token", "yes", "expected a boolean"),
     ],

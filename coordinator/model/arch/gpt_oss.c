@@ -13,8 +13,8 @@ moe_status moe_arch_gpt_oss(moe_config *c, moe_error *err)
     if (!moe_key_peek(c, "rope.scaling.yarn_truncate")) /* older converters dropped it */
         c->ropes[0].yarn.truncate = false;
 
-    int window = 0,
-        period = 2; /* the pattern is a flag for each layer, or the period of the layers that do not slide */
+    /* The pattern is a flag for each layer, or the period of the layers that do not slide. */
+    int window = 0, period = 2;
     MOE_TRY(moe_key_int(c, "attention.sliding_window", 1, MOE_MAX_CONTEXT, &window, err));
     const moe_gguf_value *pattern = moe_key_peek(c, "attention.sliding_window_pattern");
     if (pattern && !pattern->is_array)
