@@ -12,6 +12,7 @@ enum {
     MAPPED_BYTES = 128 << 10, /* from this size on, a block has a mapping of its own */
     TRIM_BYTES = 4 << 20,     /* of smaller blocks freed, after which malloc has to return its free pages */
     MALLOC_OVERHEAD = 16,
+    MARGIN_SHARE = 4,
 };
 
 struct moe_account {
@@ -44,7 +45,8 @@ static int64_t cost_of(size_t bytes)
 
 static int64_t margin_for(const moe_account *a, int64_t more)
 {
-    return a->bytes + more > MOE_SMALL_ACCOUNT_BYTES ? MOE_KEPT_FOR_SMALL_BYTES : 0;
+    int64_t bytes = a->bytes + more;
+    return bytes > MOE_SMALL_ACCOUNT_BYTES ? MOE_KEPT_FOR_SMALL_BYTES + bytes / MARGIN_SHARE : 0;
 }
 
 static bool charge(moe_account *a, int64_t bytes)
@@ -184,7 +186,7 @@ moe_status moe_account_check(moe_status st, moe_error *err)
 {
     if (!current || !current->refused)
         return st;
-    int64_t room = current->quota->largest - MOE_KEPT_FOR_SMALL_BYTES;
+    int64_t room = (current->quota->largest - MOE_KEPT_FOR_SMALL_BYTES) / (MARGIN_SHARE + 1) * MARGIN_SHARE;
     if (current->refused > moe_max(room, MOE_SMALL_ACCOUNT_BYTES))
         return moe_fail(err, MOE_EINPUT,
                         "the request and its answer need more than the %" PRId64

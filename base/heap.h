@@ -13,7 +13,8 @@
 
 #include <stddef.h>
 
-/* Accounts above the first size leave the second free, so that large requests cannot shut out small ones. */
+/* An account above the first size leaves free the second and a quarter of its own, so that no request can shut out
+ * much smaller ones. */
 enum { MOE_SMALL_ACCOUNT_BYTES = 512 << 10, MOE_KEPT_FOR_SMALL_BYTES = 4 << 20 };
 
 /* Call it before any JSON exists. It sends jansson's allocations here, and makes malloc return what is freed. */

@@ -1,5 +1,6 @@
 #include "coordinator/runtime/budget.h"
 
+#include "base/heap.h"
 #include "base/numbers.h"
 #include "base/resources.h"
 
@@ -140,10 +141,17 @@ static int64_t request_demand(const moe_budget *b)
     return (int64_t)moe_round_up(moe_quota_demand(&b->requests) + 1, REQUEST_BYTES);
 }
 
-/* Of memory that experts could have, requests may take three quarters. The rest lets running replies grow. */
+/* Of memory that experts could have, requests may take seven eighths. The rest lets running replies grow. */
 static int64_t share_of_requests(int64_t room)
 {
-    return REQUEST_BYTES + moe_max(0, room) / 4 * 3;
+    return REQUEST_BYTES + moe_max(0, room) / 8 * 7;
+}
+
+/* What is not taken back: all that requests hold, and the room that the large ones have left for small ones. */
+static int64_t promised_to_requests(const moe_budget *b)
+{
+    int64_t used = b->requests.used;
+    return moe_max(moe_max(used, REQUEST_BYTES), moe_min(b->requests.granted, used + MOE_KEPT_FOR_SMALL_BYTES));
 }
 
 /* Returns what to grant: what is demanded, and all that nothing else has a use for. A lower grant holds at once. */
@@ -153,10 +161,11 @@ static int64_t allot_to_requests(moe_budget *b, int64_t own, int64_t cache_bytes
     int64_t room = b->ceiling - own - worker_bytes(b, 0),
             past_first = cache_bytes - (int64_t)b->client.first_cache_bytes;
     q->largest = share_of_requests(room + past_first);
-    q->obtainable = share_of_requests(room + moe_min(0, past_first));
+    int64_t promised = promised_to_requests(b);
+    q->obtainable = moe_max(share_of_requests(room + moe_min(0, past_first)), promised);
     b->settled_demand = request_demand(b);
     int64_t idle = REQUEST_BYTES + b->settled_limit - own - worker_bytes(b, 1);
-    return moe_quota_restrict(q, moe_min(moe_max(b->settled_demand, idle), q->obtainable));
+    return moe_quota_restrict(q, moe_min(moe_max(moe_max(b->settled_demand, idle), promised), q->obtainable));
 }
 
 static moe_status give_experts(moe_budget *b, int64_t bytes, moe_error *err)
@@ -178,7 +187,7 @@ static moe_status settle(moe_budget *b, size_t more_bytes, moe_error *err)
         moe_min((int64_t)b->buffer_bytes, (int64_t)b->buffer_bytes / b->settings->batch * b->rows + BUFFER_SLACK);
     size_t cache_bytes = b->client.cache_bytes ? b->client.cache_bytes(b->client.context) : 0;
     int64_t own = (int64_t)(b->fixed_bytes + cache_bytes + more_bytes) + buffers;
-    int64_t least = own + moe_max(0, b->requests.used - REQUEST_BYTES) + worker_bytes(b, 0);
+    int64_t least = own + promised_to_requests(b) - REQUEST_BYTES + worker_bytes(b, 0);
     if (more_bytes && least > b->ceiling)
         return refuse(b, "for a longer KV cache", least, ", or use --kv-type q8_0", err);
     b->own_bytes = own;

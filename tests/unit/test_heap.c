@@ -74,7 +74,7 @@ MOE_TEST(large_accounts_leave_room_for_small_ones)
     moe_bytes all = {0};
     while (!all.failed)
         moe_bytes_add(&all, (char[1000]){0}, 1000);
-    assert_in_range(quota.used, 10 * MIB, 16 * MIB - MOE_KEPT_FOR_SMALL_BYTES);
+    assert_in_range(quota.used, 8 * MIB, 14 * MIB - MOE_KEPT_FOR_SMALL_BYTES);
     moe_account_enter(small);
     void *block = moe_alloc(MOE_SMALL_ACCOUNT_BYTES - 100);
     assert_non_null(block);

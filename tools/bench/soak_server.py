@@ -128,7 +128,7 @@ class Clients:
         while time.monotonic() < deadline:
             start = time.monotonic()
             response = self.server.request(
-                "POST", CHAT, CHAT_REQUEST | {"messages": [{"role": "user", "content": "a " * 3000}]}
+                "POST", CHAT, CHAT_REQUEST | {"messages": [{"role": "user", "content": "a\n" * 1200}]}
             )
             self.waits.append(time.monotonic() - start)
             if response.json()["error"]["code"] != "context_length_exceeded":
