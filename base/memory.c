@@ -110,7 +110,7 @@ void moe_commit_huge(const moe_mapping *m, size_t offset, size_t bytes)
 {
     for (size_t at = offset / MOE_HUGE_PAGE * MOE_HUGE_PAGE; at < offset + bytes && at + MOE_HUGE_PAGE <= m->bytes;
          at += MOE_HUGE_PAGE) {
-        (void)*(volatile uint8_t *)(m->data + at); /* the kernel collapses only a range that holds a page */
+        madvise(m->data + at, 1, MADV_POPULATE_READ); /* the kernel collapses only a range that holds a page */
         if (madvise(m->data + at, MOE_HUGE_PAGE, MADV_COLLAPSE))
             madvise(m->data + at, MOE_HUGE_PAGE, MADV_POPULATE_WRITE);
     }

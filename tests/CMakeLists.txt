@@ -63,6 +63,13 @@ if(TARGET moerun_mpi)
   target_link_options(count_messages PRIVATE -fno-sanitize=all)
 endif()
 
+# Outside a build with ThreadSanitizer it would not link, and is only there for the linter.
+add_executable(moerun_hidden_locks EXCLUDE_FROM_ALL races/hidden_locks.c ../coordinator/cli/main.c)
+target_compile_definitions(moerun_hidden_locks PRIVATE MOE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(moerun_hidden_locks PRIVATE moe_coordinator moe_worker)
+target_link_options(moerun_hidden_locks PRIVATE
+  LINKER:--wrap=pthread_mutex_lock,--wrap=pthread_mutex_trylock,--wrap=pthread_mutex_unlock)
+
 # The protocol's own sources again, under ThreadSanitizer, which cannot be combined with the other sanitizers.
 include(CheckCSourceRuns)
 set(CMAKE_REQUIRED_FLAGS -fsanitize=thread)

@@ -23,7 +23,18 @@ os.environ["MOERUN_DEVICE"] = "cpu"  # on a machine with a GPU too, unless a tes
 import make_model  # noqa: E402
 from cgroups import limited  # noqa: E402
 from processes import wait_until  # noqa: E402
-from support import MOERUN, ROOT, Result, gguf_bytes, run  # noqa: E402
+from support import MOERUN, ROOT, THREADS_SANITIZED, Result, gguf_bytes, run  # noqa: E402
+
+
+@pytest.fixture(scope="module", autouse=THREADS_SANITIZED)
+def no_races(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """ThreadSanitizer's reports go to files, since a worker's exit code would only have it started again."""
+    folder = tmp_path_factory.mktemp("races")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TSAN_OPTIONS", f"log_path={folder}/report atexit_sleep_ms=0")
+        yield
+    if reports := "".join(path.read_text() for path in folder.iterdir()):
+        pytest.fail(reports, pytrace=False)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 #include "worker/reader.h"
 
 #include "base/file.h"
+#include "base/sanitizer.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -108,6 +109,7 @@ static void *reap(void *reader)
             break;
         }
         moe_read *read = io_uring_cqe_get_data(completion);
+        moe_note_acquire(read);
         int result = completion->res;
         io_uring_cqe_seen(&r->ring, completion);
         finish_call(r, read, result);
@@ -143,6 +145,7 @@ static int submit(moe_reader *r, moe_read *read)
     struct io_uring_sqe *entry = io_uring_get_sqe(&r->ring);
     io_uring_prep_read(entry, c.fd, c.into, c.bytes, c.offset);
     io_uring_sqe_set_data(entry, read);
+    moe_note_release(read);
     for (int refusals = 0; refusals < MAX_REFUSALS;) {
         int result = io_uring_submit(&r->ring);
         if (result > 0)

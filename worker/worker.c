@@ -1,6 +1,7 @@
 /* A worker process: one thread for each of its cores, and a main thread that sends the heartbeat. */
 #include "worker/worker.h"
 
+#include "base/sanitizer.h"
 #include "shm/baton.h"
 #include "worker/pass.h"
 
@@ -19,6 +20,7 @@ static struct {
     moe_worker_plan *plan;
     moe_topology *topology;
     moe_error unreadable;
+    char between_steps, barrier; /* only their addresses count: other processes order the threads at these points */
 } self;
 
 /* The coordinator reports the message, so that a failure stays one line however many workers meet it. */
@@ -56,10 +58,14 @@ static bool take_step(moe_baton_state *baton, moe_pass *pass)
     moe_error err;
     if (!moe_baton_begin(baton))
         return false;
+    moe_note_acquire(&self.between_steps);
     exit_unless_ok(moe_pass_gate_up(pass, &err), &err);
+    moe_note_release(&self.barrier);
     if (!moe_baton_meet(baton))
         return false;
+    moe_note_acquire(&self.barrier);
     moe_pass_down(pass);
+    moe_note_release(&self.between_steps);
     moe_baton_end(baton);
     return true;
 }
@@ -75,6 +81,7 @@ static void *serve(void *thread)
     moe_expert_cache_load(self.shared.cache, self.shared.threads, pass.scratch);
     moe_trace(pass.ring, load);
     for (;;) {
+        moe_note_release(&self.between_steps);
         moe_baton_park(&baton, report_parked, &self.shared);
         while (take_step(&baton, &pass))
             continue;

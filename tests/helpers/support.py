@@ -15,7 +15,9 @@ ROOT = Path(__file__).resolve().parents[2]
 MOERUN = Path(os.environ.get("MOERUN", ROOT / "build" / "moerun")).resolve()
 SAMPLE = ROOT / "models" / "sample.gguf"
 
-SANITIZED = "MOE_SANITIZE:BOOL=ON" in "".join(path.read_text() for path in MOERUN.parent.glob("CMakeCache.txt"))
+BUILD_OPTIONS = "".join(path.read_text() for path in MOERUN.parent.glob("CMakeCache.txt"))
+THREADS_SANITIZED = "MOE_SANITIZE_THREADS:BOOL=ON" in BUILD_OPTIONS
+SANITIZED = THREADS_SANITIZED or "MOE_SANITIZE:BOOL=ON" in BUILD_OPTIONS
 
 Result = subprocess.CompletedProcess[bytes]
 
