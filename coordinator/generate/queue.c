@@ -94,12 +94,16 @@ static moe_status enqueue(moe_scheduler *s, moe_task_list *tasks, int count, moe
     pthread_mutex_lock(&s->lock);
     s->submitted_ns = MAX(moe_now_ns(), s->submitted_ns + 1);
     moe_task *t;
-    TAILQ_FOREACH (t, tasks, link)
+    int left = count;
+    TAILQ_FOREACH (t, tasks, link) {
         t->submitted_ns = s->submitted_ns;
-    bool has_room = s->n_jobs < s->settings.parallel + s->settings.max_queue;
+        t->takes_place = left-- <= s->settings.parallel;
+    }
+    bool has_room = s->n_places < s->settings.parallel + s->settings.max_queue;
     if (has_room) {
         TAILQ_CONCAT(&s->waiting, tasks, link);
         s->n_jobs += count;
+        s->n_places += MIN(count, s->settings.parallel);
         pthread_cond_signal(&s->wake);
     }
     pthread_mutex_unlock(&s->lock);
@@ -147,7 +151,7 @@ static void admit(moe_scheduler *s, bool all)
     pthread_mutex_unlock(&s->lock);
 }
 
-static void publish(moe_scheduler *s, int n_ended)
+static void publish(moe_scheduler *s, const moe_task_list *ended)
 {
     s->stats.prefixes = s->prefixes.count;
     s->stats.restarts = moe_runtime_restarts(s->runtime);
@@ -158,7 +162,11 @@ static void publish(moe_scheduler *s, int n_ended)
             memcpy(s->stats.phase_ns[i], profiles[i]->ns, sizeof profiles[i]->ns);
     pthread_mutex_lock(&s->lock);
     s->published = s->stats;
-    s->n_jobs -= n_ended;
+    const moe_task *t;
+    TAILQ_FOREACH (t, ended, link) {
+        s->n_jobs--;
+        s->n_places -= t->takes_place;
+    }
     assert(s->stats.running <= s->n_jobs);
     pthread_mutex_unlock(&s->lock);
 }
@@ -178,7 +186,6 @@ static void report(moe_task *t)
 static void retire(moe_scheduler *s, bool all)
 {
     moe_task_list ended = TAILQ_HEAD_INITIALIZER(ended);
-    int n_ended = 0;
     for (moe_task *t = TAILQ_FIRST(&s->running), *next; t; t = next) {
         next = TAILQ_NEXT(t, link);
         if (!t->over && (all || is_cancelled(t)))
@@ -193,9 +200,8 @@ static void retire(moe_scheduler *s, bool all)
         s->stats.ended[t->result.end]++;
         s->stats.running--;
         s->short_of_memory = false;
-        n_ended++;
     }
-    publish(s, n_ended);
+    publish(s, &ended);
     moe_task *t;
     TAILQ_FOREACH (t, &ended, link)
         report(t);

@@ -33,6 +33,7 @@ typedef struct moe_task {
     int64_t debt_ns; /* the time of its callbacks, beyond its share */
     bool rests;      /* it sits this pass out */
 
+    bool takes_place; /* only the last `parallel` of a submission do, so that it cannot fill the queue alone */
     bool over;
     moe_job_result result;
     moe_error error;
@@ -67,6 +68,7 @@ struct moe_scheduler {
     pthread_cond_t wake;
     moe_task_list waiting;
     int n_jobs;            /* running and waiting */
+    int n_places;          /* those of them that count against the limit on the queue */
     uint64_t submitted_ns; /* differs for each submission, so it tells which jobs came together */
     bool draining;
     moe_scheduler_stats published;

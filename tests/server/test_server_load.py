@@ -143,7 +143,7 @@ def test_the_queue_is_bounded_and_those_who_leave_it_free_their_place(small):
 
 def test_many_choices_of_one_request_do_not_keep_others_waiting(small):
     many = encode_post(TEXT, {"prompt": "a", "max_tokens": 30000, "ignore_eos": True, "n": 4})
-    with serve(small(), "-np", 2) as server, ExitStack() as stack:
+    with serve(small(), "-np", 2, "--max-queue", 3) as server, ExitStack() as stack:
         blockers = [stack.enter_context(server.connect(ENDLESS)) for _ in range(2)]
         server.wait_for(jobs_running=2)
         stack.enter_context(server.connect(many))
