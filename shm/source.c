@@ -2,6 +2,12 @@
 
 #include <xxhash.h>
 
+/* The plain function keeps to SSE2. This one uses the CPU's widest vectors, and so hashes as fast as memory delivers.
+ */
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
+
 uint32_t moe_group_checksum(const void *group, size_t bytes, uint64_t offset)
 {
     return (uint32_t)(XXH3_64bits(group, bytes) ^ XXH3_64bits(&offset, sizeof offset));

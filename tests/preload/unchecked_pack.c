@@ -13,6 +13,8 @@ uint64_t XXH3_64bits(const void *data, size_t bytes)
     return 0;
 }
 
+uint64_t XXH3_64bits_dispatch(const void *data, size_t bytes) __attribute__((alias("XXH3_64bits")));
+
 /* With experts from disk, weights are read in whole pages and biases by the main thread. What is left are checksums. */
 ssize_t pread(int fd, void *buf, size_t nbytes, off_t offset)
 {
