@@ -8,7 +8,8 @@
 decode, prefill   Each program under the same cgroup limit, with the model out of the page cache. moerun gets no flag.
 prefetch          Decode of a story under the limit, with each --prefetch mode.
 checks            Decode from a pack under the limit, and the same with its checksums made free by a library from the
-                  build's tests folder. Also the share of the cores' time that the checks take.
+                  build's tests folder. Also the time of checks and products together, which is steadier than the disk:
+                  a check fetches the weights from memory, and the product then finds them in the CPU's cache.
 start             Seconds from the command to the first token's logits, with a warm page cache and no limit.
 """
 
@@ -89,8 +90,8 @@ def run_checks(args: argparse.Namespace, entry: Entry) -> Sample:
     profile = report["profile"]["decode"]
     if "warning" in run.errors or not profile["cache"]["read_bytes"]:
         raise BenchmarkError(f"no experts were read from the pack: {run.errors.splitlines()[0]}")
-    checks_ms = profile["parts"]["experts"]["parts"]["repack"]["ms"]
-    return {"decode tok/s": report["decode_tok_s"], "checks, share of the time": checks_ms / profile["ms"]}
+    work_ms = sum(profile["parts"]["experts"]["parts"][phase]["ms"] for phase in ("repack", "gate_up", "down"))
+    return {"decode tok/s": report["decode_tok_s"], "checks and products, ms per token": work_ms / profile["tokens"]}
 
 
 def run_story(args: argparse.Namespace, entry: Entry) -> Sample:
