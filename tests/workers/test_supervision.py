@@ -151,6 +151,14 @@ def test_health_is_503_once_the_model_has_changed(small, write):
         assert_refused(server.request("GET", "/health"), 503, "has changed")
 
 
+def test_new_worker_takes_no_biases_from_a_changed_model(small, write):
+    path = write(small("gpt-oss").read_bytes())
+    with serve(path, "--workers", 1) as server:
+        os.utime(path, (1, 1))
+        os.kill(server.workers()[0], signal.SIGKILL)
+        wait_until(lambda: f"gave up ({path}: the file was changed while in use)" in server.output())
+
+
 @pytest.fixture
 def full_pipe():
     """Its reading end, and the descriptor of its writing end."""
