@@ -83,6 +83,7 @@ typedef struct {
     int32_t isa, oversubscribed, use_uring;
     _Atomic int32_t map_pack; /* mmap the pack instead of reading it, for as long as all experts fit */
     _Atomic int32_t preload;  /* a worker prepares its shard before it parks; cleared at the first resume */
+    _Atomic int32_t fills;    /* workers read experts into their free slots while the disk is idle */
     int32_t n_files, n_layers, n_experts, max_tokens, max_choices;
     int32_t n_workers, n_cores, n_threads;
     moe_worker_plan workers[MOE_MAX_WORKERS];

@@ -142,6 +142,15 @@ void moe_expert_cache_load(moe_expert_cache *c, int threads, void *scratch)
                 load_entry(c, e, scratch);
 }
 
+void moe_expert_cache_fill(moe_expert_cache *c)
+{
+    if (!c->x->fills || pthread_mutex_trylock(&c->fetcher.lock) != 0)
+        return;
+    if (!c->pack)
+        moe_fetcher_fill(&c->fetcher);
+    pthread_mutex_unlock(&c->fetcher.lock);
+}
+
 static moe_entry *entry_of(const moe_expert_cache *c, int bucket, int half)
 {
     return moe_store_entry(&c->store, c->x->layer, c->x->buckets[bucket].expert, half);

@@ -22,6 +22,9 @@ moe_status moe_expert_cache_open(moe_shard *shard, moe_give_up *give_up, moe_exp
  * `scratch` holds the shard's group_bytes. */
 void moe_expert_cache_load(moe_expert_cache *c, int threads, void *scratch);
 
+/* Call it now and then, from any thread. It has free slots filled in the background, and does not wait. */
+void moe_expert_cache_fill(moe_expert_cache *c);
+
 /* Each thread calls it first in each step. */
 void moe_expert_cache_begin(moe_expert_cache *c);
 

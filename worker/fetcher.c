@@ -81,7 +81,7 @@ static void on_read_done(void *fetcher, moe_read *read, const moe_error *err)
     pthread_cond_broadcast(&f->changed);
 }
 
-static void read_entry(moe_fetcher *f, moe_entry *e)
+static void read_entry(moe_fetcher *f, moe_entry *e, moe_span_kind kind)
 {
     moe_error err;
     if (!f->reader && moe_reader_open(f->store->shard, on_read_done, f, &f->reader, &err) != MOE_OK)
@@ -94,8 +94,7 @@ static void read_entry(moe_fetcher *f, moe_entry *e)
         while (fetch->entry)
             fetch++;
         moe_read read = {.extent = moe_store_extent(f->store, e, i), .region = moe_store_region(f->store, e, i)};
-        moe_trace_span span = {e->prefetched ? MOE_SPAN_PREFETCH : MOE_SPAN_READ, e->layer, e->expert,
-                               read.extent.bytes, .start_ns = f->counted_ns};
+        moe_trace_span span = {kind, e->layer, e->expert, read.extent.bytes, .start_ns = f->counted_ns};
         *fetch = (moe_fetch){read, e, i, span};
         e->state[i] = MOE_READING;
         e->reads++;
@@ -119,6 +118,29 @@ static bool find_slot(moe_fetcher *f, moe_entry *e, bool prefetch)
     return true;
 }
 
+static bool may_read(const moe_fetcher *f, const moe_entry *e, size_t window)
+{
+    return f->reading_bytes < window && f->n_reads + moe_entry_matrices(e) <= MOE_MAX_READS;
+}
+
+static void fill_free_slots(moe_fetcher *f)
+{
+    const moe_exchange *x = f->store->shard->exchange;
+    for (; x->fills && !f->is_draining && f->filled < f->store->n_entries; f->filled++) {
+        int pair = f->filled / MOE_HALVES;
+        moe_entry *e = moe_store_entry(f->store, pair % x->n_layers, pair / x->n_layers, f->filled % MOE_HALVES);
+        if (e->slot >= 0 || !moe_store_has_rows(f->store, e))
+            continue;
+        if (!may_read(f, e, PREFETCH_WINDOW))
+            return;
+        if (!moe_store_take_free(f->store, e))
+            continue;
+        moe_store_commit(f->store, e);
+        read_entry(f, e, MOE_SPAN_PREFETCH);
+        e->transient = true;
+    }
+}
+
 /* Starts a queue's reads in order, until one lacks a slot or the window is full. */
 static void advance(moe_fetcher *f, moe_entry_queue *q, size_t window)
 {
@@ -126,12 +148,11 @@ static void advance(moe_fetcher *f, moe_entry_queue *q, size_t window)
         moe_entry *e = q->entries[q->started];
         if (e->slot >= 0)
             continue;
-        if (f->reading_bytes >= window || f->n_reads + moe_entry_matrices(e) > MOE_MAX_READS ||
-            !find_slot(f, e, prefetch))
+        if (!may_read(f, e, window) || !find_slot(f, e, prefetch))
             return;
         e->prefetched = prefetch;
         count_entry(f, prefetch ? MOE_DISK_PREFETCHED : MOE_DISK_MISSED, e);
-        read_entry(f, e);
+        read_entry(f, e, prefetch ? MOE_SPAN_PREFETCH : MOE_SPAN_READ);
     }
 }
 
@@ -144,6 +165,14 @@ static void start_reads(moe_fetcher *f)
     }
     if (all_started)
         advance(f, &f->predicted, f->sweep ? NEEDED_WINDOW : PREFETCH_WINDOW);
+    if (all_started && f->predicted.started == f->predicted.count)
+        fill_free_slots(f);
+}
+
+void moe_fetcher_fill(moe_fetcher *f)
+{
+    if (!f->n_reads)
+        start_reads(f);
 }
 
 /* An abandoned step may still hold entries. Predictions stay queued, so moe_fetcher_start sees the wrong ones. */
@@ -217,6 +246,9 @@ void moe_fetcher_release(moe_fetcher *f, moe_entry *e, int rows)
 
 void moe_fetcher_drain(moe_fetcher *f)
 {
+    f->is_draining = true;
     while (f->n_reads)
         pthread_cond_wait(&f->changed, &f->lock);
+    f->is_draining = false;
+    f->filled = 0;
 }

@@ -2,7 +2,8 @@
  * The expert cache's policy: what is read next, and what is evicted for it.
  *
  * Eviction is LRU, except that what a sweep (a prefill over most experts) or a wrong prefetch has read goes first. So
- * neither flushes the entries that decoding has gathered.
+ * neither flushes the entries that decoding has gathered. While there are free slots and nothing else is to be read,
+ * those are filled, with the same experts of every layer, and that too goes first.
  */
 #ifndef MOE_WORKER_FETCHER_H
 #define MOE_WORKER_FETCHER_H
@@ -33,7 +34,8 @@ typedef struct {
     pthread_cond_t changed; /* signalled when a matrix's state changes */
     moe_entry_queue needed[MOE_HALVES], predicted;
     uint32_t step;
-    bool sweep;
+    bool sweep, is_draining;
+    int filled; /* entries that filling has passed */
     moe_fetch fetches[MOE_MAX_READS];
     int n_reads;
     size_t reading_bytes;
@@ -51,7 +53,10 @@ void moe_fetcher_start(moe_fetcher *f, bool sweep, int prefetch_layer, const int
 /* Takes the lock itself. Once all of an entry's rows are released, it may lose its slot. */
 void moe_fetcher_release(moe_fetcher *f, moe_entry *e, int rows);
 
-/* After forget: waits until no read is under way. */
+/* Starts filling free slots, if the exchange allows it by now. From then on that goes on by itself. */
+void moe_fetcher_fill(moe_fetcher *f);
+
+/* After forget: waits until no read is under way. The slots may then change, so filling starts over. */
 void moe_fetcher_drain(moe_fetcher *f);
 
 #endif

@@ -132,7 +132,9 @@ void moe_worker_main(char **argv)
     exit_unless_ok(start(&err), &err);
 
     /* However the coordinator ends, even by SIGKILL, the kernel closes its end of the link. */
-    while (poll(&(struct pollfd){.fd = self.plan->link_fd, .events = POLLIN}, 1, MOE_HEARTBEAT_MS) <= 0)
+    while (poll(&(struct pollfd){.fd = self.plan->link_fd, .events = POLLIN}, 1, MOE_HEARTBEAT_MS) <= 0) {
         atomic_fetch_add(&self.plan->heartbeat, 1);
+        moe_expert_cache_fill(self.shared.cache);
+    }
     _exit(0);
 }

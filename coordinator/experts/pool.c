@@ -149,6 +149,11 @@ moe_status moe_pool_launch(moe_pool *p, int max_tokens, double share, moe_loadin
     return moe_supervisor_open(x, p->exchange_fd, c->on_warning, &p->supervisor, err);
 }
 
+void moe_pool_start_filling(moe_pool *p)
+{
+    p->x->fills = true;
+}
+
 moe_status moe_pool_await_load(moe_pool *p, int timeout_ms, bool *ready, moe_error *err)
 {
     MOE_TRY(moe_supervisor_resume(p->supervisor, timeout_ms, ready, err));

@@ -39,6 +39,9 @@ moe_status moe_pool_launch(moe_pool *p, int max_tokens, double share, moe_loadin
 /* Waits at most `timeout_ms` for the workers to finish loading. Call it until `*ready`. */
 moe_status moe_pool_await_load(moe_pool *p, int timeout_ms, bool *ready, moe_error *err);
 
+/* From now on, workers use the idle disk to fill the slots that are free. */
+void moe_pool_start_filling(moe_pool *p);
+
 /* Thread-safe. */
 uint64_t moe_pool_loaded_bytes(const moe_pool *p);
 

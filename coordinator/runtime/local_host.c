@@ -118,6 +118,8 @@ static moe_status launch(moe_local_host *h, moe_status (*load)(void *context, mo
     }
     for (int file = 0; file < h->model->config.gguf->n_files; file++)
         MOE_TRY(moe_model_check_file(h->model, file, err));
+    if (h->pool && h->loading != MOE_LOAD_NOTHING && h->settings.prefetch != MOE_PREFETCH_OFF)
+        moe_pool_start_filling(h->pool); /* only now, since the trunk came from the same disk */
     /* If all fits, the buffers are committed now, so that the first request waits for no page. */
     return b->share >= 1 ? moe_budget_admit(b, h->settings.batch, err) : MOE_OK;
 }

@@ -2,17 +2,21 @@
 
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
 import time
 from itertools import product
+from pathlib import Path
 
 import pytest
 
 from make_model import Model
 from models import Mixed, logits, random_ids, save, shape
 from processes import segment_bytes, wait_until
+from served import TEXT
+from serving import serve
 from support import MOERUN, SAMPLE, SANITIZED, assert_error, least_budget, run, run_json, run_ok
 
 IDS = random_ids(140)
@@ -142,6 +146,23 @@ def test_limit_that_cannot_be_read_keeps_its_last_value(large, cgroup, paused):
     time.sleep(0.5)  # several rounds of the memory watcher
     result = job.finish()
     assert result.returncode == 0 and b"warning" not in result.stderr
+
+
+@pytest.mark.parametrize("prefetch", ["auto", "off"])
+def test_an_idle_disk_fills_the_cache_of_a_cold_start(large, prefetch):
+    """With pread, the kernel counts what the worker has read. 200 MiB of the experts fit, and one token needs 14."""
+
+    def bytes_read():
+        return int(re.search(r"rchar: (\d+)", Path(f"/proc/{server.workers()[0]}/io").read_text())[1])
+
+    budget = least_budget("serve", large, "-t", 1, "--port", 0, "-b", 64) + 200
+    with serve(large, "-b", 64, "--mem-budget", f"{budget}M", "--io", "pread", "--prefetch", prefetch) as server:
+        if prefetch == "auto":
+            wait_until(lambda: bytes_read() > 100 * MIB)
+        answer = server.post(TEXT, prompt=[5], max_tokens=1, temperature=0, logprobs=3)["choices"]
+        assert bytes_read() < (30 if prefetch == "off" else 260) * MIB
+    with serve(large) as server:
+        assert server.post(TEXT, prompt=[5], max_tokens=1, temperature=0, logprobs=3)["choices"] == answer
 
 
 @pytest.mark.slow
