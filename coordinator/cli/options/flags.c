@@ -48,7 +48,9 @@ const moe_command_info moe_commands[MOE_CMD_COUNT] = {
     [MOE_CMD_LOGITS] = {"logits", "logits", "MODEL --tokens IDS -o OUT", "Write the logits after each token",
         {{"Write three rows", "echo 1 20 300 | moerun logits model.gguf --tokens - -o logits.f32"}}},
     [MOE_CMD_PERPLEXITY] = {"perplexity", "perplexity", "MODEL -f FILE", "Score a text",
-        {{"Score the first ten chunks of 512 tokens", "moerun perplexity model.gguf -f text.txt --chunks 10"}}},
+        {{"Score the first ten chunks of 512 tokens", "moerun perplexity model.gguf -f text.txt --chunks 10"},
+         {"Keep a run's logits", "moerun perplexity model.gguf -f text.txt --chunks 2 --save-logits f16.logits"},
+         {"See what a q8_0 cache changes", "moerun perplexity model.gguf -f text.txt --chunks 2 --kv-type q8_0 --kl-base f16.logits"}}},
     [MOE_CMD_TOKENIZE] = {"tokenize", "tokenize", "MODEL (-p TEXT | -f FILE)", "Print a text's token ids, without BOS",
         {{"Tokenize a file", "moerun tokenize model.gguf -f text.txt"},
          {"Look up a control token", "moerun tokenize model.gguf --special -p \"<|im_end|>\""}}},
@@ -144,6 +146,10 @@ const moe_flag moe_flags[] = {
 
     {{"--chunks"}, "N", PERPLEXITY, NUMBER(INT, chunks, 1, INT_MAX),
      .help = "score only the first N chunks (default: all)"},
+    {{"--save-logits", "--save-all-logits"}, "LOGITS", PERPLEXITY, FIELD(FILE, save_logits),
+     .help = "write the scored rows of logits, for a later --kl-base"},
+    {{"--kl-base"}, "LOGITS", PERPLEXITY, FIELD(FILE, kl_base),
+     .help = "also give the KL divergence from the rows in this file"},
 
     {{"--special"}, NULL, GENERATE | TOKENIZE, FIELD(SWITCH, special),
      .help = "recognise control tokens in the text"},

@@ -95,6 +95,7 @@ typedef struct {
 
     /* perplexity */
     int chunks; /* 0 means all */
+    const char *save_logits, *kl_base;
 
     /* template */
     bool ids;

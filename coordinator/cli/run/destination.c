@@ -14,7 +14,7 @@ static bool is_same_file(const char *path, const char *other)
 moe_status moe_check_destination(const moe_options *o, const moe_gguf *model, const char *pack_path, const char *flag,
                                  const char *path, moe_error *err)
 {
-    const char *inputs[] = {o->file, o->tokens, o->input, o->template_file, pack_path};
+    const char *inputs[] = {o->file, o->tokens, o->input, o->template_file, o->kl_base, pack_path};
     bool is_input = false;
     for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++)
         is_input |= is_same_file(path, inputs[i]);
