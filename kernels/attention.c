@@ -1,92 +1,55 @@
-/* Attention over one chunk; attention.h has the layout. Compiled once for each instruction set. */
-#include "kernels/attention.h"
-
+/* Attention over one chunk of an f16 cache; attention.h has the layout. Compiled once for each instruction set. */
 #include "kernels/simd/half.h"
+#include "kernels/simd/partials.h"
 #include "kernels/simd/transpose.h"
-#include "kernels/simd/vector_math.h"
 
-enum { STRIP = 32, VECTORS = 2, PARTIAL_MAX = MOE_MAX_HEAD + 16 };
-
-INLINE size_t strip_bytes(moe_kv_type type, int steps)
-{
-    return (size_t)steps * (type == MOE_KV_F16 ? 2 * STRIP : STRIP + 2);
-}
+enum { STRIP = 32, VECTORS = 2 };
 
 INLINE size_t values_at(moe_kv_shape shape)
 {
-    return shape.latent ? 0 : moe_key_bytes(shape);
+    return shape.latent ? 0 : moe_key_bytes(shape) / sizeof(uint16_t);
 }
 
-/* Rounds up to 32 dimensions, as f16 or as codes. Returns the codes' scale. */
-INLINE uint16_t round_strip(moe_kv_type type, const float *x, int n, void *out)
+/* Rounds up to 32 dimensions. */
+INLINE void round_strip(const float *x, int n, uint16_t *out)
 {
-    float padded[STRIP];
     for (int i = 0; i < STRIP; i += LANES)
-        store(padded + i, load_some(x + i, n - i, 0));
-    if (type == MOE_KV_Q8_0)
-        return moe_float_to_half(quantise_block(padded, STRIP, out));
-    for (int i = 0; i < STRIP; i += LANES)
-        store_halves((uint16_t *)out + i, load(padded + i));
-    return 0;
-}
-
-static void store_key(moe_kv_shape shape, uint8_t *keys, int position, const float *key)
-{
-    int padded = moe_padded_head(shape.head), lane = position % STRIP;
-    keys += position / STRIP * strip_bytes(shape.type, padded);
-    for (int d = 0; d < padded; d += STRIP) {
-        uint16_t rounded[STRIP], scale = round_strip(shape.type, key + d, shape.head - d, rounded);
-        if (shape.type == MOE_KV_F16) {
-            for (int i = 0; i < STRIP; i++)
-                ((uint16_t *)keys)[(d + i) * STRIP + lane] = rounded[i];
-        } else {
-            for (int i = 0; i < STRIP; i++)
-                keys[(d + i) * STRIP + lane] = ((uint8_t *)rounded)[i];
-            ((uint16_t *)(keys + padded * STRIP))[d + lane] = scale;
-        }
-    }
-}
-
-static void store_value(moe_kv_shape shape, uint8_t *values, int position, const float *value)
-{
-    size_t size = shape.type == MOE_KV_F16 ? 2 : 1;
-    for (int d = 0; d < shape.head; d += STRIP, values += strip_bytes(shape.type, MOE_CHUNK)) {
-        uint16_t scale = round_strip(shape.type, value + d, shape.head - d, values + position * STRIP * size);
-        if (shape.type == MOE_KV_Q8_0)
-            ((uint16_t *)(values + MOE_CHUNK * STRIP))[position] = scale;
-    }
+        store_halves(out + i, load_some(x + i, n - i, 0));
 }
 
 static void store_position(moe_kv_shape shape, void *chunk, int position, const float *key, const float *value)
 {
-    if (!shape.latent)
-        store_key(shape, chunk, position, key);
-    store_value(shape, (uint8_t *)chunk + values_at(shape), position, shape.latent ? key : value);
+    uint16_t *keys = (uint16_t *)chunk + position / STRIP * STRIP * moe_padded_head(shape.head) + position % STRIP;
+    uint16_t *values = (uint16_t *)chunk + values_at(shape) + position * STRIP;
+    for (int d = 0; d < shape.head; d += STRIP) {
+        round_strip((shape.latent ? key : value) + d, shape.head - d, values + d * MOE_CHUNK);
+        if (shape.latent)
+            continue;
+        uint16_t rounded[STRIP];
+        round_strip(key + d, shape.head - d, rounded);
+        for (int i = 0; i < STRIP; i++)
+            keys[(d + i) * STRIP] = rounded[i];
+    }
+}
+
+static void prepare(moe_kv_shape shape, float scale, const float *query, float *out)
+{
+    store_scaled(query, shape.head, scale, out);
 }
 
 /* Gives the first `length` positions of a latent chunk the layout of keys. */
-static void transpose_latents(moe_kv_shape shape, const uint8_t *chunk, int length, uint8_t *keys)
+static void transpose_latents(moe_kv_shape shape, const uint16_t *chunk, int length, uint16_t *keys)
 {
     int padded = moe_padded_head(shape.head);
-    for (int d = 0; d < padded; d += STRIP, chunk += strip_bytes(shape.type, MOE_CHUNK)) {
-        for (int position = 0; position < length; position += STRIP) {
-            uint8_t *strip = keys + position / STRIP * strip_bytes(shape.type, padded);
-            if (shape.type == MOE_KV_F16) {
-                transpose_32(2, chunk + 2 * position * STRIP, strip + 2 * d * STRIP);
-            } else {
-                transpose_32(1, chunk + position * STRIP, strip + d * STRIP);
-                memcpy(strip + padded * STRIP + 2 * d, chunk + MOE_CHUNK * STRIP + 2 * position, 2 * STRIP);
-            }
-        }
-    }
+    for (int d = 0; d < padded; d += STRIP)
+        for (int position = 0; position < length; position += STRIP)
+            transpose_32(chunk + d * MOE_CHUNK + position * STRIP, keys + position * padded + d * STRIP);
 }
 
 /* out[row][lane] (+)= sum over steps of x[row][step] * strip[step][lane]. Both products of attention have this form. */
 typedef struct {
-    const uint8_t *strip;
-    const uint16_t *key_scales; /* q8_0 keys: [step / 32][lane] */
-    const float *value_scales;  /* q8_0 values: [step] */
-    ptrdiff_t ahead;            /* prefetch this far from what is read */
+    const uint16_t *strip;
+    ptrdiff_t ahead; /* prefetch this far from what is read */
     int from, to;
     bool resume;    /* add to `out` */
     const float *x; /* [row][MOE_QUERY_STRIDE] */
@@ -94,30 +57,20 @@ typedef struct {
     size_t out_stride;
 } product;
 
-typedef enum { HALVES, KEY_CODES, VALUE_CODES } strip_kind;
-
-INLINE void product_tile(strip_kind kind, int rows, const product *p, int lane)
+INLINE void product_tile(int rows, const product *p, int lane)
 {
-    vf acc[ATTENTION_ROWS][VECTORS], scales[VECTORS] = {0};
+    vf acc[ATTENTION_ROWS][VECTORS];
     MOE_UNROLLED (r, rows)
         MOE_UNROLLED (v, VECTORS)
             acc[r][v] = p->resume ? load(p->out + r * p->out_stride + lane + v * LANES) : splat(0);
-    size_t size = kind == HALVES ? 2 : 1;
-    const uint8_t *at = p->strip + (p->from * STRIP + lane) * size;
+    const uint16_t *at = p->strip + p->from * STRIP + lane;
     const float *x = p->x + p->from;
-    _Pragma("GCC unroll 2") for (size_t step = p->from; step < (size_t)p->to; step++, x++, at += STRIP * size)
+    _Pragma("GCC unroll 2") for (size_t step = p->from; step < (size_t)p->to; step++, x++, at += STRIP)
     {
         __builtin_prefetch(at + p->ahead, 0, 2);
         vf m[VECTORS];
-        MOE_UNROLLED (v, VECTORS) {
-            if (kind == KEY_CODES && step % STRIP == 0)
-                scales[v] = load_halves(p->key_scales + step + lane + v * LANES);
-            if (kind == HALVES)
-                m[v] = load_halves(at + v * LANES * 2);
-            else /* an f16 times an int8 is exact in f32 */
-                m[v] =
-                    to_float(load_i8(at + v * LANES)) * (kind == KEY_CODES ? scales[v] : splat(p->value_scales[step]));
-        }
+        MOE_UNROLLED (v, VECTORS)
+            m[v] = load_halves(at + v * LANES);
         MOE_UNROLLED (r, rows)
             MOE_UNROLLED (v, VECTORS)
                 acc[r][v] = fused(splat(x[r * MOE_QUERY_STRIDE]), m[v], acc[r][v]);
@@ -127,28 +80,19 @@ INLINE void product_tile(strip_kind kind, int rows, const product *p, int lane)
             store(p->out + r * p->out_stride + lane + v * LANES, acc[r][v]);
 }
 
-INLINE void product_rows(strip_kind kind, int rows, product p)
+/* For at most ATTENTION_ROWS rows. */
+__attribute__((noinline)) static void multiply(int rows, const product *whole)
 {
+    product p = *whole;
     MOE_UNROLLED (halvings, 4) {
         int tile = ATTENTION_ROWS >> halvings;
         if (!(rows & tile))
             continue;
         for (int lane = 0; lane < STRIP; lane += VECTORS * LANES)
-            product_tile(kind, tile, &p, lane);
+            product_tile(tile, &p, lane);
         p.x += tile * MOE_QUERY_STRIDE;
         p.out += tile * p.out_stride;
     }
-}
-
-/* For at most ATTENTION_ROWS rows. */
-static void multiply(int rows, const product *p)
-{
-    if (p->key_scales)
-        product_rows(KEY_CODES, rows, *p);
-    else if (p->value_scales)
-        product_rows(VALUE_CODES, rows, *p);
-    else
-        product_rows(HALVES, rows, *p);
 }
 
 /* Prefetches half a chunk ahead: this chunk's values while its keys are read, then the next chunk's keys. */
@@ -157,17 +101,15 @@ static void score(const moe_attend *job, int first, int rows, float *scores)
     moe_kv_shape shape = job->shape;
     int padded = moe_padded_head(shape.head);
     int skipped = job->starts[first] / STRIP;
-    product p = {.strip = (const uint8_t *)(shape.latent ? job->transposed : job->chunk) +
-                          skipped * strip_bytes(shape.type, padded),
+    product p = {.strip = (const uint16_t *)(shape.latent ? job->transposed : job->chunk) + skipped * STRIP * padded,
                  .ahead = first ? 0 : values_at(shape),
                  .to = shape.head,
                  .x = job->queries + first * MOE_QUERY_STRIDE,
                  .out_stride = MOE_QUERY_STRIDE};
     for (int position = skipped * STRIP; position < job->ends[first + rows - 1]; position += STRIP) {
-        p.key_scales = shape.type == MOE_KV_Q8_0 ? (const uint16_t *)(p.strip + padded * STRIP) : NULL;
         p.out = scores + position;
         multiply(rows, &p);
-        p.strip += strip_bytes(shape.type, padded);
+        p.strip += STRIP * padded;
     }
 }
 
@@ -177,17 +119,11 @@ static void mix(const moe_attend *job, int first, int rows, const float *weights
 {
     moe_kv_shape shape = job->shape;
     const int *lengths = job->ends + first;
-    const uint8_t *strip = (const uint8_t *)job->chunk + values_at(shape);
-    ptrdiff_t ahead = job->next && first + rows == job->rows ? (intptr_t)job->next - (intptr_t)strip : 0;
+    const uint16_t *strip = (const uint16_t *)job->chunk + values_at(shape);
+    ptrdiff_t ahead = job->next && first + rows == job->rows ? ((intptr_t)job->next - (intptr_t)strip) / 2 : 0;
     size_t stride = moe_partial_floats(moe_value_head(shape));
-    float scales[MOE_CHUNK];
-    for (int d = 0; d < moe_value_head(shape); d += STRIP, strip += strip_bytes(shape.type, MOE_CHUNK)) {
+    for (int d = 0; d < moe_value_head(shape); d += STRIP, strip += STRIP * MOE_CHUNK) {
         product p = {.strip = strip, .ahead = ahead, .to = job->starts[first], .out_stride = stride};
-        if (shape.type == MOE_KV_Q8_0) {
-            for (int i = 0; i < MOE_CHUNK; i += LANES)
-                store(scales + i, load_halves(strip + MOE_CHUNK * STRIP + 2 * i));
-            p.value_scales = scales;
-        }
         for (int r = 0; r < rows; r++) {
             if (lengths[r] == p.to)
                 continue;
@@ -199,18 +135,6 @@ static void mix(const moe_attend *job, int first, int rows, const float *weights
             p.resume = true;
         }
     }
-}
-
-static void fold(int head, float *left, const float *right)
-{
-    int padded = moe_padded_head(head);
-    bool right_leads = right[padded] > left[padded];
-    const float *high = right_leads ? right : left, *low = right_leads ? left : right;
-    vf shrink = exponential(splat(low[padded] - high[padded]));
-    for (int i = 0; i < padded; i += LANES)
-        store(left + i, fused(load(low + i), shrink, load(high + i)));
-    left[padded + 1] = fmaf(low[padded + 1], shrink[0], high[padded + 1]);
-    left[padded] = high[padded];
 }
 
 static void attend(const moe_attend *job)
@@ -241,11 +165,7 @@ static void attend(const moe_attend *job)
 
 static void finish(int head, const float *partial, float sink, float *out)
 {
-    float max = partial[moe_padded_head(head)], sum = partial[moe_padded_head(head) + 1];
-    float shrink = exponential(splat(-fabsf(max - sink)))[0];
-    float inverse = sink > max ? shrink / fmaf(sum, shrink, 1) : 1 / (sum + shrink);
-    for (int i = 0; i < head; i += LANES)
-        store_some(out + i, head - i, load(partial + i) * inverse);
+    store_scaled(partial, head, normaliser(head, partial, sink), out);
 }
 
-const moe_attention_kernels MOE_FOR_ISA(moe_attention) = {store_position, attend, fold, finish};
+const moe_attention_kernels MOE_FOR_ISA(moe_attention) = {store_position, prepare, attend, fold, finish};

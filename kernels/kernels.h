@@ -42,7 +42,7 @@ typedef struct {
 typedef struct {
     moe_matmul_fn *matmul[MOE_TYPE_COUNT];
     moe_vector_kernels vector;
-    moe_attention_kernels attention;
+    moe_attention_kernels attention[MOE_KV_TYPES];
     moe_delta_kernels delta;
     moe_probe_kernels probe;
 } moe_kernels;

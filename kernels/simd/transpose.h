@@ -1,4 +1,4 @@
-/* Transposes squares of bytes or halves, with the interleaving shuffles that every instruction set has. */
+/* Transposes squares of bytes or halves, with the shuffles that every instruction set has. */
 #ifndef MOE_KERNELS_SIMD_TRANSPOSE_H
 #define MOE_KERNELS_SIMD_TRANSPOSE_H
 
@@ -6,34 +6,39 @@
 
 typedef uint8_t sixteen_bytes __attribute__((vector_size(16)));
 
-INLINE sixteen_bytes interleave(int size, bool upper, sixteen_bytes a, sixteen_bytes b)
+INLINE sixteen_bytes interleave(bool upper, sixteen_bytes a, sixteen_bytes b)
 {
-    if (size == 2)
-        return upper ? __builtin_shufflevector(a, b, 8, 9, 24, 25, 10, 11, 26, 27, 12, 13, 28, 29, 14, 15, 30, 31)
-                     : __builtin_shufflevector(a, b, 0, 1, 16, 17, 2, 3, 18, 19, 4, 5, 20, 21, 6, 7, 22, 23);
-    return upper ? __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31)
-                 : __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    return upper ? __builtin_shufflevector(a, b, 8, 9, 24, 25, 10, 11, 26, 27, 12, 13, 28, 29, 14, 15, 30, 31)
+                 : __builtin_shufflevector(a, b, 0, 1, 16, 17, 2, 3, 18, 19, 4, 5, 20, 21, 6, 7, 22, 23);
 }
 
-/* 32 by 32 elements of `size` bytes. Interleaving the two halves of n rows log2(n) times transposes them. */
-INLINE void transpose_32(int size, const uint8_t *from, uint8_t *to)
+/* 32 by 32 halves. Interleaving the first four of eight rows with the last four, three times over, transposes them. */
+INLINE void transpose_32(const uint16_t *from, uint16_t *to)
 {
-    const int n = 16 / size, rounds = size == 2 ? 3 : 4;
-    for (int row = 0; row < 32; row += n) {
-        for (int column = 0; column < 32; column += n) {
-            sixteen_bytes rows[2][16];
-            __builtin_prefetch(from + 2048 + (row * 32 + column * n) * size);
-            __builtin_prefetch(from + 2112 + (row * 32 + column * n) * size);
-            MOE_UNROLLED (i, n)
-                memcpy(&rows[0][i], from + ((row + i) * 32 + column) * size, 16);
-            MOE_UNROLLED (round, rounds)
-                MOE_UNROLLED (i, n)
-                    rows[1 - round % 2][i] =
-                        interleave(size, i % 2, rows[round % 2][i / 2], rows[round % 2][(i + n) / 2]);
-            MOE_UNROLLED (i, n)
-                memcpy(to + ((column + i) * 32 + row) * size, &rows[rounds % 2][i], 16);
+    enum { N = 8, ROUNDS = 3 };
+    for (int row = 0; row < 32; row += N) {
+        for (int column = 0; column < 32; column += N) {
+            sixteen_bytes rows[2][N];
+            __builtin_prefetch(from + 1024 + row * 32 + column * N);
+            __builtin_prefetch(from + 1056 + row * 32 + column * N);
+            MOE_UNROLLED (i, N)
+                memcpy(&rows[0][i], from + (row + i) * 32 + column, 16);
+            MOE_UNROLLED (round, ROUNDS)
+                MOE_UNROLLED (i, N)
+                    rows[1 - round % 2][i] = interleave(i % 2, rows[round % 2][i / 2], rows[round % 2][(i + N) / 2]);
+            MOE_UNROLLED (i, N)
+                memcpy(to + (column + i) * 32 + row, &rows[ROUNDS % 2][i], 16);
         }
     }
+}
+
+/* Four by four bytes. */
+INLINE void transpose_4(const uint8_t *from, uint8_t *to)
+{
+    sixteen_bytes x;
+    memcpy(&x, from, sizeof x);
+    x = __builtin_shufflevector(x, x, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    memcpy(to, &x, sizeof x);
 }
 
 #endif

@@ -11,6 +11,7 @@ typedef struct {
     int rows, starts[MAX_ROWS], ends[MAX_ROWS]; /* in the first chunk and in the last */
     float sinks[MAX_ROWS];
     float keys[POSITIONS][MOE_MAX_HEAD], values[POSITIONS][MOE_MAX_HEAD], queries[MAX_ROWS][MOE_QUERY_STRIDE];
+    double value_scales[POSITIONS]; /* once they are rounded */
 } problem;
 
 /* With `apart`, each row and each chunk is a call of its own, as when many threads share the work. */
@@ -18,21 +19,26 @@ static void solve(moe_isa isa, const problem *p, bool apart, float *out)
 {
     moe_kernels k;
     moe_kernels_init(&k, isa);
+    const moe_attention_kernels *a = &k.attention[p->shape.type];
+    float *queries = allocate(sizeof p->queries);
     int head = moe_value_head(p->shape), from_zero[MAX_ROWS] = {0}, to_end[MAX_ROWS];
     size_t chunk_bytes = moe_chunk_bytes(p->shape), stride = moe_partial_floats(head);
-    uint8_t *chunks = memset(allocate(CHUNKS * chunk_bytes), 0xff, CHUNKS * chunk_bytes); /* stale NaNs */
+    uint8_t *chunks = memset(allocate(CHUNKS * chunk_bytes), apart ? 0x80 : 0xff,
+                             CHUNKS * chunk_bytes); /* stale NaNs, and codes of -128 */
     float *partials = allocate((p->rows + 1) * stride * sizeof *partials), *spare = partials + p->rows * stride;
     void *transposed = allocate(moe_key_bytes(p->shape));
     for (int at = 0; at < POSITIONS - MOE_CHUNK + p->ends[p->rows - 1]; at++)
-        k.attention.store(p->shape, chunks + at / MOE_CHUNK * chunk_bytes, at % MOE_CHUNK, p->keys[at], p->values[at]);
-    for (int r = 0; r < p->rows; r++)
+        a->store(p->shape, chunks + at / MOE_CHUNK * chunk_bytes, at % MOE_CHUNK, p->keys[at], p->values[at]);
+    for (int r = 0; r < p->rows; r++) {
         to_end[r] = MOE_CHUNK;
+        a->prepare(p->shape, 1, p->queries[r], queries + r * MOE_QUERY_STRIDE);
+    }
     for (int c = 0; c < CHUNKS; c++) {
         for (int r = 0; r < (apart ? p->rows : 1); r++) {
-            k.attention.attend(&(moe_attend){
+            a->attend(&(moe_attend){
                 .shape = p->shape,
                 .chunk = chunks + c * chunk_bytes,
-                .queries = p->queries[r],
+                .queries = queries + r * MOE_QUERY_STRIDE,
                 .starts = (c ? from_zero : p->starts) + r,
                 .ends = (c + 1 < CHUNKS ? to_end : p->ends) + r,
                 .rows = apart ? 1 : p->rows,
@@ -41,31 +47,97 @@ static void solve(moe_isa isa, const problem *p, bool apart, float *out)
                 .transposed = transposed,
             });
             if (apart && c)
-                k.attention.fold(head, partials + r * stride, spare);
+                a->fold(head, partials + r * stride, spare);
         }
     }
     for (int r = 0; r < p->rows; r++)
-        k.attention.finish(head, partials + r * stride, p->sinks[r], out + r * head);
+        a->finish(head, partials + r * stride, p->sinks[r], out + r * head);
+    free(queries);
     free(chunks);
     free(partials);
     free(transposed);
 }
 
+/* Sylvester's matrix times the signs of docs/kernels.md#integer-attention, or with `back` its inverse. */
+static void rotate(double *x, int width, bool back)
+{
+    int block = width & -width;
+    for (int step = 0; step < 2; step++) {
+        for (uint32_t i = 0; step == back && i < (uint32_t)width; i++) {
+            uint32_t hash = (i + 1) * 0x9e3779b1;
+            x[i] *= (hash ^ hash >> 15) * 0x85ebca6b >> 31 ? -1 : 1;
+        }
+        for (int bit = 1; step != back && bit < block; bit *= 2) {
+            for (int i = 0; i < width; i++) {
+                double a = x[i & ~bit], b = x[i | bit];
+                if (i & bit) {
+                    x[i - bit] = (a + b) / sqrt(2);
+                    x[i] = (a - b) / sqrt(2);
+                }
+            }
+        }
+    }
+}
+
+/* Moves `x` to the nearest vector that integer attention can hold, and returns its scale. */
+static double round_to_codes(float *x, int count)
+{
+    double rotated[MOE_MAX_HEAD] = {0}, largest = 0;
+    int width = moe_padded_head(count);
+    for (int i = 0; i < count; i++)
+        rotated[i] = x[i];
+    rotate(rotated, width, false);
+    for (int i = 0; i < width; i++)
+        largest = fmax(largest, fabs(rotated[i]));
+    for (int i = 0; i < width; i++)
+        rotated[i] = round(rotated[i] * 127 / largest) * largest / 127;
+    rotate(rotated, width, true);
+    for (int i = 0; i < count; i++)
+        x[i] = (float)rotated[i];
+    return largest / 127;
+}
+
+static void round_problem(problem *p)
+{
+    int value = moe_value_head(p->shape);
+    for (int at = 0; at < POSITIONS + p->rows; at++) {
+        float *x = at < POSITIONS ? p->keys[at] : p->queries[at - POSITIONS];
+        double scale = round_to_codes(x, value);
+        round_to_codes(x + value, p->shape.head - value);
+        if (at < POSITIONS)
+            p->value_scales[at] = p->shape.latent ? scale : round_to_codes(p->values[at], value);
+    }
+}
+
+static void round_weights(const problem *p, double *weights)
+{
+    for (int first = 0; first < POSITIONS; first += MOE_CHUNK) {
+        double step = 0;
+        for (int at = first; at < first + MOE_CHUNK; at++)
+            step = fmax(step, weights[at] * p->value_scales[at] / 255);
+        for (int at = first; step > 0 && at < first + MOE_CHUNK; at++)
+            weights[at] = round(weights[at] * p->value_scales[at] / step) * step / p->value_scales[at];
+    }
+}
+
+/* Against doubles, in which only what the type of cache is meant to round is rounded. */
 static double largest_error(const problem *p, const float *got)
 {
     int head = moe_value_head(p->shape);
     double worst = 0;
     for (int r = 0; r < p->rows; r++) {
-        double out[MOE_MAX_HEAD] = {0}, sum = exp((double)p->sinks[r]);
+        double weights[POSITIONS] = {0}, out[MOE_MAX_HEAD] = {0}, sum = exp((double)p->sinks[r]);
         for (int at = p->starts[r]; at < POSITIONS - MOE_CHUNK + p->ends[r]; at++) {
             double score = 0;
             for (int d = 0; d < p->shape.head; d++)
                 score += (double)p->queries[r][d] * p->keys[at][d];
-            double weight = exp(score);
-            sum += weight;
-            for (int d = 0; d < head; d++)
-                out[d] += weight * (p->shape.latent ? p->keys : p->values)[at][d];
+            sum += weights[at] = exp(score);
         }
+        if (p->shape.type == MOE_KV_Q8_0)
+            round_weights(p, weights);
+        for (int at = 0; at < POSITIONS; at++)
+            for (int d = 0; d < head; d++)
+                out[d] += weights[at] * (p->shape.latent ? p->keys : p->values)[at][d];
         for (int d = 0; d < head; d++)
             worst = isnan(got[r * head + d]) ? INFINITY : fmax(worst, fabs(out[d] / sum - got[r * head + d]));
     }
@@ -77,8 +149,8 @@ void check_attention(moe_isa isa)
     static const struct {
         int head, latent, rows;
         bool window_and_sinks;
-    } cases[] = {{8, 0, 19, false},  {64, 0, 1, false},  {64, 0, 19, true},    {80, 0, 7, true},   {100, 0, 2, false},
-                 {128, 0, 8, false}, {256, 0, 5, false}, {576, 512, 3, false}, {80, 64, 17, false}};
+    } cases[] = {{8, 0, 19, false},  {64, 0, 1, false},  {64, 0, 19, true},    {80, 0, 7, true},    {100, 0, 2, false},
+                 {128, 0, 8, false}, {256, 0, 5, false}, {576, 512, 3, false}, {80, 64, 17, false}, {60, 40, 9, true}};
     static float want[MAX_ROWS * MOE_MAX_HEAD], got[MAX_ROWS * MOE_MAX_HEAD];
     static problem p;
     for (size_t i = 0; i < 2 * sizeof cases / sizeof *cases; i++) {
@@ -100,6 +172,8 @@ void check_attention(moe_isa isa)
             expect(same_floats(want, got, p.rows * moe_value_head(p.shape)), "%s: attention case %zu",
                    moe_isa_names[isa], i);
         }
+        if (p.shape.type == MOE_KV_Q8_0)
+            round_problem(&p);
         double error = largest_error(&p, got);
         expect(error < (i % 2 ? 1e-2 : 1e-3), "%s: attention case %zu is off by %g", moe_isa_names[isa], i, error);
     }

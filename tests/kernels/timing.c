@@ -99,16 +99,18 @@ static void time_matmul(const moe_kernels *k, moe_type type, int threads, uint8_
     free(quantised);
 }
 
-static void time_attention(const moe_kernels *k, moe_kv_type type, int rows, uint8_t *memory)
+static void time_attention(const moe_kernels *k, moe_kv_shape shape, int rows, uint8_t *memory)
 {
-    enum { HEAD = 128, MAX_ROWS = 64 };
-    static float x[MAX_ROWS * MOE_QUERY_STRIDE], partials[MAX_ROWS * 2 * HEAD];
-    moe_kv_shape shape = {type, HEAD, 0};
+    enum { MAX_ROWS = 64 };
+    _Alignas(64) static float x[MOE_CHUNK + 2 * MOE_MAX_HEAD], queries[MAX_ROWS * MOE_QUERY_STRIDE];
+    _Alignas(64) static float partials[MAX_ROWS * MOE_QUERY_STRIDE], transposed[MOE_CHUNK * MOE_MAX_HEAD / 2];
+    const moe_attention_kernels *a = &k->attention[shape.type];
     size_t bytes = moe_chunk_bytes(shape), chunks = MEMORY_BYTES / bytes / rows;
     int starts[MAX_ROWS] = {0}, lengths[MAX_ROWS];
-    random_floats(x, MAX_ROWS * MOE_QUERY_STRIDE, 1);
+    random_floats(x, sizeof x / sizeof *x, 1);
     for (int at = 0; at < MOE_CHUNK; at++) {
-        k->attention.store(shape, memory, at, x + at, x + HEAD + at);
+        a->store(shape, memory, at, x + at, x + MOE_MAX_HEAD + at);
+        a->prepare(shape, 0.1F, x + MOE_MAX_HEAD + at, queries + at % MAX_ROWS * MOE_QUERY_STRIDE);
         lengths[at % MAX_ROWS] = MOE_CHUNK;
     }
     for (size_t c = 1; c < chunks; c++)
@@ -117,12 +119,14 @@ static void time_attention(const moe_kernels *k, moe_kv_type type, int rows, uin
     for (int round = 0; round < ROUNDS; round++) {
         uint64_t start = moe_now_ns();
         for (size_t c = 0; c < chunks; c++)
-            k->attention.attend(&(moe_attend){shape, memory + c * bytes, memory + (c + 1) * bytes, x, starts, lengths,
-                                              rows, partials, c > 0, NULL});
+            a->attend(&(moe_attend){shape, memory + c * bytes, memory + (c + 1) * bytes, queries, starts, lengths, rows,
+                                    partials, c > 0, transposed});
         seconds[round] = moe_seconds_since(start) / chunks;
     }
-    printf("attention, %s, %d queries: %.0f GMAC/s, %.1f GB/s\n", type == MOE_KV_F16 ? "f16" : "q8_0", rows,
-           2e-9 * rows * HEAD * MOE_CHUNK / median(seconds), bytes / median(seconds) / 1e9);
+    printf("%sattention, %s, %d queries: %.0f GMAC/s, %.1f GB/s\n", shape.latent ? "latent " : "",
+           shape.type == MOE_KV_F16 ? "f16" : "q8_0", rows,
+           1e-9 * rows * (shape.head + moe_value_head(shape)) * MOE_CHUNK / median(seconds),
+           bytes / median(seconds) / 1e9);
 }
 
 void time_kernels(moe_isa isa, moe_type only, int threads)
@@ -137,7 +141,9 @@ void time_kernels(moe_isa isa, moe_type only, int threads)
     for (moe_type type = 0; type < MOE_TYPE_COUNT; type++)
         if (only == MOE_TYPE_COUNT || only == type)
             time_matmul(&k, type, threads, memory);
-    for (int i = 0; only == MOE_TYPE_COUNT && i < 4; i++)
-        time_attention(&k, i / 2 ? MOE_KV_Q8_0 : MOE_KV_F16, i % 2 ? 64 : 8, memory);
+    for (int i = 0; only == MOE_TYPE_COUNT && i < 8; i++) {
+        moe_kv_shape shape = {i / 2 % 2 ? MOE_KV_Q8_0 : MOE_KV_F16, i / 4 ? 576 : 128, i / 4 ? 512 : 0};
+        time_attention(&k, shape, i % 2 ? 64 : shape.latent ? 16 : 8, memory);
+    }
     munmap(memory, MEMORY_BYTES);
 }

@@ -53,9 +53,9 @@ void moe_cpu_store(const moe_cpu_backend *cpu, const moe_op *op, int row)
 {
     const moe_row *r = moe_row_of(op, row);
     for (int h = 0; h < op->x.heads; h++)
-        cpu->kernels.attention.store(op->kv.shape, chunk_of(&op->kv, r->sequence, r->position / MOE_CHUNK, h),
-                                     r->position % MOE_CHUNK, moe_at(op->x, row, h),
-                                     op->y.data ? moe_at(op->y, row, h) : NULL);
+        cpu->kernels.attention[op->kv.shape.type].store(
+            op->kv.shape, chunk_of(&op->kv, r->sequence, r->position / MOE_CHUNK, h), r->position % MOE_CHUNK,
+            moe_at(op->x, row, h), op->y.data ? moe_at(op->y, row, h) : NULL);
 }
 
 /*
@@ -81,6 +81,11 @@ typedef struct {
     int from, to; /* of each tile's chunks, as far as it has them */
     int runs;     /* into which those are cut, or those of them that lie in one node */
 } plan;
+
+static const moe_attention_kernels *kernels_of(const plan *p)
+{
+    return &p->cpu->kernels.attention[p->op->kv.shape.type];
+}
 
 static int first_seen(const moe_op *op, int position)
 {
@@ -140,8 +145,8 @@ static float *query_of(const plan *p, const moe_query_tile *t, int group, int qu
 static void finish_query(const plan *p, const moe_query_tile *t, int group, int query, const float *partial)
 {
     const float *sinks = p->op->kv.sinks;
-    p->cpu->kernels.attention.finish(p->op->out.width, partial, sinks ? sinks[head_of(p, group, query)] : -INFINITY,
-                                     query_of(p, t, group, query));
+    kernels_of(p)->finish(p->op->out.width, partial, sinks ? sinks[head_of(p, group, query)] : -INFINITY,
+                          query_of(p, t, group, query));
 }
 
 static void attend_chunks(const plan *p, const moe_query_tile *t, int group, int from, int to, int step, int core)
@@ -152,8 +157,7 @@ static void attend_chunks(const plan *p, const moe_query_tile *t, int group, int
     float *partials = moe_at(p->cpu->attention_scratch, core, 0), *queries = partials + rows * p->partial_floats;
     for (int i = 0; i < rows; i++) {
         int position = moe_row_of(op, t->first + i / p->group_heads)->position;
-        p->cpu->kernels.vector.scale(op->kv.scale, query_of(p, t, group, i), op->x.width,
-                                     queries + i * MOE_QUERY_STRIDE);
+        kernels_of(p)->prepare(op->kv.shape, op->kv.scale, query_of(p, t, group, i), queries + i * MOE_QUERY_STRIDE);
         starts[i] = first_seen(op, position) % MOE_CHUNK;
         ends[i] = position % MOE_CHUNK + 1;
         from_zero[i] = 0;
@@ -167,7 +171,7 @@ static void attend_chunks(const plan *p, const moe_query_tile *t, int group, int
         moe_count_read(p->cpu->config.recorder, core, MOE_READ_KV,
                        moe_sequence_node(s, op->kv.place, t->first_chunk + chunk),
                        moe_chunk_bytes(op->kv.shape) / MOE_CHUNK * positions);
-        p->cpu->kernels.attention.attend(&(moe_attend){
+        kernels_of(p)->attend(&(moe_attend){
             .shape = op->kv.shape,
             .chunk = chunk_of(&op->kv, s, t->first_chunk + chunk, kv_head),
             .next = chunk + step < to ? chunk_of(&op->kv, s, t->first_chunk + chunk + step, kv_head) : NULL,
@@ -225,8 +229,7 @@ static void fold_chunks(void *context, int task, int core)
     for (int query = task % p->group_heads; query < t->count * p->group_heads; query += p->group_heads) {
         float *left = chunk_partials(p, t, group, 0) + query * p->partial_floats;
         for (int chunk = p->from ? p->from : 1; chunk < t->chunks && chunk < p->to; chunk++)
-            p->cpu->kernels.attention.fold(p->op->out.width, left,
-                                           chunk_partials(p, t, group, chunk) + query * p->partial_floats);
+            kernels_of(p)->fold(p->op->out.width, left, chunk_partials(p, t, group, chunk) + query * p->partial_floats);
         if (t->chunks <= p->to)
             finish_query(p, t, group, query, left);
     }

@@ -16,11 +16,11 @@ static void attend_on_cpu(moe_rig *r, const cached_head *c, int position, float 
     _Alignas(64) float partial[WIDEST + 64];
     int first = c->window ? (int)moe_max(position - c->window + 1, 0) : 0;
     for (int at = first / MOE_CHUNK * MOE_CHUNK; at <= position; at += MOE_CHUNK)
-        r->cpu.attention.attend(&(moe_attend){c->shape, c->chunks + at / MOE_CHUNK * moe_chunk_bytes(c->shape), NULL,
-                                              query, &(int){(int)moe_max(first - at, 0)},
-                                              &(int){(int)moe_min(position + 1 - at, MOE_CHUNK)}, 1, partial,
-                                              at > first, r->result});
-    r->cpu.attention.finish(moe_value_head(c->shape), partial, sink, query);
+        r->cpu.attention[MOE_KV_F16].attend(
+            &(moe_attend){c->shape, c->chunks + at / MOE_CHUNK * moe_chunk_bytes(c->shape), NULL, query,
+                          &(int){(int)moe_max(first - at, 0)}, &(int){(int)moe_min(position + 1 - at, MOE_CHUNK)}, 1,
+                          partial, at > first, r->result});
+    r->cpu.attention[MOE_KV_F16].finish(moe_value_head(c->shape), partial, sink, query);
 }
 
 /* Few queries get so little room that their chunks take two waves, and many so little that they are folded in place. */
@@ -43,8 +43,8 @@ moe_status moe_check_attention(moe_rig *r, bool latent, int n_queries, moe_error
     for (int at = 0; at < length; at++) {
         if (at == first)
             moe_rig_send(r);
-        r->cpu.attention.store(c.shape, c.chunks + at / MOE_CHUNK * moe_chunk_bytes(c.shape), at % MOE_CHUNK,
-                               keys + at * head, values + at * head);
+        r->cpu.attention[MOE_KV_F16].store(c.shape, c.chunks + at / MOE_CHUNK * moe_chunk_bytes(c.shape),
+                                           at % MOE_CHUNK, keys + at * head, values + at * head);
     }
     for (int i = 0; i < n_queries * GROUP; i++)
         attend_on_cpu(r, &c, first + i / GROUP, sinks[i % GROUP], queries + i * head);
