@@ -31,16 +31,17 @@ PLACEMENT = """#ifndef MOE_GPU
 """
 LAYOUT = """\
 /*
- * An entry is four or eight digits, each the rank of a level. Every codebook stands here in two forms:
+ * An entry is four or eight digits, each the rank of a level. Every codebook stands here in three forms:
  *
  *   entries   one word each; digit i is in byte i % 4, in the low nibble for the first four
  *   planes    a byte of each entry's first half, low bits first; then a byte of each entry's second half
+ *   levels    one word each; byte i is the level of digit i, without a sign, and for IQ1 eight times the digit
  */
 """
 
 
-def tables(book: type) -> tuple[np.ndarray, np.ndarray]:
-    """The entries and the planes of one codebook."""
+def tables(book: type) -> dict[str, tuple[int, np.ndarray]]:
+    """Each form of one codebook: the bits in an element, and the elements."""
     book.init_grid()  # type: ignore[attr-defined]
     grid = book.grid[0, 0]  # type: ignore[attr-defined]
     digits = np.searchsorted(np.unique(grid), grid)
@@ -48,7 +49,9 @@ def tables(book: type) -> tuple[np.ndarray, np.ndarray]:
     half = len(at) // 2
     entries = (digits << (at % 4 * 8 + at // 4 * 4)).sum(axis=1)
     planes = (digits.reshape(-1, 2, half) << (np.arange(half) * 8 // half)).sum(axis=2)
-    return entries, planes.T.ravel()
+    level_bytes = 8 * digits if book is quants.IQ1_S else grid
+    levels = level_bytes.astype(np.uint8).view(f"<u{len(at)}").ravel()
+    return {"entries": (32, entries), "planes": (8, planes.T.ravel()), "levels": (8 * len(at), levels)}
 
 
 def main() -> None:
@@ -58,12 +61,13 @@ def main() -> None:
     header = f"{CREDIT}#ifndef MOE_KERNELS_CODEBOOKS_H\n#define MOE_KERNELS_CODEBOOKS_H\n\n#include <stdint.h>\n\n{LAYOUT}"
     source = f"{CREDIT}{PLACEMENT}\n/* clang-format off */\n"
     for name, book in BOOKS.items():
-        for form, bits, values in zip(("entries", "planes"), (32, 8), tables(book), strict=True):
+        for form, (bits, values) in tables(book).items():
             declaration = f"const uint{bits}_t moe_{name}_{form}[{len(values)}]"
             numbers = " ".join(f"0x{value:0{bits // 4}x}," for value in values)
             lines = textwrap.fill(numbers, 120, initial_indent="    ", subsequent_indent="    ")
             header += f"extern {declaration};\n"
-            source += f"MOE_CODEBOOK {declaration} = {{\n{lines}\n}};\n"
+            definition = f"MOE_CODEBOOK {declaration} = {{\n{lines}\n}};\n"
+            source += f"#ifndef MOE_GPU\n{definition}#endif\n" if form == "levels" else definition
     (folder / "codebooks.h").write_text(header + "\n#endif\n")
     (folder / "codebooks.c").write_text(source)
 

@@ -10,13 +10,23 @@
 #include "kernels/codebooks.h"
 #endif
 
+/* AVX2 and NEON load whole entries, as levels. AVX-512 and the devices look up digits, with a lane for each row. */
+#if MOE_LANES == 4 || MOE_LANES == 8
+#define WHOLE_ENTRIES
+#include "kernels/simd/lane_pairs.h"
+#endif
+
 /*
  * Some formats store seven signs of eight, since the number of minus signs is even, and use the spare bit for something
  * else. Packed, such a word holds all 32 signs, dealt, and the spare bit of entry j flips the sign at bit 10 * j. The
  * parity of each entry's signs then gives the spare bits back.
  */
 #define SPARE_BITS 0x40100401U
+#ifdef WHOLE_ENTRIES
+#define ROTATED(x, n) pick_in_lanes(x, 0x03020100U << (n) | 0x03020100U >> (32 - (n)))
+#else
 #define ROTATED(x, n) ((x) << (n) | (x) >> (32 - (n)))
+#endif
 #define DEFINE_SPARE_BITS(type)                   \
     INLINE type spare_bits(type signs)            \
     {                                             \
@@ -84,23 +94,28 @@ static inline moe_word gather_fields(moe_word x, int bits)
 
 #else
 
-#include "kernels/simd/lookup.h"
+/*
+ * Four indices of each row. Byte j of word `low_word` is the low byte of index j. Its other bits stand in `high` from
+ * bit first + j * step, within byte j. With a step other than 8 an index has one such bit, and `high` holds nothing
+ * else.
+ */
+typedef struct {
+    int low_word;
+    vu high;
+    int first, step;
+} index_bits;
 
 DEFINE_SPARE_BITS(vu)
+
+INLINE vu true_signs(vu signs)
+{
+    return signs ^ spare_bits(signs);
+}
 
 /* 2 * s + 1 for the four spare bits s of a word of signs. The product lines them up at the top. */
 INLINE vu spare_scale(vu signs)
 {
     return (spare_bits(signs) * 0x10080402) >> 27 | 1;
-}
-
-/*
- * Codes from digits of `bits` bits and the sign in bit `q` of each byte of `signs`. `levels` holds the plain levels,
- * then the negated ones, plus ZERO, and repeats to fill its 16 bytes.
- */
-INLINE vu signed_levels(const uint8_t levels[16], vu digits, int bits, vu signs, int q)
-{
-    return lookup16(levels, select_bits(splat_bits(((1U << bits) - 1) * 0x01010101U), digits, shifted(signs, q, bits)));
 }
 
 #endif

@@ -97,9 +97,14 @@ typedef struct {
 } lane_block;
 
 /* Words are counted without the block's odd bytes. */
+INLINE GLOBAL const uint8_t *word_at(lane_block b, int index)
+{
+    return b.block + 4 * ((size_t)index * MOE_GROUP_ROWS + b.lane);
+}
+
 INLINE vu word(lane_block b, int index)
 {
-    vu x = load_bits(b.block + 4 * (index * MOE_GROUP_ROWS + (size_t)b.lane));
+    vu x = load_bits(word_at(b, index));
 #if MOE_LANES == 16
     __asm__("" : "+v"(x)); /* there are registers enough, but the compiler would load it again for each field */
 #endif

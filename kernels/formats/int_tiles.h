@@ -13,6 +13,7 @@
 
 enum {
     WIDE = CODE_MAX == 255,
+    SPANS = BLOCK / 32,
     SUBS = BLOCK / (int)SUB,
     SUB_STEPS = SUB / 4,
     RUN = DOT_RUN(CODE_MAX) < SUB_STEPS ? DOT_RUN(CODE_MAX) : SUB_STEPS,
@@ -48,22 +49,30 @@ INLINE vf add_block(vf acc, vu total, vu offsets, vf d, vf dmin, const uint8_t *
     return fused(value, (vf)splat_at(input + BLOCK + offsetof(moe_input_tail, scale)), acc);
 }
 
+/* Span `span` of `spans` prefetches its share of `bytes` bytes from `first`, so that requests leave at an even pace. */
+INLINE void prefetch_share(lane_block b, const uint8_t *ahead, int first, int bytes, int span, int spans)
+{
+    int lines = (bytes + 63) / 64;
+    MOE_UNROLLED (line, (span + 1) * lines / spans - span * lines / spans) {
+        int offset = first + 64 * (span * lines / spans + line);
+        __builtin_prefetch(ahead + offset);
+        /* The CPU drops some prefetches, and its own do not step in for a long block that is read out of order. */
+        if (BLOCK == 256)
+            __builtin_prefetch(b.block + PACKED_BYTES + 512 + offset);
+    }
+}
+
+#ifdef WHOLE_ENTRIES
+#include "kernels/formats/whole_entries.h"
+#else
 /* One block of one vector of rows, straight from the packed weights. */
 INLINE void stream_block(int n, lane_block b, const uint8_t *ahead, const uint8_t *const *inputs, size_t at, vf *acc)
 {
-    /* Each span of each vector prefetches its share of a block, so that requests leave at an even pace. */
-    enum { SPANS = BLOCK / 32, LINES = (BYTES * LANES + 63) / 64 };
     /* A dot product takes several cycles, so a long run is summed in independent chains. */
     enum { CHAINS = RUN < 8 ? 1 : RUN / 4 < DOT_CHAINS ? RUN / 4 : DOT_CHAINS };
     vu parts[STREAM_INPUTS][CHAINS] = {0}, totals[STREAM_INPUTS] = {0}, offsets[STREAM_INPUTS] = {0};
     MOE_UNROLLED (span, SPANS) {
-        MOE_UNROLLED (line, (span + 1) * LINES / SPANS - span * LINES / SPANS) {
-            int offset = b.lane * BYTES + 64 * (span * LINES / SPANS + line);
-            __builtin_prefetch(ahead + offset);
-            /* The CPU drops some prefetches, and its own do not step in for a long block that is read out of order. */
-            if (BLOCK == 256)
-                __builtin_prefetch(b.block + PACKED_BYTES + 512 + offset);
-        }
+        prefetch_share(b, ahead, b.lane * BYTES, BYTES * LANES, span, SPANS);
         vu codes[8];
         unpack_codes(b, span, codes);
         MOE_UNROLLED (q, 8) {
@@ -87,6 +96,7 @@ INLINE void stream_block(int n, lane_block b, const uint8_t *ahead, const uint8_
     MOE_UNROLLED (i, n)
         acc[i] = add_block(acc[i], totals[i], offsets[i], unpack_d(b), unpack_dmin(b), inputs[i] + at);
 }
+#endif
 
 INLINE void stream_strip(int n, const strip *s, strip_sums *sums)
 {
@@ -116,7 +126,11 @@ typedef struct {
 
 INLINE void unpack_block(lane_block b, int v, panel_block *restrict out)
 {
-    MOE_UNROLLED (span, BLOCK / 32) {
+#ifdef WHOLE_ENTRIES /* whose spans are long */
+    MOE_ROLLED (span, SPANS) {
+#else
+    MOE_UNROLLED (span, SPANS) {
+#endif
         vu codes[8];
         unpack_codes(b, span, codes);
 #ifdef MOE_SQUARE_DOT

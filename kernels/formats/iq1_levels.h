@@ -18,17 +18,18 @@ static inline void decode_ternary(int index, bool minus, int8_t *out)
 #else
 
 enum { CODE_MAX = 18, ZERO = 9 };
+#define BOOK iq1
+#define ENTRY 8
+#define DIGIT_CODES 2, 10, 18, 0, 0, 8, 16, 0, 2, 10, 18, 0, 0, 8, 16, 0
 
-/* With `own_signs`, each entry's nibble has its sign. Otherwise the last one's serves the whole span. */
-INLINE void unpack_ternary(lane_block b, int span, bool own_signs, vu codes[8])
+INLINE index_bits unpack_indices(lane_block b, int four)
 {
-    LEVELS uint8_t levels[16] = {2, 10, 18, 0, 0, 8, 16, 0, 2, 10, 18, 0, 0, 8, 16, 0};
-    vu nibbles = word(b, 8 + span / 2);
-    entries found = look_up(CODEBOOK(iq1), word(b, span), nibbles, span % 2 * 4, 8);
-    MOE_UNROLLED (q, 8) {
-        int sign_at = 8 * (own_signs ? q / 2 : 3) + span % 2 * 4 + 3;
-        codes[q] = signed_levels(levels, digits_of_eight(found, q), 2, (vu)((vi)(nibbles << (31 - sign_at)) >> 31), 2);
-    }
+    return (index_bits){four, word(b, 8 + four / 2), four % 2 * 4, 8};
+}
+
+INLINE vu unpack_signs(lane_block b, int span)
+{
+    return word(b, 8 + span / 2);
 }
 
 #endif

@@ -35,11 +35,7 @@ const moe_format FORMAT_NAME = {.decode = decode, .has_codebook = true, .arrange
 #else
 
 #define SUB 16
-
-INLINE void unpack_codes(lane_block b, int span, vu codes[8])
-{
-    unpack_ternary(b, span, true, codes);
-}
+#define SIGN_BIT(span, entry) (8 * (entry) + (span) % 2 * 4 + 3)
 
 INLINE vu unpack_scale(lane_block b, int sub)
 {
@@ -52,5 +48,5 @@ INLINE vf unpack_d(lane_block b)
     return low_half((low >> 12 & 0xf) | (low >> 24 & 0xf0) | (high >> 4 & 0xf00) | (high >> 16 & 0xf000)) * 0.125F;
 }
 
-#include "kernels/formats/int_matmul.h"
+#include "kernels/formats/codebook_matmul.h"
 #endif

@@ -32,11 +32,7 @@ const moe_format FORMAT_NAME = {
 #else
 
 #define SUB 32
-
-INLINE void unpack_codes(lane_block b, int span, vu codes[8])
-{
-    unpack_ternary(b, span, false, codes);
-}
+#define SIGN_BIT(span, entry) (24 + (span) % 2 * 4 + 3) /* the last nibble's serves the whole span */
 
 INLINE vu unpack_scale(lane_block b, int sub)
 {
@@ -49,5 +45,5 @@ INLINE vf unpack_d(lane_block b)
     return load_halves(odd_bytes(b)) * 0.125F;
 }
 
-#include "kernels/formats/int_matmul.h"
+#include "kernels/formats/codebook_matmul.h"
 #endif

@@ -32,11 +32,16 @@ const moe_format FORMAT_NAME = {
 #else
 
 #define SUB 16
+#define BOOK iq2_s
 
-INLINE void unpack_codes(lane_block b, int span, vu codes[8])
+INLINE index_bits unpack_indices(lane_block b, int four)
 {
-    entries found = look_up(CODEBOOK(iq2_s), word(b, span), word(b, 16 + span / 4), span % 4 * 2, 8);
-    unpack_entries(found, word(b, 8 + span), codes);
+    return (index_bits){four, word(b, 16 + four / 4), four % 4 * 2, 8};
+}
+
+INLINE vu unpack_signs(lane_block b, int span)
+{
+    return word(b, 8 + span);
 }
 
 INLINE vu unpack_scale(lane_block b, int sub)
@@ -44,5 +49,5 @@ INLINE vu unpack_scale(lane_block b, int sub)
     return field(b, 18, 4, sub) * 2 + 1;
 }
 
-#include "kernels/formats/int_matmul.h"
+#include "kernels/formats/codebook_matmul.h"
 #endif

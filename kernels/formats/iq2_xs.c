@@ -41,11 +41,16 @@ const moe_format FORMAT_NAME = {
 #else
 
 #define SUB 16
+#define BOOK iq2_xs
 
-INLINE void unpack_codes(lane_block b, int span, vu codes[8])
+INLINE index_bits unpack_indices(lane_block b, int four)
 {
-    vu signs = word(b, 2 * span + 1), ninth = spare_bits(signs);
-    unpack_entries(look_up(CODEBOOK(iq2_xs), word(b, 2 * span), ninth, 0, 10), signs ^ ninth, codes);
+    return (index_bits){2 * four, spare_bits(word(b, 2 * four + 1)), 0, 10};
+}
+
+INLINE vu unpack_signs(lane_block b, int span)
+{
+    return true_signs(word(b, 2 * span + 1));
 }
 
 INLINE vu unpack_scale(lane_block b, int sub)
@@ -53,5 +58,5 @@ INLINE vu unpack_scale(lane_block b, int sub)
     return field(b, 16, 4, sub) * 2 + 1;
 }
 
-#include "kernels/formats/int_matmul.h"
+#include "kernels/formats/codebook_matmul.h"
 #endif

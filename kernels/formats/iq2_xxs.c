@@ -33,12 +33,17 @@ const moe_format FORMAT_NAME = {
 #else
 
 #define SUB 32
+#define BOOK iq2_xxs
 
-INLINE void unpack_codes(lane_block b, int span, vu codes[8])
+INLINE index_bits unpack_indices(lane_block b, int four)
 {
-    vu signs = word(b, 2 * span + 1);
-    unpack_entries(look_up(CODEBOOK(iq2_xxs), word(b, 2 * span), splat_bits(0), 0, 8), signs ^ spare_bits(signs),
-                   codes);
+    (void)b;
+    return (index_bits){2 * four, splat_bits(0), 0, 8};
+}
+
+INLINE vu unpack_signs(lane_block b, int span)
+{
+    return true_signs(word(b, 2 * span + 1));
 }
 
 INLINE vu unpack_scale(lane_block b, int sub)
@@ -46,5 +51,5 @@ INLINE vu unpack_scale(lane_block b, int sub)
     return spare_scale(word(b, 2 * sub + 1));
 }
 
-#include "kernels/formats/int_matmul.h"
+#include "kernels/formats/codebook_matmul.h"
 #endif

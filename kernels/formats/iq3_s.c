@@ -37,16 +37,18 @@ const moe_format FORMAT_NAME = {
 
 enum { CODE_MAX = 30, ZERO = 15 };
 #define SUB 32
+#define BOOK iq3_s
+#define ENTRY 4
+#define DIGIT_CODES 16, 18, 20, 22, 24, 26, 28, 30, 14, 12, 10, 8, 6, 4, 2, 0
 
-INLINE void unpack_codes(lane_block b, int span, vu codes[8])
+INLINE index_bits unpack_indices(lane_block b, int four)
 {
-    LEVELS uint8_t levels[16] = {16, 18, 20, 22, 24, 26, 28, 30, 14, 12, 10, 8, 6, 4, 2, 0};
-    MOE_UNROLLED (part, 2) {
-        int four = 2 * span + part;
-        entries found = look_up(CODEBOOK(iq3_s), word(b, four), word(b, 16 + four / 8), four % 8, 8);
-        MOE_UNROLLED (j, 4)
-            codes[4 * part + j] = signed_levels(levels, digits_of_four(found, j), 3, word(b, 18 + span), 4 * part + j);
-    }
+    return (index_bits){four, word(b, 16 + four / 8), four % 8, 8};
+}
+
+INLINE vu unpack_signs(lane_block b, int span)
+{
+    return word(b, 18 + span);
 }
 
 INLINE vu unpack_scale(lane_block b, int sub)
@@ -58,5 +60,5 @@ INLINE vf unpack_d(lane_block b)
     return load_halves(odd_bytes(b));
 }
 
-#include "kernels/formats/int_matmul.h"
+#include "kernels/formats/codebook_matmul.h"
 #endif

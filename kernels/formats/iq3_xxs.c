@@ -38,16 +38,19 @@ const moe_format FORMAT_NAME = {
 
 enum { CODE_MAX = 124, ZERO = 62 };
 #define SUB 32
+#define BOOK iq3_xxs
+#define ENTRY 4
+#define DIGIT_CODES 66, 74, 82, 90, 98, 106, 114, 124, 58, 50, 42, 34, 26, 18, 10, 0
 
-INLINE void unpack_codes(lane_block b, int span, vu codes[8])
+INLINE index_bits unpack_indices(lane_block b, int four)
 {
-    LEVELS uint8_t levels[16] = {66, 74, 82, 90, 98, 106, 114, 124, 58, 50, 42, 34, 26, 18, 10, 0};
-    vu signs = word(b, 16 + span) ^ spare_bits(word(b, 16 + span));
-    MOE_UNROLLED (part, 2) {
-        entries found = look_up(CODEBOOK(iq3_xxs), word(b, 2 * span + part), splat_bits(0), 0, 8);
-        MOE_UNROLLED (j, 4)
-            codes[4 * part + j] = signed_levels(levels, digits_of_four(found, j), 3, signs, 4 * part + j);
-    }
+    (void)b;
+    return (index_bits){four, splat_bits(0), 0, 8};
+}
+
+INLINE vu unpack_signs(lane_block b, int span)
+{
+    return true_signs(word(b, 16 + span));
 }
 
 INLINE vu unpack_scale(lane_block b, int sub)
@@ -59,5 +62,5 @@ INLINE vf unpack_d(lane_block b)
     return load_halves(odd_bytes(b)) * 0.25F;
 }
 
-#include "kernels/formats/int_matmul.h"
+#include "kernels/formats/codebook_matmul.h"
 #endif

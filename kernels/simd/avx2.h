@@ -72,20 +72,6 @@ INLINE vu lookup16(const uint8_t table[16], vu x)
     return (vu)_mm256_shuffle_epi8(repeated, (__m256i)(x & 0x0f0f0f0f));
 }
 
-/* vpgatherdd is somewhat faster on Zen 3, but very slow on Intel with the Downfall microcode. */
-INLINE vu gather(const uint32_t *table, vu index)
-{
-    uint32_t at[8];
-    _mm256_storeu_si256((__m256i *)at, (__m256i)index);
-    __asm__("" : "+m"(at)); /* eight loads cost less than eight extractions */
-    __m256i pairs[4];
-    MOE_UNROLLED (i, 4)
-        pairs[i] = _mm256_blend_epi32(_mm256_set1_epi32((int)table[at[2 * i]]),
-                                      _mm256_set1_epi32((int)table[at[2 * i + 1]]), 0xaa);
-    return (vu)_mm256_blend_epi32(_mm256_blend_epi32(pairs[0], pairs[1], 0xcc),
-                                  _mm256_blend_epi32(pairs[2], pairs[3], 0xcc), 0xf0);
-}
-
 #ifdef __AVXVNNI__
 
 enum { INT_TILE_INPUTS = 4, WIDE_BIAS = 128, DOT_CHAINS = 2 };

@@ -13,7 +13,6 @@
  *   store_halves, store_i8              the reverse; halves round to even, bytes must fit
  *   low_half(x)                  the f16 in each lane's low 16 bits
  *   lookup16(table, x)           each byte becomes table[its low four bits]
- *   gather(table, x)             each lane becomes table[lane]; lookup.h does without it on AVX-512
  *
  * and the integer dot product, in which each lane holds four weight codes and all lanes meet the same four inputs:
  *

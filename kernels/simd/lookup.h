@@ -1,5 +1,5 @@
 /*
- * Codebook look-ups, four to a lane.
+ * Codebook look-ups, four to a lane, for AVX-512 and the devices.
  *
  * look_up(book, low, high, first, step): byte j of `low` is the low byte of index j. Its other bits stand in `high`
  * from bit first + j * step, within byte j.
@@ -16,8 +16,6 @@ typedef struct {
     CONSTANT const uint8_t *planes;
     int size;
 } codebook;
-
-#define CODEBOOK(name) ((codebook){moe_##name##_entries, moe_##name##_planes, sizeof moe_##name##_planes / 2})
 
 #ifdef __AVX512VBMI__
 

@@ -66,11 +66,6 @@ INLINE vu lookup16(const uint8_t table[16], vu x)
     return (vu)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)(x & 0x0f0f0f0f));
 }
 
-INLINE vu gather(const uint32_t *table, vu index)
-{
-    return (vu){table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
-}
-
 INLINE vu dot_step(vu part, vu codes, vu inputs, bool wide)
 {
     (void)wide;
