@@ -244,14 +244,6 @@ __attribute__((noinline)) static void score(const tile *t, float *scores)
     }
 }
 
-/* Two to the power of x, within 1.1e-4, which is far below the rounding of a weight. It is no number below -126. */
-INLINE vf rough_power(vf x)
-{
-    vf shifted = x + (ROUNDER + 127), r = x - (shifted - (ROUNDER + 127));
-    vf p = fused(fused(fused(r, splat(0.0550089F), splat(0.2422110F)), r, splat(0.6932829F)), r, splat(1));
-    return p * as_floats(as_bits(shifted) << 23);
-}
-
 /* Replaces the scores by their weights times the values' scales, and returns the largest. The scale of a masked
  * position may be NaN, so its product is cleared. */
 INLINE float weigh(const tile *t, float *scores, float *tail)
@@ -261,8 +253,8 @@ INLINE float weigh(const tile *t, float *scores, float *tail)
     vu top = {0};
     for (int i = t->from; i < t->to; i += 16) {
         MOE_UNROLLED (j, 16 / LANES) {
-            vf x = (load(scores + i + j * LANES) - tail[0]) * 1.44269504F, weight = rough_power(x);
-            vu counts = ~mask_of(x < -40.0F);
+            vu counts;
+            vf weight = rough_weight(load(scores + i + j * LANES), tail[0], &counts);
             vu scaled = as_bits(weight * load(value_scales + i + j * LANES)) & counts;
             total.lanes[j] += as_floats(as_bits(weight) & counts);
             top = larger_bits(top, scaled);
@@ -291,12 +283,12 @@ INLINE void softmax(const tile *t, float *scores, float *tails, size_t stride, u
     for (int r = 0; r < t->rows; r++)
         weight_scales[r] = weigh(t, scores + r * MOE_CHUNK, tails + r * stride);
     for (int r = 0; r < t->rows; r++) {
-        float largest = weight_scales[r], factor = largest > 0x1p-110F ? 255 / largest : 0;
+        float largest = weight_scales[r], factor = weight_factor(largest);
         for (int i = t->from; i < t->to; i += STRIP)
             MOE_UNROLLED (j, STRIP / LANES)
                 store_inputs(weights + r * WEIGHT_BYTES + (i + j * LANES) * INPUT_BYTES,
                              rounded_code(load(scores + r * MOE_CHUNK + i + j * LANES), factor), false);
-        weight_scales[r] = largest * (1.0F / 255);
+        weight_scales[r] = weight_scale(largest);
     }
 }
 

@@ -5,9 +5,9 @@
 
 #include <unistd.h>
 
-static moe_test_scope scope_of(const moe_model *m, const moe_offload *offload, moe_isa isa)
+static moe_test_scope scope_of(const moe_model *m, const moe_offload *offload, const moe_settings *s)
 {
-    moe_test_scope scope = {.isa = isa};
+    moe_test_scope scope = {.isa = s->isa};
     scope.types[m->output->type] = true;
     for (const moe_block *b = m->blocks; b < m->blocks + m->n_blocks; b++) {
         if (!offload->blocks[b - m->blocks])
@@ -16,7 +16,7 @@ static moe_test_scope scope_of(const moe_model *m, const moe_offload *offload, m
             scope.types[m->matrices[i].type] = true;
         for (int i = 0; b->kind == MOE_BLOCK_EXPERTS && i < MOE_EXPERT_MATRICES; i++)
             scope.types[m->experts[b->layer].matrices[i].type] = true;
-        scope.attention |= b->kind == MOE_BLOCK_ATTENTION || b->kind == MOE_BLOCK_LATENT_ATTENTION;
+        scope.attention[s->kv_type] |= b->kind == MOE_BLOCK_ATTENTION || b->kind == MOE_BLOCK_LATENT_ATTENTION;
         scope.delta_net |= b->kind == MOE_BLOCK_DELTA_NET;
     }
     return scope;
@@ -31,7 +31,7 @@ static moe_status prepare(moe_accelerator *a, const moe_model *model, const moe_
     a->wishes = (moe_gpu_wishes){model,           a->device, s->kv_type,      s->device_budget,
                                  s->device_cache, s->batch,  s->widest_batch, s->planned_positions};
     MOE_TRY(moe_plan_gpu(&a->wishes, &a->plan, err));
-    moe_test_scope scope = scope_of(model, &a->plan.offload, s->isa);
+    moe_test_scope scope = scope_of(model, &a->plan.offload, s);
     if (!s->only_plan)
         MOE_TRY(moe_self_test(a->device, &scope, err));
     a->memory = (moe_gpu_memory){a->device, .budget_bytes = a->plan.budget_bytes};

@@ -21,7 +21,7 @@ foreach(architecture ${MOE_CUDA_ARCHITECTURES})
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS ../formats/*.c *_program.h)
-file(GLOB headers CONFIGURE_DEPENDS *.h ../formats/*.h ../simd/lane_math.h ../simd/lookup.h ../simd/activation.h
+file(GLOB headers CONFIGURE_DEPENDS *.h ../formats/*.h ../simd/*_math.h ../simd/lookup.h ../simd/activation.h
   ../codebooks.* ../double_math.h ../type_list.h)
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)
@@ -29,7 +29,7 @@ foreach(source ${sources})
   string(TOUPPER ${name} name)
   set(needed ${headers})
   if(source MATCHES "\\.c$")
-    list(FILTER needed EXCLUDE REGEX "/gpu/(attention|choose|delta|experts|steps|.*_program)\\.h$")
+    list(FILTER needed EXCLUDE REGEX "/gpu/(.*attention|choose|delta|experts|rotation|steps|.*_program)\\.h$")
   endif()
   add_custom_command(OUTPUT ${name}.cl DEPENDS ${source} ${needed} VERBATIM COMMAND
     ${CMAKE_C_COMPILER} -E -P -undef -nostdinc -x c -DMOE_GPU -DMOE_OPENCL -I${PROJECT_SOURCE_DIR} ${source} -o ${name}.cl)

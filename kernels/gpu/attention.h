@@ -1,5 +1,6 @@
 /*
- * Attention over an f16 cache, with the sums of kernels/attention.c. Heads are a multiple of four wide.
+ * What attention does for both types of cache. The including file defines the products, the kernel fold_chunks, and
+ * OUTPUT_SPACE, the kind of memory that its fold_wave writes to. Heads are a multiple of four wide.
  *
  * 32 threads take a few queries of one KV head through a chunk: each has four positions for the scores, and then four
  * dimensions for the output. A query is a head of a row, and a run's queries are counted row by row.
@@ -8,6 +9,7 @@
 #include "kernels/simd/lane_math.h"
 
 enum { CHUNK = MOE_GPU_CHUNK, TEAMS = MOE_GPU_THREADS / 32, SCORE_STRIDE = CHUNK + 16, TAIL = 4 };
+enum { MOST_EACH = MOE_GPU_MANY_QUERIES / TEAMS };
 
 typedef struct {
     int row, head;
@@ -65,106 +67,6 @@ INLINE GLOBAL float *partial_at(const moe_gpu_attend *job, int row, int head, in
     return AT(float, job->partials) + nth * (job->value_head + TAIL);
 }
 
-INLINE void widen(uint2 halves, float out[4])
-{
-    out[0] = low_half(halves.x), out[1] = low_half(halves.x >> 16);
-    out[2] = low_half(halves.y), out[3] = low_half(halves.y >> 16);
-}
-
-enum { MOST_EACH = MOE_GPU_MANY_QUERIES / TEAMS, MOST_AHEAD = 4 };
-
-/* Both products of attention: sums[query][i] += x[query][step] * m[step][i], over the steps in order. */
-typedef enum { SCORES, LATENT_SCORES, OUTPUTS } product_kind;
-
-typedef struct {
-    GLOBAL const uint16_t *m;
-    GLOBAL const float *queries; /* x for the scores, each at its offset */
-    int offsets[MOST_EACH];
-    LOCAL const float *weights; /* x for the outputs */
-} product;
-
-/* Four steps of m. A latent's come transposed. */
-INLINE void fetch_four(product_kind kind, const product *p, int step, uint2 out[4])
-{
-    MOE_UNROLLED (k, 4)
-        out[k] =
-            *AT(const uint2, p->m + (kind == LATENT_SCORES ? step / 32 * CHUNK * 32 + step % 32 : step * 32) + 32 * k);
-}
-
-INLINE void add_four(int each, product_kind kind, const product *p, int step, const uint2 halves[4],
-                     float sums[MOST_EACH][4])
-{
-    float m[4][4];
-    MOE_UNROLLED (k, 4)
-        widen(halves[k], m[k]);
-    MOE_UNROLLED (r, each) {
-        float4 four = kind == OUTPUTS ? *(LOCAL const float4 *)(p->weights + r * SCORE_STRIDE + step)
-                                      : *AT(const float4, p->queries + p->offsets[r] + step);
-        float x[4] = {four.x, four.y, four.z, four.w};
-        MOE_UNROLLED (k, 4)
-            MOE_UNROLLED (i, 4)
-                sums[r][i] = fused(x[k], kind == LATENT_SCORES ? m[i][k] : m[k][i], sums[r][i]);
-    }
-}
-
-/* `from` and `to` are multiples of four. It fetches well ahead, the more so with little arithmetic to hide the wait. */
-INLINE void multiply(int each, product_kind kind, const product *p, int from, int to, float sums[MOST_EACH][4])
-{
-    int ahead = each == 1 ? MOST_AHEAD : 2;
-    uint2 fetched[MOST_AHEAD][4];
-    MOE_UNROLLED (i, ahead)
-        fetch_four(kind, p, max(min(from + 4 * i, to - 4), 0), fetched[i]);
-    UNROLL(1)
-    for (; from + 4 * ahead <= to; from += 4 * ahead) {
-        MOE_UNROLLED (i, ahead) {
-            uint2 halves[4] = {fetched[i][0], fetched[i][1], fetched[i][2], fetched[i][3]};
-            fetch_four(kind, p, min(from + 4 * (ahead + i), to - 4), fetched[i]);
-            add_four(each, kind, p, from + 4 * i, halves, sums);
-        }
-    }
-    MOE_UNROLLED (i, ahead - 1)
-        if (from + 4 * i < to)
-            add_four(each, kind, p, from + 4 * i, fetched[i], sums);
-}
-
-INLINE void score(int each, const moe_gpu_attend *job, LOCAL const query *q, GLOBAL const uint16_t *keys,
-                  LOCAL float *scores)
-{
-    int position = THREAD % 32 * 4, padded = (job->head + 31) / 32 * 32;
-    float sums[MOST_EACH][4] = {{0}};
-    product p;
-    p.m = keys + (job->kv.latent ? position * 32 : position / 32 * padded * 32 + position % 32);
-    p.queries = row_at(job->queries, q[0].row, 0);
-    MOE_UNROLLED (r, each)
-        p.offsets[r] = (q[r].row - q[0].row) * job->queries.stride + q[r].head * job->queries.head_stride;
-    if (job->kv.latent)
-        multiply(each, LATENT_SCORES, &p, 0, job->head, sums);
-    else
-        multiply(each, SCORES, &p, 0, job->head, sums);
-    MOE_UNROLLED (r, each)
-        *(LOCAL float4 *)(scores + r * SCORE_STRIDE + position) = four_floats(sums[r]);
-}
-
-/* A query stops at its own end: what lies past it may be NaN, which a weight of zero would not cancel. */
-INLINE void mix_values(int each, LOCAL const query *q, GLOBAL const uint16_t *values, int origin,
-                       LOCAL const float *weights, float sums[MOST_EACH][4])
-{
-    int from = clamp_to_chunk(q[0].start - origin) / 4 * 4, shared_end = clamp_to_chunk(q[0].end - origin) / 4 * 4;
-    product p;
-    p.m = values;
-    p.weights = weights;
-    multiply(each, OUTPUTS, &p, from, shared_end, sums);
-    UNROLL(1)
-    for (int at = shared_end; at < clamp_to_chunk(q[each - 1].end - origin); at++) {
-        float m[4];
-        widen(*AT(const uint2, values + at * 32), m);
-        MOE_UNROLLED (r, each)
-            MOE_UNROLLED (i, 4)
-                sums[r][i] =
-                    origin + at < q[r].end ? fused(weights[r * SCORE_STRIDE + at], m[i], sums[r][i]) : sums[r][i];
-    }
-}
-
 /* Joins two partial results, each with its own maximum. */
 typedef struct {
     float shrink;
@@ -191,22 +93,38 @@ typedef struct {
     LOCAL joint *joints;
 } tile;
 
+/* Writes a team's scores, for this thread's four positions. */
+INLINE void score(int each, const moe_gpu_attend *job, LOCAL const query *q, GLOBAL const uint8_t *chunk,
+                  LOCAL float *scores);
+
+/* Turns every 16th of a query's scores into a weight, and returns their sum. It sees `start` to `end` of the chunk. */
+INLINE float weigh(const moe_gpu_attend *job, GLOBAL const uint8_t *chunk, int start, int end, float top,
+                   LOCAL float *row);
+
+/* Gives a team's weights the form that mix_values reads. */
+INLINE void ready_weights(int each, LOCAL float *weights);
+
+/* A team's outputs in the four dimensions from `d`. The chunk starts at position `origin`. */
+INLINE void mix_values(int each, const moe_gpu_attend *job, LOCAL const query *q, GLOBAL const uint8_t *chunk,
+                       int origin, int d, LOCAL const float *weights, float sums[MOST_EACH][4]);
+
 /* 16 threads take a query's scores: first for their maximum, and then to turn them into weights and add those up. */
-INLINE void weigh(int each, bool has_maxima, tile t, int origin)
+INLINE void softmax(int each, bool has_maxima, const moe_gpu_attend *job, tile t, GLOBAL const uint8_t *chunk,
+                    int origin)
 {
     for (int at = THREAD; at < 16 * TEAMS * each; at += MOE_GPU_THREADS) {
         int start = t.queries[at / 16].start - origin, end = t.queries[at / 16].end - origin;
         LOCAL float *row = t.scores + at / 16 * SCORE_STRIDE;
-        float top = has_maxima ? lane_largest(t.tops + at / 16 * 16) : -INFINITY, sum = 0;
+        if (has_maxima) {
+            t.sums[at] = weigh(job, chunk, start, end, lane_largest(t.tops + at / 16 * 16), row);
+            continue;
+        }
+        float top = -INFINITY;
         MOE_UNROLLED (j, CHUNK / 16) {
             int i = 16 * j + at % 16;
-            float score = row[i], weight = exponential(score - top);
-            if (has_maxima)
-                sum += row[i] = i >= start && i < end ? weight : 0;
-            else
-                top = i >= start && i < end ? fmax(top, score) : top;
+            top = i >= start && i < end ? fmax(top, row[i]) : top;
         }
-        (has_maxima ? t.sums : t.tops)[at] = has_maxima ? sum : top;
+        t.tops[at] = top;
     }
 }
 
@@ -238,7 +156,6 @@ INLINE void attend(int each, const moe_gpu_attend *job, tile t)
     int n = min(run.count * job->group - first_query, TEAMS * each);
     int own = THREAD / 32 * each, nth = GROUP(1) / job->kv_heads, slot = job->chunks ? 2 + nth : 0;
     GLOBAL const moe_gpu_row *info = info_of(job, run.first);
-    GLOBAL const moe_address *pages = AT(const moe_address, info->pages[job->kv.retention]);
     int only = first_seen(job, info->run_position) / CHUNK + job->first_chunk + nth;
     if (THREAD < TEAMS * each)
         t.queries[THREAD] = query_of(job, run, first_query + THREAD);
@@ -250,25 +167,24 @@ INLINE void attend(int each, const moe_gpu_attend *job, tile t)
     LOCAL float *scores = t.scores + own * SCORE_STRIDE;
 
     for (int chunk = from; chunk < to; chunk++) {
-        size_t offset = job->kv.page_offset + (size_t)(GROUP(1) % job->kv_heads) * job->kv.chunk_bytes;
-        GLOBAL const uint16_t *keys = AT(const uint16_t, pages[chunk] + offset);
-        GLOBAL const uint16_t *values = keys + (job->kv.latent ? 0 : job->kv.chunk_bytes / 4);
+        GLOBAL const uint8_t *data = chunk_at(job->kv, info, chunk, GROUP(1) % job->kv_heads);
         for (int line = THREAD; each == 1 && line < job->kv.chunk_bytes / 128; line += MOE_GPU_THREADS)
-            fetch_ahead(keys + 64 * line);
+            fetch_ahead(data + 128 * line);
         if (own < n && chunk * CHUNK + THREAD % 32 * 4 < q[each - 1].end)
-            score(each, job, q, keys, scores);
+            score(each, job, q, data, scores);
         BARRIER;
-        weigh(each, false, t, chunk * CHUNK);
+        softmax(each, false, job, t, data, chunk * CHUNK);
         BARRIER;
-        weigh(each, true, t, chunk * CHUNK);
+        softmax(each, true, job, t, data, chunk * CHUNK);
         BARRIER;
+        ready_weights(each, scores);
         if (THREAD < n && sees(t.queries[THREAD], chunk))
             t.joints[THREAD] = write_tail(job, t.queries[THREAD], chunk, slot, lane_largest(t.tops + 16 * THREAD),
                                           lane_total(t.sums + 16 * THREAD));
         BARRIER;
         for (int d = THREAD % 32 * 4; own < n && d < job->value_head; d += 128) {
             float out[MOST_EACH][4] = {{0}};
-            mix_values(each, q, values + d / 32 * CHUNK * 32 + d % 32, chunk * CHUNK, scores, out);
+            mix_values(each, job, q, data, chunk * CHUNK, d, scores, out);
             MOE_UNROLLED (r, each)
                 if (own + r < n && sees(q[r], chunk))
                     write_output(job, q[r], chunk, slot, d, t.joints[own + r], out[r]);
@@ -292,34 +208,34 @@ INLINE void attend(int each, const moe_gpu_attend *job, tile t)
 ATTEND(attend_few, MOE_GPU_FEW_QUERIES)
 ATTEND(attend_many, MOE_GPU_MANY_QUERIES)
 
-/* A thread takes dimensions of one query through the chunks of a wave, from left to right. */
-KERNEL(fold_chunks, moe_gpu_attend, MOE_GPU_THREADS)
+/* A thread takes dimensions of one query through the chunks of a wave, from left to right. In the last wave it writes
+ * them to `out`, normalised and divided by `divisor`. */
+INLINE void fold_wave(const moe_gpu_attend *job, float divisor, OUTPUT_SPACE float *out)
 {
-    GLOBAL const moe_gpu_row *info = info_of(&job, GROUP(0));
-    int row = GROUP(0), head = GROUP(1), width = job.value_head;
-    int wave = first_seen(&job, info->run_position) / CHUNK + job.first_chunk;
-    int from = first_seen(&job, info->position) / CHUNK - wave, to = min(job.chunks, info->position / CHUNK + 1 - wave);
-    bool has_carry = !job.chunks || from < 0;
+    GLOBAL const moe_gpu_row *info = info_of(job, GROUP(0));
+    int row = GROUP(0), head = GROUP(1), width = job->value_head;
+    int wave = first_seen(job, info->run_position) / CHUNK + job->first_chunk;
+    int from = first_seen(job, info->position) / CHUNK - wave, to = min(job->chunks, info->position / CHUNK + 1 - wave);
+    bool has_carry = !job->chunks || from < 0;
     if (!has_carry && from >= to)
         return;
     for (int d = THREAD; d < width; d += THREADS) {
-        GLOBAL const float *left = partial_at(&job, row, head, has_carry ? job.carried : 2 + from);
+        GLOBAL const float *left = partial_at(job, row, head, has_carry ? job->carried : 2 + from);
         float value = left[d], top = left[width], sum = left[width + 1];
         UNROLL(16)
         for (int nth = has_carry ? 0 : from + 1; nth < to; nth++) {
-            GLOBAL const float *right = partial_at(&job, row, head, 2 + nth);
+            GLOBAL const float *right = partial_at(job, row, head, 2 + nth);
             joint j = joint_of(top, right[width]);
             value = joined(j, value, right[d]);
             sum = joined(j, sum, right[width + 1]);
             top = j.right_leads ? right[width] : top;
         }
-        if (job.is_last) {
-            float sink = job.sinks ? AT(const float, job.sinks)[head] : -INFINITY;
+        if (job->is_last) {
+            float sink = job->sinks ? AT(const float, job->sinks)[head] : -INFINITY;
             float shrink = exponential(-fabs(top - sink));
-            row_at(job.queries, row, head)[d] =
-                value * (sink > top ? shrink / fused(sum, shrink, 1.0F) : 1 / (sum + shrink));
+            out[d] = value * ((sink > top ? shrink / fused(sum, shrink, 1.0F) : 1 / (sum + shrink)) / divisor);
         } else {
-            GLOBAL float *carry = partial_at(&job, row, head, 1 - job.carried);
+            GLOBAL float *carry = partial_at(job, row, head, 1 - job->carried);
             carry[d] = value;
             if (d == 0)
                 carry[width] = top, carry[width + 1] = sum;

@@ -16,7 +16,7 @@ typedef uint64_t moe_address;
 enum { MOE_GPU_JOB_BYTES = 1024, MOE_GPU_THREADS = 256, MOE_GPU_MOST_THREADS = 1024 };
 
 /* These repeat the CPU's headers, which a device cannot compile. programs.c checks them. */
-enum { MOE_GPU_GROUP_ROWS = 16, MOE_GPU_CHUNK = 128, MOE_GPU_DELTA_COLUMNS = 32 };
+enum { MOE_GPU_GROUP_ROWS = 16, MOE_GPU_CHUNK = 128, MOE_GPU_MAX_HEAD = 576, MOE_GPU_DELTA_COLUMNS = 32 };
 enum { MOE_GPU_INPUT_SUM = 4, MOE_GPU_INPUT_SUMS_OF_16 = 8, MOE_GPU_INPUT_SUMS_OF_32 = 40 };
 #define MOE_GPU_INPUT_BYTES(values) ((values) + ((values) == 256 ? 64 : 8))
 
@@ -44,7 +44,7 @@ typedef struct {
     int32_t continues; /* an earlier run */
 } moe_gpu_run;
 
-/* One layer's keys and values, in the layout of attention.h, as f16. */
+/* One layer's keys and values, in the layout of kernels/attention.h. */
 typedef struct {
     uint64_t page_offset;
     int32_t retention, chunk_bytes, latent, window;
@@ -146,7 +146,7 @@ typedef struct {
  *
  * With `chunks` at 0, a group folds all chunks of its queries into slot 0. Otherwise this is a wave of that many
  * chunks from `first_chunk`, counted from the first that the run sees. Each gets a group and a slot, from slot 2, and
- * fold_chunks carries the result between slots 0 and 1 until the last wave.
+ * fold_chunks carries the result between slots 0 and 1 until the last wave. Under q8_0, `value_head` is padded.
  */
 enum { MOE_GPU_FEW_QUERIES = 8, MOE_GPU_MANY_QUERIES = 64 };
 typedef struct {
@@ -157,6 +157,19 @@ typedef struct {
     int32_t kv_heads, group, head, value_head;
     int32_t slots, first_chunk, chunks, carried, is_last;
 } moe_gpu_attend;
+
+/*
+ * round_heads (rows, heads, 2 if there is a `y`), for a q8_0 cache. With `rows` it stores the keys `x` and the values
+ * `y`. Without, it replaces each query in `x` by its codes and then the scales of its parts.
+ */
+enum { MOE_GPU_LEAST_ROUNDED_HEAD = 32 }; /* so that those fit */
+typedef struct {
+    moe_address rows, selection;
+    moe_gpu_buffer x, y;
+    moe_gpu_kv kv;
+    int32_t head;
+    float scale; /* of the scores */
+} moe_gpu_rounding;
 
 /* convolve (channels / threads, runs) */
 typedef struct {

@@ -77,6 +77,28 @@ INLINE vi dot_bytes(vi total, vu a, vu b)
 #endif
 }
 
+/* The same where the bytes of `a` are unsigned. */
+INLINE vi dot_unsigned_bytes(vi total, vu a, vu b)
+{
+#ifdef MOE_OPENCL
+    MOE_UNROLLED (i, 4)
+        total += (uint8_t)(a >> 8 * i) * (int8_t)(b >> 8 * i);
+#else
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(total) : "r"(a), "r"(b));
+#endif
+    return total;
+}
+
+/* Four by four bytes. */
+INLINE uint4 transposed_bytes(uint4 x)
+{
+    vu even_low = select_bits(0x00ff00ff, x.x, x.y << 8), odd_low = select_bits(0x00ff00ff, x.x >> 8, x.y);
+    vu even_high = select_bits(0x00ff00ff, x.z, x.w << 8), odd_high = select_bits(0x00ff00ff, x.z >> 8, x.w);
+    x.x = select_bits(0xffff, even_low, even_high << 16), x.y = select_bits(0xffff, odd_low, odd_high << 16);
+    x.z = select_bits(0xffff, even_low >> 16, even_high), x.w = select_bits(0xffff, odd_low >> 16, odd_high);
+    return x;
+}
+
 /* total + the dot product of two int16 with the two low signed bytes of `bytes`. */
 INLINE vi dot_pairs(vi total, vu shorts, vu bytes)
 {
@@ -109,6 +131,13 @@ INLINE float lane_largest(LOCAL const float *lanes)
 INLINE GLOBAL float *row_at(moe_gpu_buffer b, int row, int head)
 {
     return AT(float, b.at) + (size_t)row * b.stride + head * b.head_stride;
+}
+
+/* Chunk `chunk` of one KV head, in the sequence of a row. */
+INLINE GLOBAL uint8_t *chunk_at(moe_gpu_kv kv, GLOBAL const moe_gpu_row *r, int chunk, int head)
+{
+    moe_address page = AT(const moe_address, r->pages[kv.retention])[chunk];
+    return AT(uint8_t, page + kv.page_offset + (size_t)head * kv.chunk_bytes);
 }
 
 /* What the host has told of a row of a buffer. `selection` is 0 if the buffer has all rows of the batch. */

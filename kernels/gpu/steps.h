@@ -8,8 +8,7 @@
 INLINE void store_in_chunk(const moe_gpu_step *s, GLOBAL const moe_gpu_row *r, int row, int head, int d)
 {
     moe_gpu_kv kv = s->with.kv;
-    moe_address page = AT(const moe_address, r->pages[kv.retention])[r->position / MOE_GPU_CHUNK];
-    GLOBAL uint16_t *chunk = AT(uint16_t, page + kv.page_offset + (size_t)head * kv.chunk_bytes);
+    GLOBAL uint16_t *chunk = AT(uint16_t, chunk_at(kv, r, r->position / MOE_GPU_CHUNK, head));
     int position = r->position % MOE_GPU_CHUNK, padded = (s->width + 31) / 32 * 32;
     int as_key = (position / 32 * padded + d) * 32 + position % 32;
     int as_value = (d / 32 * MOE_GPU_CHUNK + position) * 32 + d % 32;

@@ -2,24 +2,15 @@
 #ifndef MOE_KERNELS_SIMD_HADAMARD_H
 #define MOE_KERNELS_SIMD_HADAMARD_H
 
-#include "kernels/simd/lanes.h"
+#include "kernels/simd/int_attention_math.h"
 
 typedef float four_floats __attribute__((vector_size(16), aligned(4)));
 
-/* Vectors are rotated in blocks of the largest power of two that divides their width. */
-INLINE int hadamard_block(int width)
-{
-    return width & -width;
-}
-
-/* Flips the signs of some dimensions, or a vector whose elements are all alike would become a single outlier. */
 INLINE void scramble_signs(float *x, int width)
 {
     static const uint32_t offsets[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    for (int i = 0; i < width; i += LANES) {
-        vu hash = (load_bits(offsets) + (uint32_t)i + 1) * 0x9e3779b1;
-        store(x + i, as_floats(load_bits(x + i) ^ ((hash ^ hash >> 15) * 0x85ebca6b & 0x80000000)));
-    }
+    for (int i = 0; i < width; i += LANES)
+        store(x + i, scrambled(load(x + i), load_bits(offsets) + (uint32_t)i));
 }
 
 /* Sylvester's matrix, without normalising: doing it twice multiplies by the block. `width` is a multiple of 32. Each

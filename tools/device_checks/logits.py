@@ -75,7 +75,7 @@ def part_of_the_trunk(shape: str, rig: Rig) -> None:
 
 def quantised_cache(shape: str, rig: Rig) -> None:
     model, both = rig.model(shape), ["--kv-type", "q8_0", "-c", 256]
-    assert rig.plan(model, *both)["layers"] == 4
+    assert rig.plan(model, *both)["blocks_on_cpu"] == 0
     rig.same_logits(model, IDS, ["-b", 37], both=both)
     rig.same_logits(model, IDS[:12], ["-b", 1, "--gpu-cache", "2M"], both=both)
 

@@ -61,6 +61,8 @@ void moe_launch_matmul(moe_command_list *list, moe_phase phase, moe_type type, m
 
 void moe_launch_attention(moe_command_list *list, moe_gpu_attend job, moe_attention_extent e)
 {
+    int program = e.type == MOE_KV_F16 ? MOE_PROGRAM_TRUNK : MOE_PROGRAM_INT_ATTENTION;
+    job.value_head = e.type == MOE_KV_F16 ? job.value_head : moe_padded_head(job.value_head);
     int heads = job.kv_heads * job.group, queries = e.longest_run * job.group;
     bool few = queries <= 4 * MOE_GPU_FEW_QUERIES;
     int tiles = moe_groups_for(queries, few ? MOE_GPU_FEW_QUERIES : MOE_GPU_MANY_QUERIES);
@@ -73,16 +75,22 @@ void moe_launch_attention(moe_command_list *list, moe_gpu_attend job, moe_attent
     for (job.first_chunk = job.carried = job.is_last = 0; !job.is_last; job.first_chunk += wave, job.carried ^= 1) {
         job.chunks = (int)moe_min(wave, chunks - job.first_chunk);
         job.is_last = !apart || job.first_chunk + wave >= chunks;
-        moe_launch attend = {MOE_PROGRAM_TRUNK,
+        moe_launch attend = {program,
                              few ? MOE_KERNEL_ATTEND_FEW : MOE_KERNEL_ATTEND_MANY,
                              {tiles, job.kv_heads * (apart ? job.chunks : 1), e.runs},
                              MOE_GPU_THREADS,
                              sizeof job};
-        moe_launch fold = {
-            MOE_PROGRAM_TRUNK, MOE_KERNEL_FOLD_CHUNKS, {e.rows, heads, 1}, MOE_GPU_THREADS / 2, sizeof job};
+        moe_launch fold = {program, MOE_KERNEL_FOLD_CHUNKS, {e.rows, heads, 1}, MOE_GPU_THREADS / 2, sizeof job};
         moe_add_launch(list, MOE_PHASE_ATTENTION, attend, &job, sizeof job);
         moe_add_launch(list, MOE_PHASE_ATTENTION, fold, &job, sizeof job);
     }
+}
+
+void moe_launch_rounding(moe_command_list *list, moe_phase phase, const moe_gpu_rounding *job, int rows, int heads)
+{
+    int kinds = job->y.at && !job->kv.latent ? 2 : 1;
+    moe_launch l = {MOE_PROGRAM_INT_ATTENTION, MOE_KERNEL_ROUND_HEADS, {rows, heads, kinds}, 64, sizeof *job};
+    moe_add_launch(list, phase, l, job, sizeof *job);
 }
 
 void moe_launch_delta_rule(moe_command_list *list, const moe_gpu_delta *job, int runs)

@@ -3,6 +3,7 @@
 #define MOE_FORWARD_GPU_LAUNCHES_H
 
 #include "coordinator/forward/gpu/commands.h"
+#include "kernels/attention.h"
 
 /* A kernel of the trunk's program, with MOE_GPU_THREADS in each of x by y groups. */
 #define MOE_LAUNCH(list, phase, kernel, x, y, job)                                                                \
@@ -22,14 +23,16 @@ void moe_launch_matmul(moe_command_list *list, moe_phase phase, moe_type type, m
                        int experts);
 
 typedef struct {
+    moe_kv_type type;
     int rows, runs, longest_run;
     int chunks; /* the most that a run sees */
     size_t partial_bytes;
 } moe_attention_extent;
 
-/* Sets the last five fields of the job. */
+/* Sets the last five fields of the job. Under q8_0 the queries must have been rounded. */
 void moe_launch_attention(moe_command_list *list, moe_gpu_attend job, moe_attention_extent extent);
 
+void moe_launch_rounding(moe_command_list *list, moe_phase phase, const moe_gpu_rounding *job, int rows, int heads);
 void moe_launch_delta_rule(moe_command_list *list, const moe_gpu_delta *job, int runs);
 void moe_launch_decay(moe_command_list *list, const moe_gpu_decay *job, int rows);
 

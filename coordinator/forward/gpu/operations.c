@@ -15,7 +15,7 @@ static moe_gpu_step *add_step(moe_gpu *g, const moe_op *op, int kind)
 
 static moe_gpu_kv kv_of(const moe_kv *kv)
 {
-    assert(kv->shape.type == MOE_KV_F16 && kv->place.on_device);
+    assert(kv->place.on_device);
     return (moe_gpu_kv){kv->place.page_offset, kv->place.retention, (int32_t)moe_chunk_bytes(kv->shape),
                         kv->shape.latent, kv->window};
 }
@@ -57,11 +57,29 @@ static void route(moe_gpu *g, const moe_op *op)
     s->with.route.renormalise = c->renormalise;
 }
 
+/* Stores keys and values in a q8_0 cache, or readies the queries for one. */
+static void round_heads(moe_gpu *g, const moe_op *op)
+{
+    bool stores = op->kind == MOE_OP_STORE;
+    moe_gpu_flush(g);
+    moe_gpu_rounding job = {stores ? g->batch.rows : 0,
+                            op->x.selection ? g->batch.selection : 0,
+                            moe_buffer_on_device(g, op->x),
+                            moe_buffer_on_device(g, stores ? op->y : (moe_buffer){0}),
+                            kv_of(&op->kv),
+                            op->x.width,
+                            op->kv.scale};
+    moe_launch_rounding(&g->list, op->phase, &job, op->x.rows, op->x.heads);
+}
+
 static void attend(moe_gpu *g, const moe_op *op)
 {
     const moe_gpu_batch *b = &g->batch;
     moe_gpu_runs runs = b->runs[op->x.selection != NULL];
-    add_step(g, op, MOE_STEP_SCALE)->factor = op->kv.scale;
+    if (op->kv.shape.type == MOE_KV_F16)
+        add_step(g, op, MOE_STEP_SCALE)->factor = op->kv.scale;
+    else
+        round_heads(g, op);
     moe_gpu_flush(g);
     moe_gpu_attend job = {b->rows,
                           op->x.selection ? b->selection : 0,
@@ -75,8 +93,8 @@ static void attend(moe_gpu *g, const moe_op *op)
                           op->x.width,
                           .value_head = op->out.width};
     moe_launch_attention(&g->list, job,
-                         (moe_attention_extent){op->x.rows, runs.count, runs.longest, moe_gpu_chunks_seen(g, op),
-                                                g->config.plan->sizes.partials});
+                         (moe_attention_extent){op->kv.shape.type, op->x.rows, runs.count, runs.longest,
+                                                moe_gpu_chunks_seen(g, op), g->config.plan->sizes.partials});
 }
 
 /* The operations that are launches of their own. */
@@ -153,7 +171,10 @@ void moe_gpu_record(moe_gpu *g, const moe_op *op)
         s->with.rope.adjacent = op->rope->adjacent;
         break;
     case MOE_OP_STORE:
-        add_step(g, op, MOE_STEP_STORE)->with.kv = kv_of(&op->kv);
+        if (op->kv.shape.type == MOE_KV_F16)
+            add_step(g, op, MOE_STEP_STORE)->with.kv = kv_of(&op->kv);
+        else
+            round_heads(g, op);
         break;
     case MOE_OP_CHECK:
         check(g, op, op->check);

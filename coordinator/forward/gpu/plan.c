@@ -32,8 +32,8 @@ static bool has_kernels(const moe_gpu_wishes *w, const moe_block *b)
 {
     const moe_config *c = &w->model->config;
     if (b->kind == MOE_BLOCK_ATTENTION || b->kind == MOE_BLOCK_LATENT_ATTENTION)
-        return w->kv_type == MOE_KV_F16 && c->layer[b->layer].head % 4 == 0 && c->latent.width % 4 == 0 &&
-               c->temperature_scale == 0;
+        return (w->kv_type == MOE_KV_F16 || c->layer[b->layer].head >= MOE_GPU_LEAST_ROUNDED_HEAD) &&
+               c->layer[b->layer].head % 4 == 0 && c->latent.width % 4 == 0 && c->temperature_scale == 0;
     if (b->kind == MOE_BLOCK_DELTA_NET)
         return w->device->has_doubles && c->delta.taps <= MOE_GPU_MAX_TAPS && c->delta.head <= MOE_GPU_MAX_DELTA_HEAD;
     return b->kind == MOE_BLOCK_DENSE_FFN || b->kind == MOE_BLOCK_EXPERTS;
@@ -50,7 +50,7 @@ static moe_gpu_sizes sizes_for(const moe_model *m, size_t batch)
     size_t hidden = 0, head = 0, angles = 0, choices = batch * c->top_k;
     for (int layer = 0; layer < c->layers; layer++) {
         hidden = moe_max(hidden, moe_round_up(m->experts[layer].matrices[MOE_GATE].rows, 16));
-        head = moe_max(head, c->layer[layer].head);
+        head = moe_max(head, moe_padded_head(c->layer[layer].head));
     }
     for (int i = 0; i < MOE_MAX_ROPES; i++)
         angles += moe_row_stride(2 * m->ropes[i].pairs);

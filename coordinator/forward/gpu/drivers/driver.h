@@ -28,6 +28,7 @@ typedef enum { MOE_COMPUTE_STREAM, MOE_TRANSFER_STREAM, MOE_STREAMS } moe_stream
     X(ATTEND_FEW, attend_few)       \
     X(ATTEND_MANY, attend_many)     \
     X(FOLD_CHUNKS, fold_chunks)     \
+    X(ROUND_HEADS, round_heads)     \
     X(CONVOLVE, convolve)           \
     X(DELTA_RULE, delta_rule)       \
     X(DECAY, decay)

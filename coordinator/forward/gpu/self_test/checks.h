@@ -9,7 +9,7 @@ moe_status moe_check_matmul(moe_rig *r, moe_type type, int n_inputs, moe_error *
 moe_status moe_check_steps(moe_rig *r, moe_error *err);
 
 /* mixers.c. The last `n_queries` rows of a sequence attend. */
-moe_status moe_check_attention(moe_rig *r, bool latent, int n_queries, moe_error *err);
+moe_status moe_check_attention(moe_rig *r, moe_kv_type type, bool latent, int n_queries, moe_error *err);
 moe_status moe_check_delta_net(moe_rig *r, moe_error *err);
 
 #endif

@@ -13,21 +13,22 @@ typedef struct {
 
 static void attend_on_cpu(moe_rig *r, const cached_head *c, int position, float sink, float *query)
 {
-    _Alignas(64) float partial[WIDEST + 64];
+    const moe_attention_kernels *k = &r->cpu.attention[c->shape.type];
+    _Alignas(64) float partial[WIDEST + 64], prepared[MOE_QUERY_STRIDE];
+    k->prepare(c->shape, 1, query, prepared);
     int first = c->window ? (int)moe_max(position - c->window + 1, 0) : 0;
     for (int at = first / MOE_CHUNK * MOE_CHUNK; at <= position; at += MOE_CHUNK)
-        r->cpu.attention[MOE_KV_F16].attend(
-            &(moe_attend){c->shape, c->chunks + at / MOE_CHUNK * moe_chunk_bytes(c->shape), NULL, query,
-                          &(int){(int)moe_max(first - at, 0)}, &(int){(int)moe_min(position + 1 - at, MOE_CHUNK)}, 1,
-                          partial, at > first, r->result});
-    r->cpu.attention[MOE_KV_F16].finish(moe_value_head(c->shape), partial, sink, query);
+        k->attend(&(moe_attend){c->shape, c->chunks + at / MOE_CHUNK * moe_chunk_bytes(c->shape), NULL, prepared,
+                                &(int){(int)moe_max(first - at, 0)}, &(int){(int)moe_min(position + 1 - at, MOE_CHUNK)},
+                                1, partial, at > first, r->result});
+    k->finish(moe_value_head(c->shape), partial, sink, query);
 }
 
 /* Few queries get so little room that their chunks take two waves, and many so little that they are folded in place. */
-moe_status moe_check_attention(moe_rig *r, bool latent, int n_queries, moe_error *err)
+moe_status moe_check_attention(moe_rig *r, moe_kv_type type, bool latent, int n_queries, moe_error *err)
 {
     int head = WIDEST - 4 * (int)moe_rig_below(r, 9), length = LONGEST - (int)moe_rig_below(r, MOE_CHUNK);
-    cached_head c = {{MOE_KV_F16, head, latent ? 32 : 0}, .window = latent ? 0 : 1100 + (int)moe_rig_below(r, 100)};
+    cached_head c = {{type, head, latent ? 32 : 0}, .window = latent ? 0 : 1100 + (int)moe_rig_below(r, 100)};
     c.chunks = moe_rig_take(r, LONGEST / MOE_CHUNK * moe_chunk_bytes(c.shape));
     moe_address *pages = moe_rig_take(r, LONGEST / MOE_CHUNK * sizeof *pages);
     for (int i = 0; i < LONGEST / MOE_CHUNK; i++)
@@ -43,23 +44,28 @@ moe_status moe_check_attention(moe_rig *r, bool latent, int n_queries, moe_error
     for (int at = 0; at < length; at++) {
         if (at == first)
             moe_rig_send(r);
-        r->cpu.attention[MOE_KV_F16].store(c.shape, c.chunks + at / MOE_CHUNK * moe_chunk_bytes(c.shape),
-                                           at % MOE_CHUNK, keys + at * head, values + at * head);
+        r->cpu.attention[type].store(c.shape, c.chunks + at / MOE_CHUNK * moe_chunk_bytes(c.shape), at % MOE_CHUNK,
+                                     keys + at * head, values + at * head);
     }
     for (int i = 0; i < n_queries * GROUP; i++)
         attend_on_cpu(r, &c, first + i / GROUP, sinks[i % GROUP], queries + i * head);
 
     moe_gpu_kv kv = {0, 0, (int32_t)moe_chunk_bytes(c.shape), c.shape.latent, c.window};
-    moe_gpu_step store = {moe_rig_buffer(r, keys + first * head, 1, head),
-                          moe_rig_buffer(r, values + first * head, 1, head),
-                          .kind = MOE_STEP_STORE,
-                          n_queries,
-                          1,
-                          head,
-                          .with.kv = kv};
-    moe_launch_steps(&r->list, MOE_PHASE_ATTENTION,
-                     &(moe_gpu_steps){moe_rig_address(r, rows), .n_steps = 1, .steps = {store}},
-                     r->device->most_threads);
+    moe_gpu_rounding stored = {moe_rig_address(r, rows),
+                               0,
+                               moe_rig_buffer(r, keys + first * head, 1, head),
+                               moe_rig_buffer(r, values + first * head, 1, head),
+                               kv,
+                               .head = head};
+    if (type == MOE_KV_F16) {
+        moe_gpu_step store = {stored.x, stored.y, .kind = MOE_STEP_STORE, n_queries, 1, head, .with.kv = kv};
+        moe_launch_steps(&r->list, MOE_PHASE_ATTENTION, &(moe_gpu_steps){stored.rows, .n_steps = 1, .steps = {store}},
+                         r->device->most_threads);
+    } else {
+        moe_gpu_rounding rounded = {.x = moe_rig_buffer(r, queries, GROUP, head), .kv = kv, head, 1};
+        moe_launch_rounding(&r->list, MOE_PHASE_ATTENTION, &stored, n_queries, 1);
+        moe_launch_rounding(&r->list, MOE_PHASE_ATTENTION, &rounded, n_queries, GROUP);
+    }
     moe_gpu_attend job = {moe_rig_address(r, rows),
                           0,
                           moe_rig_address(r, run),
@@ -71,9 +77,10 @@ moe_status moe_check_attention(moe_rig *r, bool latent, int n_queries, moe_error
                           GROUP,
                           head,
                           .value_head = moe_value_head(c.shape)};
-    size_t slot_bytes = sizeof(float) * n_queries * GROUP * (job.value_head + 4);
+    size_t slot_bytes = sizeof(float) * n_queries * GROUP *
+                        ((type == MOE_KV_F16 ? job.value_head : moe_padded_head(job.value_head)) + 4);
     moe_launch_attention(&r->list, job,
-                         (moe_attention_extent){n_queries, 1, n_queries, LONGEST / MOE_CHUNK,
+                         (moe_attention_extent){type, n_queries, 1, n_queries, LONGEST / MOE_CHUNK,
                                                 slot_bytes * (moe_are_few_rows(n_queries) ? 10 : 1)});
     return moe_rig_compare(r, latent ? "latent attention" : "attention", err);
 }

@@ -62,8 +62,9 @@ static moe_status run_checks(moe_rig *r, const moe_test_scope *scope, moe_error 
         for (moe_type type = 0; type < MOE_TYPE_COUNT; type++)
             if (scope->types[type])
                 MOE_TRY(moe_check_matmul(r, type, inputs, err));
-        for (int latent = 0; scope->attention && latent < 2; latent++)
-            MOE_TRY(moe_check_attention(r, latent, inputs, err));
+        for (moe_kv_type type = 0; type < MOE_KV_TYPES; type++)
+            for (int latent = 0; scope->attention[type] && latent < 2; latent++)
+                MOE_TRY(moe_check_attention(r, type, latent, inputs, err));
     }
     if (scope->delta_net)
         MOE_TRY(moe_check_delta_net(r, err));

@@ -3,11 +3,12 @@
 #define MOE_FORWARD_GPU_SELF_TEST_SELF_TEST_H
 
 #include "coordinator/forward/gpu/drivers/driver.h"
+#include "kernels/attention.h"
 #include "kernels/isa.h"
 
 /* Row steps are always tested. The seed chooses the values, and the shapes too. */
 typedef struct {
-    bool types[MOE_TYPE_COUNT], attention, delta_net;
+    bool types[MOE_TYPE_COUNT], attention[MOE_KV_TYPES], delta_net;
     moe_isa isa;
     uint64_t seed;
 } moe_test_scope;
