@@ -13,12 +13,12 @@ import benchmark
 
 # Its script maps a setting to one [prefill, decode] per run; the last repeats, and null fails.
 FAKE = """
-import json, pathlib, sys
+import json, os, pathlib, sys
 me, argv = pathlib.Path(sys.argv[0]), sys.argv[1:]
 name = me.name + ("-rtr" if "-rtr" in argv else "")
 log = me.with_name("calls")
 with log.open("a") as out:
-    print(name, *argv, file=out)
+    print(name, *argv, *filter(None, [os.environ.get("GLIBC_TUNABLES")]), file=out)
 runs = json.loads(me.with_name("script").read_text())[name]
 done = sum(line.split()[0] == name for line in log.read_text().splitlines())
 speeds = runs[min(done, len(runs)) - 1]
@@ -115,6 +115,18 @@ def test_depth_reaches_every_program(bench):
     assert "-d 1000" in bench.calls("llama")[0] and "-ctk q8_0 -ctv q8_0" in bench.calls("llama")[0]
     assert "-gp 1000,8" in bench.calls("ik")[0]
     assert case.peers[1].median("prefill") == pytest.approx(50)
+
+
+def test_peers_get_huge_pages(bench):
+    bench.run({})
+    assert bench.calls("llama")[0].endswith("-lm none glibc.malloc.hugetlb=1")
+    assert bench.calls("ik")[0].endswith("-mmp 0 glibc.malloc.hugetlb=1")
+
+
+def test_another_contestant_has_the_last_word_on_flags(bench):
+    case = bench.run({}, "--kv-type", "q8_0", "--also", f"{bench.folder / 'moerun'} --kv-type f16")
+    assert len(case.contestants) == 2
+    assert [call.split("--kv-type ")[-1].split()[0] for call in bench.calls("moerun")] == ["q8_0", "f16"]
 
 
 def test_settings_multiply(bench):

@@ -29,11 +29,10 @@ from pathlib import Path
 from statistics import median
 
 from bench_options import Parser, at_least
-from bench_programs import command_line, execute, expected_output, peer_tests
+from bench_programs import HUGE_PAGES, command_line, execute, expected_output, peer_tests
 from bench_results import Entry, Sample, Workload
 from bench_rounds import Part, run_parts
 
-HUGE_PAGES = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"]  # moerun asks for them itself
 # The llama-bench flag whose values 0 and 1 are both tried, and its name in the results.
 SEARCHED = {"decode": ("--no-host", "no_host"), "prefill": ("--no-op-offload", "no_op_offload")}
 CPU_SHARES = (0, 0.5)

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from bench_results import BenchmarkError, Entry, Sample, Workload
 
+HUGE_PAGES = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"]  # for the peers; moerun asks for them itself
+
 
 class Finished(NamedTuple):
     output: str
@@ -95,7 +97,10 @@ def expected_output() -> Iterator[None]:
 
 
 def measure_speed(entry: Entry, model: Path, workload: Workload) -> Sample:
-    run = execute(command_line(entry, model, workload))
+    command = command_line(entry, model, workload)
+    if entry.program != "moerun":  # a mapped file gets no huge pages
+        command = [*HUGE_PAGES, *command, *(["-lm", "none"] if entry.program == "llama" else ["-mmp", 0])]
+    run = execute(command)
     with expected_output():
         return parse_moerun(run, workload) if entry.program == "moerun" else parse_peer(run, workload, entry.program)
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compare moerun's speed, memory and load time with llama.cpp and ik_llama.cpp.
 
-The programs alternate, on the same number of threads, and each figure is a median over the rounds. A ratio is
+The programs alternate, on the same number of threads and with huge pages. A figure is the median round. A ratio is
 moerun's speed over that of the best peer setting in that cell. Tables go to standard output as Markdown, and every
 finished case is added to the JSON file at once.
 
@@ -76,6 +76,7 @@ def list_entries(args: argparse.Namespace) -> list[Entry]:
         flags = (["--isa", isa] if isa else []) + (["--workers", str(workers)] if workers else [])
         flags += shlex.split(args.moerun_args)
         entries.append(Entry(" ".join(["moerun", *flags]), "moerun", [args.moerun, *flags]))
+    entries += [Entry(command, "moerun", shlex.split(command)) for command in args.also]
     for size in args.ubatch or ([512, 2048] if args.prompt > 512 else [512]):
         suffix, flags = "" if size == 512 else f" -ub {size}", ["-ub", str(size), "-b", str(max(size, 2048))]
         if args.llama:
@@ -164,6 +165,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--isa", nargs="+", help="each is a contestant")
     add("--workers", nargs="+", type=positive, help="each is a contestant")
     add("--moerun-args", default="", metavar="FLAGS", help="more flags for moerun, as in --moerun-args='-b 256'")
+    add("--also", nargs="+", default=[], metavar="COMMAND", help="more contestants, as in 'old/moerun --kv-type f16'")
     add("--kv-type", choices=["f16", "q8_0"], default="f16")
     add("--load", action="store_true", help="also time a process that loads and evaluates one token")
     add("-o", "--output", type=Path, default=Path("benchmark.json"), help="appended to (default: benchmark.json)")
@@ -175,7 +177,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("give --moerun and one of --types and --model, or else --report")
     if not args.prompt and not args.generate:
         parser.error("-p and -n are both 0, which leaves nothing to measure")
-    for program in filter(None, (args.moerun, args.llama, args.ik)):
+    for program in filter(
+        None, (args.moerun, args.llama, args.ik, *(word for c in args.also for word in shlex.split(c)[:1]))
+    ):
         if not shutil.which(program):
             parser.error(f"{program}: not an executable program")
     for model in args.model:
