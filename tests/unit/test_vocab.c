@@ -77,7 +77,8 @@ MOE_TEST(a_cancelled_request_is_not_tokenized)
     moe_vocab *v = open_spm(&f);
     moe_tokens tokens = {0};
     moe_error err;
-    moe_account *account = moe_account_open(&(moe_quota){.granted = 1 << 20}, &(atomic_bool){true});
+    atomic_bool cancelled = true;
+    moe_account *account = moe_account_open(&(moe_quota){.granted = 1 << 20}, &cancelled);
     moe_account_enter(account);
     assert_int_not_equal(moe_tokenize(v, "a a", 3, 0, &tokens, &err), MOE_OK);
     assert_int_equal(tokens.count, 0);
