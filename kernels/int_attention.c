@@ -6,9 +6,9 @@
  * multiplied by its value's scale and rounded to 0..255, with one scale for each query and chunk. Outputs stay rotated
  * until they are finished.
  */
+#include "kernels/partials.h"
 #include "kernels/simd/byte_dots.h"
 #include "kernels/simd/hadamard.h"
-#include "kernels/simd/partials.h"
 #include "kernels/simd/transpose.h"
 
 enum { STRIP = 32, DEPTH = 4, STEP_BYTES = STRIP * DEPTH, VECTORS = 2, MAX_PARTS = 2 };

@@ -28,8 +28,8 @@ static moe_matmul_fn *const matmuls[MOE_TYPE_COUNT][MOE_ISA_COUNT] = {MOE_TYPES(
     ALL_SETS(DECLARE_TABLE, name) \
     static const moe_##name##_kernels *const name##_tables[MOE_ISA_COUNT] = {ALL_SETS(TABLE, name)}
 TABLES(vector);
-TABLES(attention);
-typedef moe_attention_kernels moe_int_attention_kernels;
+typedef moe_attention_kernels moe_float_attention_kernels, moe_int_attention_kernels;
+TABLES(float_attention);
 TABLES(int_attention);
 TABLES(delta);
 TABLES(probe);
@@ -40,7 +40,7 @@ void moe_kernels_init(moe_kernels *k, moe_isa isa)
     for (int type = 0; type < MOE_TYPE_COUNT; type++)
         k->matmul[type] = matmuls[type][lacks_permutes && moe_formats[type]->has_codebook ? MOE_ISA_AVX2 : isa];
     k->vector = *vector_tables[isa];
-    k->attention[MOE_KV_F16] = *attention_tables[isa];
+    k->attention[MOE_KV_F16] = *float_attention_tables[isa];
     k->attention[MOE_KV_Q8_0] = *int_attention_tables[isa];
     k->delta = *delta_tables[isa];
     k->probe = *probe_tables[isa];

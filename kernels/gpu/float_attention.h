@@ -1,4 +1,4 @@
-/* Attention over an f16 cache, with the sums of kernels/attention.c. */
+/* Attention over an f16 cache, with the sums of kernels/float_attention.c. */
 #define OUTPUT_SPACE GLOBAL
 #include "kernels/gpu/attention.h"
 

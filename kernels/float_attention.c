@@ -1,6 +1,6 @@
 /* Attention over one chunk of an f16 cache; attention.h has the layout. Compiled once for each instruction set. */
+#include "kernels/partials.h"
 #include "kernels/simd/half.h"
-#include "kernels/simd/partials.h"
 #include "kernels/simd/transpose.h"
 
 enum { STRIP = 32, VECTORS = 2 };
@@ -168,4 +168,4 @@ static void finish(int head, const float *partial, float sink, float *out)
     store_scaled(partial, head, normaliser(head, partial, sink), out);
 }
 
-const moe_attention_kernels MOE_FOR_ISA(moe_attention) = {store_position, prepare, attend, fold, finish};
+const moe_attention_kernels MOE_FOR_ISA(moe_float_attention) = {store_position, prepare, attend, fold, finish};

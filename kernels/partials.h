@@ -1,6 +1,6 @@
 /* Attention's partial results, which are the same for both types of cache. */
-#ifndef MOE_KERNELS_SIMD_PARTIALS_H
-#define MOE_KERNELS_SIMD_PARTIALS_H
+#ifndef MOE_KERNELS_PARTIALS_H
+#define MOE_KERNELS_PARTIALS_H
 
 #include "kernels/attention.h"
 #include "kernels/simd/vector_math.h"
