@@ -19,9 +19,10 @@ measures_memory = pytest.mark.skipif(SANITIZED, reason="the sanitizers take memo
 
 
 @pytest.fixture
-def confined(cgroup):
-    """A server that the kernel kills beyond 200 MiB. Afterwards it must answer as it did before."""
-    launcher = cgroup("memory", {"memory.limit_in_bytes": 200 * MIB}, {"memory.max": 200 * MIB})
+def confined(cgroup, request):
+    """A server that the kernel kills beyond 200 MiB, or as many as given. Afterwards it must answer as it did before."""
+    limit = getattr(request, "param", 200) * MIB
+    launcher = cgroup("memory", {"memory.limit_in_bytes": limit}, {"memory.max": limit})
     with Server([*launcher, MOERUN, "serve", SAMPLE, "-t", 1], timeout=300) as server:
         before = server.post(TEXT, **SMALL)["choices"]
         yield server
@@ -69,7 +70,9 @@ def test_many_large_bodies_at_once_kill_nothing(confined):
 
 @measures_memory
 @pytest.mark.slow
+@pytest.mark.parametrize("confined", [96], indirect=True)
 def test_an_answer_that_cannot_fit_is_refused_and_a_smaller_one_is_given(confined):
+    """The first answer would have 1.3 million log-probabilities, which alone are more than the limit."""
     response = confined.request("POST", CHAT, MANY_SCORES | {"n": 128, "max_tokens": 480})
     assert response.status in (400, 503) and "memory" in response.json()["error"]["message"]
     assert len(confined.post(CHAT, **MANY_SCORES, n=128, max_tokens=30)["choices"]) == 128

@@ -109,12 +109,16 @@ def test_cold_experts_on_every_host(model, same_bits, tmp_path, pack):
 
 
 def test_shares_follow_memory(model):
-    path = model(experts=200)
-    small = ["--mem-budget", f"{least_budget(path, *GREEDY, '-b', 1) + 50}M"]
-    hosts = json.loads(run_ok(*ranks(["plan", path, "--json", "-b", 1], [], small, []), program=LOCAL))["hosts"]
-    assert [host["resident_share"] for host in hosts] == [1, 1, 1]
-    assert sum(host["experts"] for host in hosts) == 200 and 10 < hosts[1]["experts"] < 60
-    assert [host["first_expert"] for host in hosts] == [0, hosts[0]["experts"], 200 - hosts[2]["experts"]]
+    path, held = model(experts=200), []
+    least = least_budget(path, *GREEDY, "-b", 1)
+    for spare_mib in (20, 40):
+        small = ["--mem-budget", f"{least + spare_mib}M"]
+        hosts = json.loads(run_ok(*ranks(["plan", path, "--json", "-b", 1], [], small, []), program=LOCAL))["hosts"]
+        assert [host["resident_share"] for host in hosts] == [1, 1, 1]
+        assert sum(host["experts"] for host in hosts) == 200 and 10 < hosts[1]["experts"] < 60
+        assert [host["first_expert"] for host in hosts] == [0, hosts[0]["experts"], 200 - hosts[2]["experts"]]
+        held.append(hosts[1]["experts"])
+    assert held[0] < held[1]
 
 
 def test_another_model_on_one_host(model, write):
