@@ -3,7 +3,8 @@
  *
  * A step's experts keep their slots until it has used them. The missing ones are read in the order of use, as slots
  * come free, so any number of slots will do. Predicted experts are prefetched when no such read waits. While all
- * experts fit and those of the step are loaded, no call takes a lock.
+ * experts fit and those of the step are loaded, no call takes a lock. Otherwise only the planning of a step does, the
+ * wait for an expert, and the release of its last rows.
  */
 #ifndef MOE_WORKER_EXPERT_CACHE_H
 #define MOE_WORKER_EXPERT_CACHE_H

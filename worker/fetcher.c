@@ -232,15 +232,17 @@ void moe_fetcher_start(moe_fetcher *f, bool sweep, int prefetch_layer, const int
     start_reads(f);
 }
 
+/* Whoever holds the lock may see no rows pending before this thread gets it, and unpin the entry first. That is
+ * harmless. */
 void moe_fetcher_release(moe_fetcher *f, moe_entry *e, int rows)
 {
+    int pending = atomic_fetch_sub(&e->pending_rows, rows) - rows;
+    assert(pending >= 0); /* no row is used twice */
+    if (pending)
+        return;
     pthread_mutex_lock(&f->lock);
-    assert(e->slot >= 0 && rows <= e->pending_rows); /* it is still pinned, and no row is used twice */
-    e->pending_rows -= rows;
-    if (!e->pending_rows) {
-        unpin_if_idle(f, e);
-        start_reads(f);
-    }
+    unpin_if_idle(f, e);
+    start_reads(f);
     pthread_mutex_unlock(&f->lock);
 }
 

@@ -50,7 +50,7 @@ void moe_fetcher_forget(moe_fetcher *f);
 void moe_fetcher_need(moe_fetcher *f, moe_entry *e, bool held);
 void moe_fetcher_start(moe_fetcher *f, bool sweep, int prefetch_layer, const int32_t *prefetches, int n_prefetches);
 
-/* Takes the lock itself. Once all of an entry's rows are released, it may lose its slot. */
+/* Once all of an entry's rows are released, it may lose its slot. It takes the lock itself, and only then. */
 void moe_fetcher_release(moe_fetcher *f, moe_entry *e, int rows);
 
 /* Starts filling free slots, if the exchange allows it by now. From then on that goes on by itself. */

@@ -15,10 +15,10 @@ typedef struct moe_entry {
     _Atomic uint8_t state[2];
 
     /* For the policy in fetcher.c. Reads and pending rows pin the entry to its slot. */
-    bool prefetched, transient; /* read ahead and not yet needed; to be evicted first */
-    uint8_t reads;              /* under way */
-    int32_t pending_rows;       /* that the current step has yet to multiply */
-    uint32_t predicted_step;    /* the last step that named it for prefetch */
+    bool prefetched, transient;   /* read ahead and not yet needed; to be evicted first */
+    uint8_t reads;                /* under way */
+    _Atomic int32_t pending_rows; /* that the current step has yet to multiply */
+    uint32_t predicted_step;      /* the last step that named it for prefetch */
 } moe_entry;
 
 typedef struct {
