@@ -52,12 +52,18 @@ static moe_status emit(const choice *c, moe_gen_event event)
     return g->listener.on_event(g->listener.context, &event, &g->error);
 }
 
+static const moe_sampling_space *space_of(const choice *c)
+{
+    return moe_scheduler_sampling_space(c->owner->service->scheduler);
+}
+
 static moe_status emit_token(const choice *c, moe_gen_event_kind kind, int32_t id, const float *logits)
 {
     int n_top = c->owner->request->top_logprobs;
     moe_logprob scores[1 + MOE_MAX_TOP_LOGPROBS] = {{id, 0}};
     if (n_top != MOE_NO_LOGPROBS)
-        scores[0].logprob = moe_logprobs(logits, moe_vocab_size(c->owner->service->vocab), id, scores + 1, n_top);
+        scores[0].logprob =
+            moe_logprobs(space_of(c), logits, moe_vocab_size(c->owner->service->vocab), id, scores + 1, n_top);
     return emit(c, (moe_gen_event){kind, .token = {id, n_top == MOE_NO_LOGPROBS ? NULL : scores}});
 }
 
@@ -84,8 +90,8 @@ static moe_status begin(choice *c, moe_error *err)
     sampling.banned = moe_vocab_suppressed_tokens(vocab);
     if (sampling.seed >= 0)
         sampling.seed = (int64_t)(((uint64_t)sampling.seed + c->index % r->n) & INT64_MAX);
-    MOE_TRY(moe_sampler_open(&sampling, moe_vocab_size(vocab), moe_vocab_end_tokens(vocab),
-                             moe_scheduler_scratch(c->owner->service->scheduler), &c->sampler, err));
+    MOE_TRY(
+        moe_sampler_open(&sampling, moe_vocab_size(vocab), moe_vocab_end_tokens(vocab), space_of(c), &c->sampler, err));
     moe_sampler_accept_prompt(c->sampler, c->prompt->ids, c->prompt->count);
     MOE_TRY(moe_constraint_share(r->constraint, &c->constraint, err));
     return open_reply(c, err);
@@ -96,8 +102,8 @@ static moe_status take_token(choice *c, const float *logits, int32_t *next, moe_
 {
     if (!c->reply)
         MOE_TRY(begin(c, err));
-    int32_t id =
-        moe_sampler_pick_allowed(c->sampler, logits, c->constraint ? moe_constraint_allows : NULL, c->constraint);
+    moe_token_filter filter = {moe_constraint_allows, moe_constraint_knows, c->constraint};
+    int32_t id = moe_sampler_pick_allowed(c->sampler, logits, c->constraint ? &filter : NULL);
     MOE_TRY(moe_constraint_check(c->constraint, err));
     if (id < 0)
         return moe_fail(err, MOE_EINPUT, "no token of this model can continue the required format");

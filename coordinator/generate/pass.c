@@ -37,6 +37,7 @@ static void deliver(moe_scheduler *s, int row, const float *logits)
     else
         choose(s, t, logits);
     t->debt_ns += (int64_t)(moe_now_ns() - start);
+    moe_runtime_count_sampling(s->runtime, start);
 }
 
 /* Logits that are not finite fail the job whose row they are, and no other. */

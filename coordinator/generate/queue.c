@@ -19,6 +19,11 @@ static int64_t default_cache_bytes(moe_runtime *runtime)
     return (int64_t)bytes + 1;
 }
 
+static void run_on_cores(void *runtime, int n, void (*task)(void *job, int index, int core), void *job)
+{
+    moe_runtime_for(runtime, n, task, job);
+}
+
 moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings *settings, moe_scheduler **out,
                               moe_error *err)
 {
@@ -49,8 +54,9 @@ moe_status moe_scheduler_open(moe_runtime *runtime, const moe_scheduler_settings
     s->owners = calloc(s->batch, sizeof(moe_task *));
     s->wanted = calloc(s->batch, sizeof *s->wanted);
     s->logits = malloc(sizeof *s->logits * MOE_LOGIT_ROWS * settings->vocab);
-    s->scratch = malloc(sizeof *s->scratch * settings->vocab);
-    if (!s->rows || !s->owners || !s->wanted || !s->logits || !s->scratch) {
+    moe_sampling_threads threads = {moe_runtime_placement(runtime).affinity->n_cores, run_on_cores, runtime};
+    if (!s->rows || !s->owners || !s->wanted || !s->logits ||
+        moe_sampling_space_open(settings->vocab, threads, &s->sampling, err) != MOE_OK) {
         moe_scheduler_close(s);
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     }
@@ -253,7 +259,7 @@ void moe_scheduler_close(moe_scheduler *s)
     free(s->owners);
     free(s->wanted);
     free(s->logits);
-    free(s->scratch);
+    moe_sampling_space_close(&s->sampling);
     free(s);
 }
 
@@ -275,9 +281,9 @@ moe_quota *moe_scheduler_quota(const moe_scheduler *s)
     return s->quota;
 }
 
-moe_candidate *moe_scheduler_scratch(const moe_scheduler *s)
+const moe_sampling_space *moe_scheduler_sampling_space(const moe_scheduler *s)
 {
-    return s->scratch;
+    return &s->sampling;
 }
 
 void moe_scheduler_drain(moe_scheduler *s)

@@ -97,7 +97,7 @@ void moe_scheduler_close(moe_scheduler *s);
 moe_quota *moe_scheduler_quota(const moe_scheduler *s);
 
 /* For the samplers of all jobs. */
-moe_candidate *moe_scheduler_scratch(const moe_scheduler *s);
+const moe_sampling_space *moe_scheduler_sampling_space(const moe_scheduler *s);
 
 /* Takes all the jobs or none, and charges them to the thread's account. They are refused with MOE_ENOMEM if `parallel`
  * jobs run and the queue is full. */

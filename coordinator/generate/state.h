@@ -59,10 +59,10 @@ struct moe_scheduler {
 
     moe_row *rows;
     int n_rows;
-    moe_task **owners;      /* [row] */
-    int *wanted;            /* the rows that want logits */
-    float *logits;          /* [MOE_LOGIT_ROWS][vocab] */
-    moe_candidate *scratch; /* [vocab] */
+    moe_task **owners; /* [row] */
+    int *wanted;       /* the rows that want logits */
+    float *logits;     /* [MOE_LOGIT_ROWS][vocab] */
+    moe_sampling_space sampling;
 
     pthread_mutex_t lock; /* guards all that follows */
     pthread_cond_t wake;

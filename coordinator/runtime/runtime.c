@@ -316,6 +316,21 @@ moe_status moe_runtime_logits(moe_runtime *r, int first, int count, float *out, 
     return st;
 }
 
+void moe_runtime_for(moe_runtime *r, int n, void (*task)(void *context, int index, int core), void *context)
+{
+    uint64_t start = begin_work(r);
+    moe_team_for(r->host.team, n, 1, task, context);
+    end_work(r, start);
+}
+
+void moe_runtime_count_sampling(moe_runtime *r, uint64_t start_ns)
+{
+    begin_work(r);
+    r->recorder.lap_ns = start_ns;
+    moe_lap(&r->recorder, MOE_PHASE_SAMPLING);
+    end_work(r, start_ns);
+}
+
 moe_status moe_runtime_measure_limits(moe_runtime *r, moe_limits *out, moe_error *err)
 {
     uint64_t start = begin_work(r);

@@ -50,6 +50,12 @@ void moe_runtime_trim(moe_runtime *r);
 moe_status moe_runtime_forward(moe_runtime *r, const moe_row *rows, int n_rows, moe_error *err);
 moe_status moe_runtime_logits(moe_runtime *r, int first, int count, float *out, moe_error *err);
 
+/* Between passes: shares the indices below `n` among the runtime's cores, as moe_team_for does. */
+void moe_runtime_for(moe_runtime *r, int n, void (*task)(void *context, int index, int core), void *context);
+
+/* Adds the time since `start_ns` to the profile, as sampling. */
+void moe_runtime_count_sampling(moe_runtime *r, uint64_t start_ns);
+
 /* Later passes add to `profile`, which is borrowed. NULL stops that. */
 void moe_runtime_record(moe_runtime *r, moe_profile *profile);
 

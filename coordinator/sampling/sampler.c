@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -38,8 +39,29 @@ struct moe_sampler {
     uint64_t n_replied;
     moe_bytes tallies; /* of the reply's tokens, if a penalty needs them */
     int32_t n_vocab;
-    candidate *candidates; /* [n_vocab], borrowed */
+    const moe_sampling_space *space;
 };
+
+/* A pick under way. Threads scan the candidates in parts, and no result depends on where those are cut. */
+typedef struct {
+    const moe_sampler *sampler;
+    candidate *c;
+    size_t n; /* the candidates that are left, at the front */
+    candidate best;
+
+    /* What the current scan needs. */
+    const float *logits;
+    double temp, lowest_logit, ceiling;
+    const moe_token_filter *filter;
+    size_t n_allowed;
+
+    /* What it finds in each part. */
+    union {
+        candidate best;
+        size_t count;
+        double weight;
+    } found[MOE_MAX_PARTS];
+} pick;
 
 static uint64_t fresh_seed(void)
 {
@@ -58,7 +80,7 @@ static double uniform(uint64_t seed, uint64_t index)
 }
 
 moe_status moe_sampler_open(const moe_sampling *params, int32_t n_vocab, const moe_tokens *end_tokens,
-                            moe_candidate *scratch, moe_sampler **out, moe_error *err)
+                            const moe_sampling_space *space, moe_sampler **out, moe_error *err)
 {
     *out = NULL;
     for (size_t i = 0; i < params->n_biases; i++)
@@ -73,7 +95,7 @@ moe_status moe_sampler_open(const moe_sampling *params, int32_t n_vocab, const m
         .end_tokens = end_tokens,
         .seed = params->seed < 0 ? fresh_seed() : (uint64_t)params->seed,
         .n_vocab = n_vocab,
-        .candidates = scratch,
+        .space = space,
     };
     return MOE_OK;
 }
@@ -113,49 +135,14 @@ moe_status moe_sampler_accept(moe_sampler *s, int32_t id, moe_error *err)
     return s->tallies.failed ? moe_fail(err, MOE_ENOMEM, "out of memory for the sampler") : MOE_OK;
 }
 
-static void shift(candidate *c, float amount)
-{
-    if (isfinite(c->logit))
-        c->logit += amount;
-}
-
-/* Each token in the window is penalised once, however often it came. */
-static void penalise_recent(moe_sampler *s)
-{
-    float penalty = (float)s->params.repeat_penalty;
-    for (size_t i = 0; penalty != 1 && i < s->n_accepted && i < MOE_PENALTY_WINDOW; i++) {
-        size_t first = 0;
-        while (s->recent[first] != s->recent[i])
-            first++;
-        float *logit = &s->candidates[s->recent[i]].logit;
-        if (first == i && isfinite(*logit))
-            *logit = *logit > 0 ? *logit / penalty : *logit * penalty;
-    }
-}
-
-/* Fills the candidates in the order of their ids. */
-static void load_candidates(moe_sampler *s, const float *logits)
-{
-    const moe_sampling *p = &s->params;
-    candidate *c = s->candidates;
-    for (int32_t id = 0; id < s->n_vocab; id++)
-        c[id] = (candidate){isnan(logits[id]) ? -INFINITY : logits[id], id};
-    for (size_t i = 0; i < p->n_biases; i++)
-        shift(&c[p->biases[i].id], p->biases[i].bias);
-    for (size_t i = 0; p->banned && i < p->banned->count; i++)
-        c[p->banned->ids[i]].logit = -INFINITY;
-    for (size_t i = 0; p->ignore_eos && i < s->end_tokens->count; i++)
-        if (s->end_tokens->ids[i] < s->n_vocab)
-            c[s->end_tokens->ids[i]].logit = -INFINITY;
-    penalise_recent(s);
-    const tally *tallies = (const tally *)s->tallies.data;
-    for (size_t i = 0; i < s->tallies.length / sizeof *tallies; i++)
-        shift(&c[tallies[i].id], (float)-(p->presence_penalty + p->frequency_penalty * tallies[i].count));
-}
-
 static bool is_better(candidate a, candidate b)
 {
     return a.logit > b.logit || (a.logit == b.logit && a.id < b.id);
+}
+
+static int scan(pick *p, void (*task)(void *job, moe_part part))
+{
+    return moe_for_parts(p->sampler->space, p->n, task, p);
 }
 
 static candidate best_of(const candidate *c, size_t n)
@@ -165,6 +152,71 @@ static candidate best_of(const candidate *c, size_t n)
         if (is_better(c[i], best))
             best = c[i];
     return best;
+}
+
+static bool holds(moe_part part, int32_t id)
+{
+    return (size_t)id - part.first < part.count;
+}
+
+static void shift(candidate *c, moe_part part, int32_t id, float amount)
+{
+    if (holds(part, id) && isfinite(c[id].logit))
+        c[id].logit += amount;
+}
+
+static void ban(candidate *c, moe_part part, const moe_tokens *tokens)
+{
+    for (size_t i = 0; tokens && i < tokens->count; i++)
+        if (holds(part, tokens->ids[i]))
+            c[tokens->ids[i]].logit = -INFINITY;
+}
+
+/* Each token in the window is penalised once, however often it came. */
+static void penalise_recent(const moe_sampler *s, candidate *c, moe_part part)
+{
+    float penalty = (float)s->params.repeat_penalty;
+    for (size_t i = 0; penalty != 1 && i < s->n_accepted && i < MOE_PENALTY_WINDOW; i++) {
+        if (!holds(part, s->recent[i]))
+            continue;
+        size_t first = 0;
+        while (s->recent[first] != s->recent[i])
+            first++;
+        float *logit = &c[s->recent[i]].logit;
+        if (first == i && isfinite(*logit))
+            *logit = *logit > 0 ? *logit / penalty : *logit * penalty;
+    }
+}
+
+/* Fills the candidates in the order of their ids. */
+static void load_part(void *job, moe_part part)
+{
+    pick *p = job;
+    const moe_sampler *s = p->sampler;
+    const moe_sampling *params = &s->params;
+    const float *logits = p->logits;
+    candidate *c = p->c;
+    for (int32_t id = (int32_t)part.first, end = (int32_t)(part.first + part.count); id < end; id++)
+        c[id] = (candidate){isnan(logits[id]) ? -INFINITY : logits[id], id};
+    for (size_t i = 0; i < params->n_biases; i++)
+        shift(c, part, params->biases[i].id, params->biases[i].bias);
+    ban(c, part, params->banned);
+    ban(c, part, params->ignore_eos ? s->end_tokens : NULL);
+    penalise_recent(s, c, part);
+    const tally *tallies = (const tally *)s->tallies.data;
+    for (size_t i = 0; i < s->tallies.length / sizeof *tallies; i++)
+        shift(c, part, tallies[i].id,
+              (float)-(params->presence_penalty + params->frequency_penalty * tallies[i].count));
+    p->found[part.index].best = best_of(c + part.first, part.count);
+}
+
+static void load_candidates(pick *p)
+{
+    int parts = scan(p, load_part);
+    p->best = p->found[0].best;
+    for (int i = 1; i < parts; i++)
+        if (is_better(p->found[i].best, p->best))
+            p->best = p->found[i].best;
 }
 
 /* Puts `item` at `at` in a heap whose root is its worst candidate, and lets it sink. */
@@ -195,118 +247,222 @@ static void sort_best(candidate *c, size_t n, size_t k)
     }
 }
 
+/* `task` leaves the candidates that it keeps at the front of its part, and counts them. They stay in that order. */
+static void keep(pick *p, void (*task)(void *job, moe_part part))
+{
+    int parts = scan(p, task);
+    size_t kept = p->found[0].count;
+    for (int i = 1; i < parts; kept += p->found[i++].count)
+        memmove(p->c + kept, p->c + moe_part_of(p->sampler->space, p->n, i).first, p->found[i].count * sizeof *p->c);
+    p->n = kept;
+}
+
+static void keep_top_k_in(void *job, moe_part part)
+{
+    pick *p = job;
+    size_t k = p->sampler->params.top_k;
+    if (k < part.count)
+        sort_best(p->c + part.first, part.count, k);
+    p->found[part.index].count = k < part.count ? k : part.count;
+}
+
+static void keep_high_logits_in(void *job, moe_part part)
+{
+    pick *p = job;
+    candidate *c = p->c + part.first;
+    double lowest_logit = p->lowest_logit;
+    size_t kept = 0;
+    for (size_t i = 0; i < part.count; i++)
+        if (c[i].logit >= lowest_logit)
+            c[kept++] = c[i];
+    p->found[part.index].count = kept;
+}
+
+static void keep_at_least(pick *p, double lowest_logit)
+{
+    p->lowest_logit = lowest_logit;
+    keep(p, keep_high_logits_in);
+}
+
 /* The probability of `c` as a multiple of that of the best candidate. */
-static double weight(candidate c, candidate best, double temp)
+static float weight(candidate c, candidate best, double temp)
 {
     return moe_odds((float)(((double)c.logit - best.logit) / temp));
 }
 
-static double total_weight(const candidate *c, size_t n, candidate best, double temp)
+static void weigh_part(void *job, moe_part part)
 {
-    double total = 0;
-    for (size_t i = 0; i < n; i++)
-        total += weight(c[i], best, temp);
+    pick *p = job;
+    float *weights = p->sampler->space->notes;
+    candidate best = p->best;
+    double total = 0, temp = p->temp;
+    for (size_t i = part.first; i < part.first + part.count; i++)
+        total += weights[i] = weight(p->c[i], best, temp);
+    p->found[part.index].weight = total;
+}
+
+/* Notes each candidate's weight and each part's, and returns the number of parts. */
+static int weigh(pick *p, double temp)
+{
+    p->temp = temp;
+    return scan(p, weigh_part);
+}
+
+/* The weights, added one by one. The sum of the parts' sums would be rounded differently. */
+static double total_weight(const pick *p)
+{
+    const float *weights = p->sampler->space->notes;
+    double total = p->found[0].weight;
+    for (size_t i = moe_part_of(p->sampler->space, p->n, 0).count; i < p->n; i++)
+        total += weights[i];
     return total;
 }
 
-static size_t keep_at_least(candidate *c, size_t n, double lowest_logit)
+/* Applies top-k, top-p and min-p. */
+static void narrow(pick *p)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < n; i++)
-        if (c[i].logit >= lowest_logit)
-            c[kept++] = c[i];
-    return kept;
-}
-
-/* Applies top-k, top-p and min-p, and returns the number of candidates left. */
-static size_t narrow(moe_sampler *s, size_t n, candidate best)
-{
-    const moe_sampling *p = &s->params;
-    candidate *c = s->candidates;
-    if (p->top_k > 0 && (size_t)p->top_k < n) {
-        sort_best(c, n, p->top_k);
-        n = p->top_k;
+    const moe_sampling *params = &p->sampler->params;
+    if (params->top_k > 0 && (size_t)params->top_k < p->n) {
+        keep(p, keep_top_k_in);
+        if ((size_t)params->top_k < p->n)
+            sort_best(p->c, p->n, params->top_k);
+        p->n = params->top_k;
     }
 
     /* Top-p and min-p both cut off a tail. Once top-p has its total, min-p can go first and leave less to sort. */
-    double total = p->top_p < 1 ? total_weight(c, n, best, 1) : 0, wanted = p->top_p * total;
-    if (p->min_p > 0)
-        n = keep_at_least(c, n, best.logit + (p->min_p < 1 ? moe_log(p->min_p) : 0));
-    if (p->top_p >= 1)
-        return n;
+    if (params->top_p < 1)
+        weigh(p, 1);
+    double total = params->top_p < 1 ? total_weight(p) : 0, wanted = params->top_p * total;
+    if (params->min_p > 0)
+        keep_at_least(p, p->best.logit + (params->min_p < 1 ? moe_log(params->min_p) : 0));
+    if (params->top_p >= 1)
+        return;
 
     /* Candidates lighter than an even share of the tail cannot outweigh it together, so they need no sorting. */
-    n = keep_at_least(c, n, best.logit + moe_log(fmin((total - wanted) / (double)n, 1) / 2));
-    sort_best(c, n, n);
+    keep_at_least(p, p->best.logit + moe_log(fmin((total - wanted) / (double)p->n, 1) / 2));
+    sort_best(p->c, p->n, p->n);
     size_t kept = 1;
-    for (double sum = 1; kept < n && sum < wanted; kept++)
-        sum += weight(c[kept], best, 1);
-    return kept;
+    for (double sum = 1; kept < p->n && sum < wanted; kept++)
+        sum += weight(p->c[kept], p->best, 1);
+    p->n = kept;
 }
 
-/* Picks among the first `n` candidates. */
-static int32_t draw(moe_sampler *s, size_t n, uint64_t seed)
+/* The first candidate from `i` on whose weight takes `*sum` beyond `target`, or p->n. `*sum` stops short of it. */
+static size_t find_passing(const pick *p, size_t i, double *sum, double target)
 {
-    const candidate *c = s->candidates;
-    candidate best = best_of(c, n);
-    double temp = s->params.temp;
-    if (temp <= 0 || isinf(best.logit))
-        return best.id;
+    const float *weights = p->sampler->space->notes;
+    for (; i < p->n && *sum + weights[i] <= target; i++)
+        *sum += weights[i];
+    return i;
+}
 
-    n = narrow(s, n, best);
-    double target = uniform(seed, s->n_replied) * total_weight(c, n, best, temp), sum = 0;
-    for (size_t i = 0; i < n; i++) {
-        sum += weight(c[i], best, temp);
-        if (sum > target)
-            return c[i].id;
+/*
+ * Finds the candidate that lies at `fraction` of the total weight from the parts' sums, or returns p->n if it cannot be
+ * sure. In any order, a sum of n weights is off by at most about n * 2^-53 of the total. So the target and the running
+ * sums are each within twice that of those that adding one by one gives, and the margin is twice as wide as both.
+ */
+static size_t locate_by_parts(const pick *p, int parts, double fraction)
+{
+    const float *weights = p->sampler->space->notes;
+    double total = 0, sum = 0;
+    for (int i = 0; i < parts; i++)
+        total += p->found[i].weight;
+    double target = fraction * total, margin = 0x1p-50 * (double)p->n * total;
+    int part = 0;
+    for (; part + 1 < parts && sum + p->found[part].weight <= target; part++)
+        sum += p->found[part].weight;
+    size_t i = find_passing(p, moe_part_of(p->sampler->space, p->n, part).first, &sum, target);
+    return i < p->n && sum + margin < target && target + margin < sum + weights[i] ? i : p->n;
+}
+
+static int32_t draw(pick *p, uint64_t seed)
+{
+    const moe_sampler *s = p->sampler;
+    if (s->params.temp <= 0 || isinf(p->best.logit))
+        return p->best.id;
+
+    narrow(p);
+    int parts = weigh(p, s->params.temp);
+    double fraction = uniform(seed, s->n_replied);
+    size_t i = parts > 1 ? locate_by_parts(p, parts, fraction) : p->n;
+    if (i == p->n)
+        i = find_passing(p, 0, &(double){0}, fraction * total_weight(p));
+    return i < p->n ? p->c[i].id : p->best.id;
+}
+
+/* Lists the places of the part's candidates that are in the band and may be allowed. Those known to be are inverted. */
+static void list_band_in(void *job, moe_part part)
+{
+    pick *p = job;
+    const moe_token_filter *f = p->filter;
+    const candidate *c = p->c;
+    int32_t *places = (int32_t *)p->sampler->space->notes + part.first;
+    float bottom = (float)p->lowest_logit, ceiling = (float)p->ceiling;
+    bool looks_ahead = f->knows && part.count < p->n;
+    size_t count = 0;
+    for (size_t i = part.first < p->n_allowed ? p->n_allowed : part.first; i < part.first + part.count; i++) {
+        if (c[i].logit < bottom || c[i].logit >= ceiling)
+            continue;
+        bool allowed = false, is_known = looks_ahead && f->knows(f->context, c[i].id, &allowed);
+        if (allowed || !is_known)
+            places[count++] = is_known ? ~(int32_t)i : (int32_t)i;
     }
-    return best.id;
+    p->found[part.index].count = count;
+}
+
+/* Moves the allowed candidates of a band of logits to the front. A move leaves later places as they were listed. */
+static void gather_band(pick *p, float bottom, float ceiling)
+{
+    p->lowest_logit = bottom;
+    p->ceiling = ceiling;
+    for (int part = 0, parts = scan(p, list_band_in); part < parts; part++) {
+        const int32_t *places = (int32_t *)p->sampler->space->notes + moe_part_of(p->sampler->space, p->n, part).first;
+        for (const int32_t *place = places; place < places + p->found[part].count; place++) {
+            candidate *c = &p->c[*place < 0 ? ~*place : *place], item = *c;
+            if (*place >= 0 && !p->filter->allows(p->filter->context, item.id))
+                continue;
+            if (!p->n_allowed || is_better(item, p->best))
+                p->best = item;
+            *c = p->c[p->n_allowed];
+            p->c[p->n_allowed++] = item;
+        }
+    }
+}
+
+/* Keeps the allowed candidates. It asks about ever lower bands of logits, until the rest cannot matter. */
+static void keep_allowed(pick *p)
+{
+    const moe_sampling *params = &p->sampler->params;
+    size_t enough = params->temp <= 0 ? 1 : params->top_k > 0 ? (size_t)params->top_k : p->n;
+    double reach = params->top_p >= 1 && params->min_p > 0 ? -moe_log(params->min_p) : REACH * fmax(params->temp, 1);
+    float top = p->best.logit, ceiling = NAN;
+    for (int depth = 2;; depth += depth / 2) {
+        float bottom = depth < 2 * REACH ? top - (float)depth : -INFINITY;
+        gather_band(p, bottom, ceiling);
+        if (bottom == -INFINITY || p->n_allowed >= enough || (p->n_allowed && bottom <= p->best.logit - reach))
+            break;
+        ceiling = bottom;
+    }
+    p->n = p->n_allowed;
+}
+
+int32_t moe_sampler_pick_allowed(moe_sampler *s, const float *logits, const moe_token_filter *filter)
+{
+    const moe_sampling *params = &s->params;
+    pick p = {s, s->space->candidates, s->n_vocab, .logits = logits, .filter = filter};
+    load_candidates(&p);
+
+    /* Where no step cuts a tail, an unconstrained draw that is allowed has the right distribution. */
+    if (!filter || params->temp <= 0 || (params->top_k <= 0 && params->top_p >= 1 && params->min_p <= 0)) {
+        int32_t id = draw(&p, s->seed);
+        if (!filter || filter->allows(filter->context, id))
+            return id;
+    }
+    keep_allowed(&p);
+    return p.n ? draw(&p, ~s->seed) : -1;
 }
 
 int32_t moe_sampler_pick(moe_sampler *s, const float *logits)
 {
-    load_candidates(s, logits);
-    return draw(s, s->n_vocab, s->seed);
-}
-
-/* Moves allowed candidates to the front and counts them. It asks about ever lower bands of logits, until the rest
- * cannot matter. */
-static size_t gather_allowed(moe_sampler *s, moe_token_filter *allows, void *context)
-{
-    const moe_sampling *p = &s->params;
-    candidate *c = s->candidates;
-    size_t n = s->n_vocab, kept = 0, enough = p->temp <= 0 ? 1 : p->top_k > 0 ? (size_t)p->top_k : n;
-    double reach = p->top_p >= 1 && p->min_p > 0 ? -moe_log(p->min_p) : REACH * fmax(p->temp, 1);
-    float top = best_of(c, n).logit, ceiling = NAN;
-    for (int depth = 2;; depth += depth / 2) {
-        float bottom = depth < 2 * REACH ? top - (float)depth : -INFINITY;
-        for (size_t i = kept; i < n; i++) {
-            candidate item = c[i];
-            if (item.logit >= bottom && !(item.logit >= ceiling) && allows(context, item.id)) {
-                c[i] = c[kept];
-                c[kept++] = item;
-            }
-        }
-        if (bottom == -INFINITY || kept >= enough || (kept && bottom <= best_of(c, kept).logit - reach))
-            return kept;
-        ceiling = bottom;
-    }
-}
-
-int32_t moe_sampler_pick_allowed(moe_sampler *s, const float *logits, moe_token_filter *allows, void *context)
-{
-    const moe_sampling *p = &s->params;
-    if (!allows)
-        return moe_sampler_pick(s, logits);
-
-    /* Where no step cuts a tail, an unconstrained draw that is allowed has the right distribution. */
-    if (p->temp <= 0 || (p->top_k <= 0 && p->top_p >= 1 && p->min_p <= 0)) {
-        int32_t id = moe_sampler_pick(s, logits);
-        if (allows(context, id))
-            return id;
-    } else {
-        load_candidates(s, logits);
-    }
-    size_t n = gather_allowed(s, allows, context);
-    return n ? draw(s, n, ~s->seed) : -1;
+    return moe_sampler_pick_allowed(s, logits, NULL);
 }

@@ -1,10 +1,11 @@
 /*
  * Picks the next token from logits. A pick depends on the parameters, the tokens accepted so far and the logits, and
- * on nothing else: not on the machine, nor on earlier picks that were dropped.
+ * on nothing else: not on the machine or its threads, nor on earlier picks that were dropped.
  */
 #ifndef MOE_SAMPLING_SAMPLER_H
 #define MOE_SAMPLING_SAMPLER_H
 
+#include "coordinator/sampling/space.h"
 #include "coordinator/tokenizer/tokens.h"
 
 #include <stdbool.h>
@@ -37,15 +38,10 @@ extern const moe_sampling moe_sampling_defaults;
 
 typedef struct moe_sampler moe_sampler;
 
-typedef struct {
-    float logit;
-    int32_t id;
-} moe_candidate;
-
-/* Borrows `end_tokens` (see moe_vocab_end_tokens), and `scratch`, which has `n_vocab` items and is in use only during a
- * pick. So the samplers of one thread can share it. A bias for an id outside the vocabulary is MOE_EINPUT. */
+/* Borrows `end_tokens` (see moe_vocab_end_tokens) and `space`, which must have room for `n_vocab` tokens. A bias for an
+ * id outside the vocabulary is MOE_EINPUT. */
 moe_status moe_sampler_open(const moe_sampling *params, int32_t n_vocab, const moe_tokens *end_tokens,
-                            moe_candidate *scratch, moe_sampler **out, moe_error *err);
+                            const moe_sampling_space *space, moe_sampler **out, moe_error *err);
 
 /* Accepts NULL. */
 void moe_sampler_close(moe_sampler *s);
@@ -59,11 +55,17 @@ moe_status moe_sampler_accept(moe_sampler *s, int32_t id, moe_error *err);
 /* Picks from `n_vocab` logits, without allocating. NaN counts as minus infinity. */
 int32_t moe_sampler_pick(moe_sampler *s, const float *logits);
 
-typedef bool moe_token_filter(void *context, int32_t id);
+/* Only the picking thread calls `allows`. `knows`, which may be NULL, changes nothing, so several threads call it at
+ * once. It returns true, and sets `*allowed`, if `allows` would give that answer and have no other effect. */
+typedef struct {
+    bool (*allows)(void *context, int32_t id);
+    bool (*knows)(const void *context, int32_t id, bool *allowed);
+    void *context;
+} moe_token_filter;
 
-/* Picks as if the tokens that `allows` rejects did not exist, asking it only about tokens that could matter. Gives a
+/* Picks as if the tokens that the filter rejects did not exist, asking it only about tokens that could matter. Gives a
  * banned token if no other is allowed, and -1 if none is. A NULL filter allows all. */
-int32_t moe_sampler_pick_allowed(moe_sampler *s, const float *logits, moe_token_filter *allows, void *context);
+int32_t moe_sampler_pick_allowed(moe_sampler *s, const float *logits, const moe_token_filter *filter);
 
 typedef struct {
     int32_t id;
@@ -72,6 +74,7 @@ typedef struct {
 
 /* The natural logarithm of the probability of token `id` under the raw logits, before any sampling step. Also fills
  * `top` with the `n_top` <= `n_vocab` likeliest tokens, best first. Results are finite, and at least -9999. */
-float moe_logprobs(const float *logits, int32_t n_vocab, int32_t id, moe_logprob *top, int n_top);
+float moe_logprobs(const moe_sampling_space *space, const float *logits, int32_t n_vocab, int32_t id, moe_logprob *top,
+                   int n_top);
 
 #endif

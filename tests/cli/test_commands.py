@@ -143,12 +143,20 @@ def test_profile_parts_add_up(model):
     for name, tokens in (("prefill", 200), ("decode", 30)):
         total = json.loads(result.stdout)["profile"][name]
         assert f"{name}, {tokens} tokens".encode() in result.stderr
-        assert list(total["parts"]) == ["trunk", "router", "experts", "combine"] and len(total["workers"]) == 3
+        assert list(total["parts"]) == ["trunk", "router", "experts", "combine", "sampling"] and len(total["workers"]) == 3
         for node in (total, total["parts"]["trunk"], total["parts"]["experts"]):
             idle = {name for name, part in node["parts"].items() if not 0 < part["ms"] < node["ms"]}
-            assert idle <= {"repack", "disk_stall"}
+            assert idle <= {"repack", "disk_stall", "sampling"}
             assert sum(part["ms"] for part in node["parts"].values()) == pytest.approx(node["ms"], rel=1e-9)
         assert total["gb_s"] > 0 and total["gmac_s"] > 0
+
+
+def test_sampling_is_a_part_of_the_profile():
+    for total in run_json(SAMPLE, "--raw", "-p", "In the", "-n", 5, "--ignore-eos", "--profile", "--json")[
+        "profile"
+    ].values():
+        assert 0 < total["parts"]["sampling"]["ms"] < total["ms"]
+        assert sum(part["ms"] for part in total["parts"].values()) == pytest.approx(total["ms"], rel=1e-9)
 
 
 def test_progress_bar_only_on_a_terminal():

@@ -243,6 +243,27 @@ MOE_TEST(models_may_spell_a_call_in_their_own_way)
     json_decref(tools);
 }
 
+MOE_TEST(what_a_constraint_knows_is_what_it_allows_and_takes_no_work)
+{
+    moe_constraint *c;
+    assert_int_equal(open_schema("{'type': 'array', 'items': {'enum': ['o w', 'e>x', 12]}}", &c), MOE_OK);
+    for (const char *next = "[\"o w\", 12]"; *next; next++) {
+        int n_known = 0;
+        bool allowed;
+        assert_false(moe_constraint_knows(c, FIRST_BYTE + *next, &allowed)); /* this token has paid for no state yet */
+        for (int32_t id = 0; id < N_TOKENS; id++) {
+            int64_t work = moe_constraint_work(c);
+            bool is_known = moe_constraint_knows(c, id, &allowed), answer = moe_constraint_allows(c, id);
+            assert_true(!is_known || (allowed == answer && moe_constraint_work(c) == work));
+            n_known += is_known;
+        }
+        assert_in_range(n_known, 255, N_TOKENS);
+        moe_constraint_accept(c, FIRST_BYTE + *next);
+    }
+    assert_true(moe_constraint_allows(c, END_TOKEN));
+    moe_constraint_close(c);
+}
+
 int main(void)
 {
     vocab = open_test_vocab();
@@ -254,6 +275,7 @@ int main(void)
         cmocka_unit_test(models_may_spell_a_call_in_their_own_way),
         cmocka_unit_test(names_and_constants_that_clash_with_a_syntax_come_through_or_are_refused),
         cmocka_unit_test(strict_tools_bind_only_once_a_call_begins),
+        cmocka_unit_test(what_a_constraint_knows_is_what_it_allows_and_takes_no_work),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     moe_vocab_close(vocab);

@@ -2,12 +2,21 @@
 #include "tests/unit/unit.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-enum { N = 5, DRAWS = 20000 };
+enum { N = 5, MANY = 150001, DRAWS = 20000 };
 
 static const moe_tokens end_tokens = {(int32_t[]){1}, 1, 1};
 
-static moe_candidate scratch[N];
+static moe_sampling_space alone, shared;
+
+/* Stands in for threads, which may take the parts in any order. */
+static void run_backwards(void *context, int n, void (*task)(void *job, int index, int core), void *job)
+{
+    (void)context;
+    while (n--)
+        task(job, n, 0);
+}
 
 static void accept_token(moe_sampler *s, int32_t id)
 {
@@ -20,18 +29,18 @@ static moe_sampler *open_sampler(moe_sampling params)
     moe_error err;
     if (params.repeat_penalty == 0)
         params.repeat_penalty = 1;
-    assert_int_equal(moe_sampler_open(&params, N, &end_tokens, scratch, &s, &err), MOE_OK);
+    assert_int_equal(moe_sampler_open(&params, N, &end_tokens, &alone, &s, &err), MOE_OK);
     return s;
 }
 
 /* Draws from probabilities in the ratio 2:8:1:5:4, and expects the ratio `weights`. */
-static void check_filtered(moe_sampling params, moe_token_filter *allows, const double weights[N])
+static void check_filtered(moe_sampling params, bool (*allows)(void *, int32_t), const double weights[N])
 {
     const float logits[N] = {logf(2), logf(8), logf(1), logf(5), logf(4)};
     moe_sampler *s = open_sampler(params);
     int counts[N] = {0};
     for (int i = 0; i < DRAWS; i++) {
-        int32_t id = moe_sampler_pick_allowed(s, logits, allows, NULL);
+        int32_t id = moe_sampler_pick_allowed(s, logits, allows ? &(moe_token_filter){.allows = allows} : NULL);
         counts[id]++;
         accept_token(s, id);
     }
@@ -135,7 +144,7 @@ MOE_TEST(biases_shift_and_ban)
     moe_sampler *s;
     moe_error err;
     biases[1].id = N;
-    assert_int_equal(moe_sampler_open(&params, N, &end_tokens, scratch, &s, &err), MOE_EINPUT);
+    assert_int_equal(moe_sampler_open(&params, N, &end_tokens, &alone, &s, &err), MOE_EINPUT);
 }
 
 MOE_TEST(a_filter_comes_before_every_cut)
@@ -152,16 +161,15 @@ MOE_TEST(a_filter_is_asked_little_and_may_leave_nothing)
     const float logits[N] = {-20, 9, 8, -INFINITY, -500};
     moe_sampler *s = open_sampler((moe_sampling){.top_k = 1, .top_p = 1, .temp = 1});
     int calls = 0;
-    assert_int_equal(moe_sampler_pick_allowed(s, logits, is_even, &calls), 2);
+    assert_int_equal(moe_sampler_pick_allowed(s, logits, &(moe_token_filter){is_even, .context = &calls}), 2);
     assert_int_equal(calls, 2);
     for (int32_t only = -1; only < N; only++)
-        assert_int_equal(moe_sampler_pick_allowed(s, logits, is_this, &only), only);
+        assert_int_equal(moe_sampler_pick_allowed(s, logits, &(moe_token_filter){is_this, .context = &only}), only);
     moe_sampler_close(s);
 }
 
 MOE_TEST(logprobs_match_libm_and_stay_finite)
 {
-    enum { MANY = 150001 };
     static float logits[MANY];
     double total = 0;
     for (int id = 0; id < MANY; id++) {
@@ -169,20 +177,125 @@ MOE_TEST(logprobs_match_libm_and_stay_finite)
         total += exp((double)logits[id]);
     }
     moe_logprob top[4];
-    assert_true(fabs(moe_logprobs(logits, MANY, 12, top, 4) - (logits[12] - log(total))) < 2e-6);
+    assert_true(fabs(moe_logprobs(&alone, logits, MANY, 12, top, 4) - (logits[12] - log(total))) < 2e-6);
     assert_true(fabs(top[0].logprob - (100002 * 0.0008F - 60 - log(total))) < 2e-6);
 
-    assert_true(moe_logprobs((float[]){NAN, 2, -INFINITY, 2}, 4, 0, top, 4) == -9999);
+    assert_true(moe_logprobs(&alone, (float[]){NAN, 2, -INFINITY, 2}, 4, 0, top, 4) == -9999);
     const int32_t order[] = {1, 3, 0, 2};
     for (int i = 0; i < 4; i++) {
         assert_int_equal(top[i].id, order[i]);
         assert_true(fabs(top[i].logprob - (i < 2 ? log(0.5) : -9999)) < 1e-7);
     }
-    assert_true(moe_logprobs((float[]){INFINITY, 0}, 2, 0, NULL, 0) == 0);
+    assert_true(moe_logprobs(&alone, (float[]){INFINITY, 0}, 2, 0, NULL, 0) == 0);
+}
+
+/* With many ties, and some logits that are no numbers. */
+static void draw_logits(float *logits, int n, float spread, unsigned *seed)
+{
+    for (int id = 0; id < n; id++) {
+        int a = rand_r(seed) % 64, b = rand_r(seed) % 64;
+        logits[id] = id % 997 == 5 ? NAN : id % 991 == 7 ? -INFINITY : spread * (float)(a * b) / 4096;
+    }
+}
+
+static bool is_sparse(void *calls, int32_t id)
+{
+    ++*(int *)calls;
+    return id % 61 == 3;
+}
+
+static bool knows_most(const void *calls, int32_t id, bool *allowed)
+{
+    (void)calls;
+    if (id % 8)
+        *allowed = id % 61 == 3;
+    return id % 8;
+}
+
+static void compare_picks(moe_sampling params, int n, unsigned *seed, int calls[2])
+{
+    static float logits[MANY];
+    const moe_sampling_space *spaces[] = {&alone, &shared};
+    moe_sampler *s[2];
+    for (int i = 0; i < 2; i++)
+        assert_int_equal(moe_sampler_open(&params, n, &end_tokens, spaces[i], &s[i], &(moe_error){""}), MOE_OK);
+    for (int round = 0; round < 6; round++) {
+        int32_t ids[2];
+        if (round % 3 == 0) /* the same logits again meet the penalties */
+            draw_logits(logits, n, round ? 80 : 6, seed);
+        for (int i = 0; i < 2; i++) {
+            moe_token_filter filter = {is_sparse, knows_most, &calls[i]};
+            ids[i] = moe_sampler_pick_allowed(s[i], logits, round % 3 == 2 ? &filter : NULL);
+            accept_token(s[i], ids[i]);
+        }
+        assert_int_equal(ids[0], ids[1]);
+    }
+    moe_sampler_close(s[0]);
+    moe_sampler_close(s[1]);
+}
+
+MOE_TEST(threads_change_no_pick_and_spare_the_filter_its_calls)
+{
+    const int top_ks[] = {0, 1, 40, 3000};
+    const double top_ps[] = {1, 0.9}, min_ps[] = {0, 0.02}, temps[] = {0, 0.7, 3};
+    const moe_logit_bias biases[] = {{4100, 2}, {9000, -INFINITY}, {15000, 5.9F}};
+    unsigned seed = 1;
+    int calls[2] = {0};
+    for (int i = 0; i < 4 * 2 * 2 * 3; i++) {
+        moe_sampling params = {biases,
+                               3,
+                               &(moe_tokens){(int32_t[]){12000}, 1, 1},
+                               true,
+                               1.3,
+                               0.5,
+                               0.25,
+                               top_ks[i % 4],
+                               top_ps[i / 4 % 2],
+                               min_ps[i / 8 % 2],
+                               temps[i / 16],
+                               .seed = i};
+        compare_picks(params, 16000 + 333 * i, &seed, calls);
+    }
+    assert_true(calls[1] < calls[0] / 4);
+}
+
+/* Two tokens weigh 1. Added one by one, the other weights are rounded away, so a draw just below a half takes the
+ * first. Added up in parts, they would move that draw into the second. */
+MOE_TEST(threads_change_no_pick_that_rounding_decides)
+{
+    const int64_t just_below_half = 0xd4f88b4067761bd; /* the seed that draws 1/2 - 2^-53 */
+    static float logits[MANY];
+    moe_sampling params = {.repeat_penalty = 1, .top_p = 1, .temp = 1, .seed = just_below_half};
+    moe_sampler *s;
+    assert_int_equal(moe_sampler_open(&params, MANY, &end_tokens, &shared, &s, &(moe_error){""}), MOE_OK);
+    for (int id = 2; id < MANY; id++)
+        logits[id] = -37.5F;
+    assert_int_equal(moe_sampler_pick(s, logits), 0);
+    logits[MANY - 1] = -30; /* this weight is not rounded away */
+    assert_int_equal(moe_sampler_pick(s, logits), 1);
+    moe_sampler_close(s);
+}
+
+MOE_TEST(threads_change_no_logprob)
+{
+    enum { MOST = 3000 };
+    static float logits[MANY];
+    static moe_logprob want[MOST], got[MOST];
+    unsigned seed = 2;
+    for (int n_top = 0; n_top < MOST; n_top = 7 * n_top + 1) {
+        int n = MANY - 45 * n_top;
+        draw_logits(logits, n, 20, &seed);
+        assert_true(moe_logprobs(&shared, logits, n, 9, got, n_top) == moe_logprobs(&alone, logits, n, 9, want, n_top));
+        assert_memory_equal(got, want, sizeof got);
+    }
 }
 
 int main(void)
 {
+    moe_error err;
+    if (moe_sampling_space_open(MANY, (moe_sampling_threads){0}, &alone, &err) != MOE_OK ||
+        moe_sampling_space_open(MANY, (moe_sampling_threads){100, .run = run_backwards}, &shared, &err) != MOE_OK)
+        return 1;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_step_shapes_the_distribution),
         cmocka_unit_test(top_p_comes_after_top_k_and_before_min_p_and_temperature),
@@ -194,6 +307,12 @@ int main(void)
         cmocka_unit_test(a_filter_comes_before_every_cut),
         cmocka_unit_test(a_filter_is_asked_little_and_may_leave_nothing),
         cmocka_unit_test(logprobs_match_libm_and_stay_finite),
+        cmocka_unit_test(threads_change_no_pick_and_spare_the_filter_its_calls),
+        cmocka_unit_test(threads_change_no_pick_that_rounding_decides),
+        cmocka_unit_test(threads_change_no_logprob),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    moe_sampling_space_close(&alone);
+    moe_sampling_space_close(&shared);
+    return failures;
 }

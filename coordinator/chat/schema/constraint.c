@@ -196,6 +196,15 @@ bool moe_constraint_allows(void *constraint, int32_t id)
     return text.length && moe_matcher_allows(c->matcher, &c->cursor, text);
 }
 
+bool moe_constraint_knows(const void *constraint, int32_t id, bool *allowed)
+{
+    const moe_constraint *c = constraint;
+    if (moe_vocab_is_end(c->setup.vocab, id))
+        return false;
+    moe_span text = moe_reply_token_text(&c->setup, id);
+    return text.length && moe_matcher_knows(c->matcher, &c->cursor, text, allowed);
+}
+
 void moe_constraint_accept(moe_constraint *c, int32_t id)
 {
     if (c && !moe_vocab_is_end(c->setup.vocab, id))

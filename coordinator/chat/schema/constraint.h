@@ -1,7 +1,8 @@
 /*
  * Holds a reply to a response format or a tool choice while it is sampled:
  *
- *     id = moe_sampler_pick_allowed(sampler, logits, moe_constraint_allows, constraint);
+ *     moe_token_filter filter = {moe_constraint_allows, moe_constraint_knows, constraint};
+ *     id = moe_sampler_pick_allowed(sampler, logits, &filter);
  *     MOE_TRY(moe_constraint_check(constraint, err));
  *     moe_constraint_accept(constraint, id);
  *
@@ -37,8 +38,12 @@ moe_status moe_constraint_share(const moe_constraint *original, moe_constraint *
 /* Accepts NULL. */
 void moe_constraint_close(moe_constraint *c);
 
-/* A moe_token_filter: whether the token may come next. A NULL constraint allows all. */
+/* Whether the token may come next. A NULL constraint allows all. */
 bool moe_constraint_allows(void *constraint, int32_t id);
+
+/* Finds that answer if it takes no new work, and returns whether it has. Several threads may call it at once, while
+ * none calls anything else. */
+bool moe_constraint_knows(const void *constraint, int32_t id, bool *allowed);
 
 /* Moves past a token that is allowed. Accepts NULL. */
 void moe_constraint_accept(moe_constraint *c, int32_t id);

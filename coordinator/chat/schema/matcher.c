@@ -138,6 +138,11 @@ static inline const state *state_of(moe_matcher *m, moe_stacks at)
     return at != MOE_NO_STACKS && (m->states.at[at].token == m->token || charge(m, at)) ? &m->states.at[at] : NULL;
 }
 
+static inline moe_stacks successor(const moe_matcher *m, const state *s, uint8_t byte)
+{
+    return (unsigned)(byte - s->low) < s->n_bytes ? m->tables.at[(uint32_t)(s->table + byte)] : MOE_NO_STACKS;
+}
+
 static inline moe_stacks walk(moe_matcher *m, moe_cursor *cursor, moe_span text)
 {
     if (m->asking != cursor)
@@ -145,10 +150,9 @@ static inline moe_stacks walk(moe_matcher *m, moe_cursor *cursor, moe_span text)
     moe_stacks at = m->pool.status == MOE_OK ? cursor->root.stacks : MOE_NO_STACKS;
     for (size_t i = 0; i < text.length; i++) {
         const state *s = state_of(m, at);
-        uint8_t byte = (uint8_t)text.text[i];
-        if (!s || (unsigned)(byte - s->low) >= s->n_bytes)
+        if (!s)
             return MOE_NO_STACKS;
-        at = m->tables.at[(uint32_t)(s->table + byte)];
+        at = successor(m, s, (uint8_t)text.text[i]);
     }
     return at;
 }
@@ -156,6 +160,20 @@ static inline moe_stacks walk(moe_matcher *m, moe_cursor *cursor, moe_span text)
 bool moe_matcher_allows(moe_matcher *m, moe_cursor *cursor, moe_span text)
 {
     return walk(m, cursor, text) != MOE_NO_STACKS;
+}
+
+bool moe_matcher_knows(const moe_matcher *m, const moe_cursor *cursor, moe_span text, bool *allowed)
+{
+    if (m->asking != cursor || m->pool.status != MOE_OK)
+        return false;
+    moe_stacks at = cursor->root.stacks;
+    for (size_t i = 0; i < text.length && at != MOE_NO_STACKS; i++) {
+        if (m->states.at[at].token != m->token)
+            return false;
+        at = successor(m, &m->states.at[at], (uint8_t)text.text[i]);
+    }
+    *allowed = at != MOE_NO_STACKS;
+    return true;
 }
 
 void moe_matcher_accept(moe_matcher *m, moe_cursor *cursor, moe_span text)

@@ -32,6 +32,10 @@ void moe_matcher_release(moe_matcher *m, moe_cursor *cursor);
 /* Whether `text` may come next. */
 bool moe_matcher_allows(moe_matcher *m, moe_cursor *cursor, moe_span text);
 
+/* Finds that answer if it needs only states that the cursor's token has been charged for, and returns whether it has.
+ * It changes nothing, so several threads may call it at once. */
+bool moe_matcher_knows(const moe_matcher *m, const moe_cursor *cursor, moe_span text, bool *allowed);
+
 /* Moves past a text that is allowed. */
 void moe_matcher_accept(moe_matcher *m, moe_cursor *cursor, moe_span text);
 

@@ -11,8 +11,9 @@ static const struct {
     const char *name;
     moe_phase first;
 } groups[] = {
-    {"trunk", MOE_PHASE_NORMS},     {"router", MOE_PHASE_ROUTER}, {"experts", MOE_PHASE_BUCKET},
-    {"combine", MOE_PHASE_COMBINE}, {"device", MOE_PHASE_DEVICE}, {NULL, MOE_PHASE_COUNT},
+    {"trunk", MOE_PHASE_NORMS},     {"router", MOE_PHASE_ROUTER},     {"experts", MOE_PHASE_BUCKET},
+    {"combine", MOE_PHASE_COMBINE}, {"sampling", MOE_PHASE_SAMPLING}, {"device", MOE_PHASE_DEVICE},
+    {NULL, MOE_PHASE_COUNT},
 };
 
 moe_profile_sum moe_profile_add_up(const moe_profile *p, moe_phase first, moe_phase end)

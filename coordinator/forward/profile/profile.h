@@ -21,7 +21,8 @@ typedef enum {
     MOE_PHASE_STALL,
     MOE_PHASE_HAND_OFF, /* what remains of the expert pass: batons, barrier, idle cores, other hosts */
     MOE_PHASE_COMBINE,
-    MOE_PHASE_DEVICE, /* the host gives a GPU its commands, and waits for it */
+    MOE_PHASE_SAMPLING, /* with grammars, log-probabilities and the events that report the tokens */
+    MOE_PHASE_DEVICE,   /* the host gives a GPU its commands, and waits for it */
     MOE_PHASE_COUNT
 } moe_phase;
 
