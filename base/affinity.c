@@ -24,10 +24,10 @@ static int by_preference(const void *left, const void *right)
 static int by_place(const void *left, const void *right)
 {
     const moe_cpu *a = &((const candidate *)left)->cpu, *b = &((const candidate *)right)->cpu;
-    return a->node != b->node ? a->node - b->node : a->cpu - b->cpu;
+    return a->node != b->node ? a->node - b->node : a->l3 != b->l3 ? a->l3 - b->l3 : a->cpu - b->cpu;
 }
 
-/* Puts the CPUs to use first in `list`, sorted by node, and returns how many. */
+/* Puts the CPUs to use first in `list`, sorted by node and L3 cache, and returns how many. */
 static int choose(const moe_machine *m, int threads, candidate *list)
 {
     for (int i = 0; i < m->n_cpus; i++) {
@@ -87,6 +87,22 @@ static void share_out(const candidate *list, uint64_t weight_bytes, moe_affinity
         a->cores[i].share = shares[a->cores[i].node] * list[i].speed / speeds[a->cores[i].node];
 }
 
+static void form_groups(const candidate *list, moe_affinity *a)
+{
+    for (int i = 0; i < a->n_cores; i++) {
+        moe_node *node = &a->nodes[a->cores[i].node];
+        if (i == node->first_core)
+            node->first_group = a->n_groups;
+        if (i == node->first_core || list[i].cpu.l3 != list[i - 1].cpu.l3 ||
+            a->groups[a->n_groups - 1].n_cores == MOE_MAX_GROUP_CORES) {
+            a->groups[a->n_groups++].first_core = i;
+            node->n_groups++;
+        }
+        a->cores[i].group = a->n_groups - 1;
+        a->groups[a->n_groups - 1].n_cores++;
+    }
+}
+
 void moe_plan_affinity(const moe_machine *machine, int threads, uint64_t weight_bytes, moe_affinity *out)
 {
     candidate list[MOE_MAX_CORES] = {0};
@@ -100,5 +116,6 @@ void moe_plan_affinity(const moe_machine *machine, int threads, uint64_t weight_
         out->nodes[out->n_nodes - 1].n_cores++;
         out->cores[i] = (moe_core){.cpu = list[i].cpu.cpu, .node = out->n_nodes - 1};
     }
+    form_groups(list, out);
     share_out(list, weight_bytes, out);
 }

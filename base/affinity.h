@@ -13,6 +13,7 @@ typedef struct {
     uint64_t node_bytes; /* 0 if unknown */
     int sibling;         /* among the SMT threads of a physical core: 0 for the first usable one */
     bool slow;           /* an efficiency core */
+    int l3;              /* the same for CPUs that share an L3 cache */
 } moe_cpu;
 
 typedef struct {
@@ -25,21 +26,30 @@ typedef struct {
 typedef struct {
     int cpu;
     int node;     /* index into moe_affinity.nodes */
+    int group;    /* index into moe_affinity.groups */
     double share; /* of every matrix's rows */
 } moe_core;
+
+/* Cores of one node that share an L3 cache. They share a counter for claims and one for barriers, so there are few. */
+enum { MOE_MAX_GROUP_CORES = 16 };
+typedef struct {
+    int first_core, n_cores;
+} moe_core_group;
 
 /* The cores of one NUMA node. */
 typedef struct {
     int number;  /* as the kernel numbers them */
     int bind_to; /* for moe_bind: the same, or MOE_ANY_NODE on a simulated topology */
     int first_core, n_cores;
+    int first_group, n_groups;
     double from, to; /* its share of every matrix's rows; see moe_share_rows */
 } moe_node;
 
 typedef struct {
-    int n_cores, n_nodes;
+    int n_cores, n_groups, n_nodes;
     bool oversubscribed; /* -t exceeds the CPUs or the quota, so waiting threads must not spin */
     moe_core cores[MOE_MAX_CORES];
+    moe_core_group groups[MOE_MAX_CORES];
     moe_node nodes[MOE_MAX_NODES];
 } moe_affinity;
 

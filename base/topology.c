@@ -108,9 +108,10 @@ void moe_topology_describe(const moe_topology *t, moe_machine *out)
         if (!hwloc_bitmap_isset(t->allowed, pu->os_index))
             continue;
         hwloc_obj_t node = nearest_memory(t, table, pu),
-                    core = hwloc_get_ancestor_obj_by_type(t->hwloc, HWLOC_OBJ_CORE, pu);
+                    core = hwloc_get_ancestor_obj_by_type(t->hwloc, HWLOC_OBJ_CORE, pu),
+                    l3 = hwloc_get_ancestor_obj_by_type(t->hwloc, HWLOC_OBJ_L3CACHE, pu);
         moe_cpu c = {(int)pu->os_index, node ? (int)node->os_index : 0, node ? node->attr->numanode.local_memory : 0, 0,
-                     is_slow(t, pu)};
+                     is_slow(t, pu),    l3 ? (int)l3->logical_index : 0};
         cores[out->n_cpus] = core ? core : pu;
         for (int j = 0; j < out->n_cpus; j++)
             c.sibling += cores[j] == cores[out->n_cpus];

@@ -31,8 +31,10 @@ static void rewind_event(moe_event *e)
 void moe_baton_resume(moe_exchange *x)
 {
     assert(x->aborted); /* otherwise threads could be waiting on the events that are reset here */
-    for (int i = 0; i < x->n_threads; i++)
+    for (int i = 0; i < x->n_threads; i++) {
         rewind_event(&x->threads[i].baton);
+        atomic_store(&x->threads[i].arrived.arrived, 0);
+    }
     for (int w = 0; w < x->n_workers; w++) {
         rewind_event(&x->workers[w].released);
         atomic_store(&x->workers[w].arrived.arrived, 0);
@@ -64,11 +66,14 @@ bool moe_baton_begin(moe_baton_state *t)
     return take_baton(t);
 }
 
-/* A barrier of two levels, so that only one thread of each worker touches a cache line that all nodes share. */
+/* A barrier of three levels: a group of threads, the groups of a worker, and the workers. */
 bool moe_baton_meet(moe_baton_state *t)
 {
     moe_exchange *x = t->exchange;
-    if (moe_tally_arrive(&t->plan->arrived, t->plan->n_threads) && moe_tally_arrive(&x->arrived, x->n_workers))
+    moe_tally *in_group = &x->threads[t->thread->group_first].arrived;
+    if (moe_tally_arrive(in_group, t->thread->group_threads) &&
+        (t->plan->n_groups == 1 || moe_tally_arrive(&t->plan->arrived, t->plan->n_groups)) &&
+        moe_tally_arrive(&x->arrived, x->n_workers))
         for (int w = 0; w < x->n_workers; w++)
             moe_event_post(&x->workers[w].released);
     if (t->thread->after != MOE_NO_THREAD) {

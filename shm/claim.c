@@ -1,6 +1,9 @@
 #include "shm/claim.h"
 
+#include "base/numbers.h"
+
 #include <assert.h>
+#include <string.h>
 
 void moe_work_prepare(moe_work_item *items, int n_items)
 {
@@ -12,23 +15,59 @@ void moe_work_prepare(moe_work_item *items, int n_items)
     }
 }
 
-bool moe_work_claim(const moe_work_item *items, int n_items, moe_work_cursor *cursor, int threads, int max_units,
-                    moe_claim *out)
+/* A claim takes half of a thread's share of what is left, and a series a quarter of all that is left. */
+static bool begin_next_series(moe_claimer *c, int threads)
 {
-    uint64_t seen = atomic_load_explicit(&cursor->next, memory_order_relaxed), next;
-    do {
-        int item = (int)(seen >> 32), first = (int)(uint32_t)seen;
-        for (; item < n_items && first == items[item].units; item++)
-            first = 0;
-        if (item == n_items)
-            return false;
-        int left = items[item].units - first;
-        int64_t count = threads == 1 ? left : (left + items[item].cost_after / items[item].unit_cost) / (2 * threads);
-        count = count < 1 ? 1 : count > left ? left : count;
-        *out = (moe_claim){item, first, count > max_units ? max_units : (int)count};
-        next = (uint64_t)item << 32 | (uint32_t)(first + out->count);
-    } while (!atomic_compare_exchange_weak(&cursor->next, &seen, next));
+    moe_claim *at = &c->series.first;
+    at->first += c->series.length * at->count;
+    c->series.index += c->series.length;
+    c->series.length = 0;
+    for (; at->item < c->n_items && at->first >= c->items[at->item].units; at->item++)
+        at->first = 0;
+    if (at->item == c->n_items)
+        return false;
+    const moe_work_item *item = &c->items[at->item];
+    int left = item->units - at->first;
+    int64_t count = threads == 1 ? left : (left + item->cost_after / item->unit_cost) / (2 * threads);
+    at->count = (int)moe_max(1, moe_min(count, moe_min(left, c->max_units)));
+    c->series.length = at->count == 1 ? left : (int)moe_max(1, moe_min(threads / 2, left / at->count));
     return true;
+}
+
+static bool find_claim(moe_claimer *c, int threads, int index, moe_claim *out)
+{
+    if (index < c->series.index)
+        memset(&c->series, 0, sizeof c->series);
+    while (index >= c->series.index + c->series.length) {
+        if (!begin_next_series(c, threads)) {
+            c->n_claims = c->series.index;
+            return false;
+        }
+    }
+    *out = c->series.first;
+    out->first += (index - c->series.index) * out->count;
+    return true;
+}
+
+static int index_of(const moe_claimer *c, const moe_work_queue *q, int threads, int nth)
+{
+    return nth / q->n_threads * threads + q->first_thread - c->queues->first_thread + nth % q->n_threads;
+}
+
+/* The load keeps threads that find nothing left from taking the cache line from each other. */
+bool moe_work_claim(moe_claimer *c, moe_claim *out)
+{
+    const moe_work_queue *last = &c->queues[c->n_queues - 1];
+    int threads = last->first_thread + last->n_threads - c->queues->first_thread;
+    for (; c->emptied < c->n_queues; c->emptied++) {
+        moe_work_queue *q = &c->queues[(c->own_queue + c->emptied) % c->n_queues];
+        if (c->emptied && index_of(c, q, threads, atomic_load_explicit(&q->taken, memory_order_relaxed)) >= c->n_claims)
+            continue;
+        int nth = atomic_fetch_add_explicit(&q->taken, 1, memory_order_relaxed);
+        if (find_claim(c, threads, index_of(c, q, threads, nth), out))
+            return true;
+    }
+    return false;
 }
 
 static int cut_at(int rows, double fraction, double rounding)

@@ -1,4 +1,10 @@
-/* Guided scheduling: threads claim runs of work from a list, long at first and then shorter, to finish together. */
+/*
+ * Guided scheduling: threads claim runs of work from a list, long at first and then shorter, to finish together.
+ *
+ * The list alone decides how it is cut into claims, so a thread need only draw a number. The claims are dealt out to
+ * the groups of threads that share an L3 cache, one for each thread in turn, and each group draws from a queue of its
+ * own. When that is empty, its threads take from the others' queues.
+ */
 #ifndef MOE_SHM_CLAIM_H
 #define MOE_SHM_CLAIM_H
 
@@ -12,21 +18,42 @@ typedef struct {
     int64_t cost_after; /* set by moe_work_prepare */
 } moe_work_item;
 
-/* How far the list is claimed. Zero before the first claim. */
+/* Groups follow each other in the numbering of their threads. */
 typedef struct {
-    _Alignas(64) _Atomic uint64_t next;
-} moe_work_cursor;
+    _Alignas(64) atomic_int taken; /* zero before the first claim; relaxed, since it hands out numbers and no data */
+    int first_thread, n_threads;
+} moe_work_queue;
 
 /* Consecutive units of one item. */
 typedef struct {
     int item, first, count;
 } moe_claim;
 
+/* One thread's way through a list. It sets the first six, and zeros the rest. */
+typedef struct {
+    moe_work_queue *queues;
+    int n_queues, own_queue;
+    const moe_work_item *items;
+    int n_items, max_units;
+
+    int emptied, n_claims; /* queues; and claims in all, once a queue is empty */
+    struct {
+        moe_claim first;
+        int index, length;
+    } series; /* of equal claims in one item, with the latest among them */
+} moe_claimer;
+
+/* Work is cut finer than is best for the kernels only to give each of many threads this many units. 0 for a few. */
+static inline int moe_units_wanted(int threads)
+{
+    enum { FEW_THREADS = 4, UNITS_PER_THREAD = 8 };
+    return threads > FEW_THREADS ? UNITS_PER_THREAD * threads : 0;
+}
+
 void moe_work_prepare(moe_work_item *items, int n_items);
 
-/* Thread-safe. Returns false once all is claimed. */
-bool moe_work_claim(const moe_work_item *items, int n_items, moe_work_cursor *cursor, int threads, int max_units,
-                    moe_claim *out);
+/* Returns false once all is claimed. The claims of one queue come in the order of the list. */
+bool moe_work_claim(moe_claimer *c, moe_claim *out);
 
 typedef struct {
     int first, count;

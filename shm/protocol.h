@@ -41,7 +41,10 @@ typedef enum {
 
 typedef struct {
     moe_event baton;
-    int32_t core, cpu, before, after; /* coordinator; the last two are its neighbours in the core's chain */
+    int32_t core, cpu, before, after;   /* coordinator; the last two are its neighbours in the core's chain */
+    int32_t group_first, group_threads; /* coordinator: the threads of its worker in the same moe_core_group */
+    int32_t group;                      /* coordinator: which of the worker's groups that is */
+    moe_tally arrived;                  /* those threads, in the first of them */
     _Alignas(64) uint64_t step_ns[MOE_STEP_PHASES]; /* the thread, in each step */
     uint64_t barrier_ns, step_bytes;                /* likewise: its wait, and the weights that it read */
 } moe_thread;
@@ -49,7 +52,7 @@ typedef struct {
 typedef struct {
     moe_portion portion;   /* coordinator, as is the rest of this paragraph */
     int32_t bind_to, node; /* as in moe_node; the node of its first core */
-    int32_t first_thread, n_threads;
+    int32_t first_thread, n_threads, n_groups;
     int32_t link_fd; /* a socket: the worker sends a byte when it parks, and each side sees the other's end as EOF */
     int32_t shard_fd;
     _Atomic int32_t from_pack;
@@ -58,7 +61,7 @@ typedef struct {
     _Atomic uint64_t disk[MOE_DISK_COUNTERS]; /* worker */
     _Atomic uint64_t loaded_bytes;            /* worker, from 0 at each start */
     _Atomic uint32_t heartbeat;               /* worker, every MOE_HEARTBEAT_MS however busy it is */
-    moe_tally arrived, parked;                /* its threads */
+    moe_tally arrived, parked;                /* its groups, and its threads */
     moe_event released;                       /* the last thread of all to reach the barrier */
 } moe_worker_plan;
 

@@ -10,7 +10,8 @@
 enum { LOAD_CLAIM_BYTES = 64 << 20 };
 
 struct moe_expert_cache {
-    moe_work_cursor load_cursor;
+    moe_work_queue load_queue;
+    moe_event planned; /* counts the steps that needed a plan */
     atomic_int parts_taken;
     moe_exchange *x;
     moe_store store;
@@ -18,8 +19,7 @@ struct moe_expert_cache {
     const moe_file *pack_file;
     uint8_t *pack; /* the mapped file; NULL if experts are read into slots */
 
-    pthread_mutex_t beginning; /* held by the thread that plans a step */
-    uint32_t serial;           /* of the last step planned */
+    _Atomic uint32_t planning, serial; /* of the last step that a thread has begun to plan, and has planned */
     _Atomic double share;
     _Atomic uint32_t pack_touches; /* that it has heeded */
     int32_t *order[MOE_HALVES];    /* [nth]: a bucket */
@@ -93,7 +93,7 @@ moe_status moe_expert_cache_open(moe_shard *shard, moe_give_up *give_up, moe_exp
     moe_expert_cache *c = *out = aligned_alloc(_Alignof(moe_expert_cache), sizeof *c);
     if (!c)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
-    *c = (moe_expert_cache){.x = x, .beginning = PTHREAD_MUTEX_INITIALIZER, .share = x->resident_share};
+    *c = (moe_expert_cache){.x = x, .load_queue.n_threads = shard->plan->n_threads, .share = x->resident_share};
     c->pack_file = (const moe_file *)moe_exchange_at(x, x->files_at) + x->n_files - 1;
     for (int half = 0; half < MOE_HALVES; half++)
         if (!(c->order[half] = calloc(x->n_experts, sizeof(int32_t))))
@@ -136,7 +136,8 @@ void moe_expert_cache_load(moe_expert_cache *c, int threads, void *scratch)
         moe_store_commit_part(&c->store, c->parts_taken++, threads);
     moe_work_item all = {.units = c->store.n_entries, .unit_cost = 1};
     int longest = 1 + (int)((double)LOAD_CLAIM_BYTES * all.units / (c->store.shard->layout.bytes + LOAD_CLAIM_BYTES));
-    for (moe_claim run; preloads(c) && moe_work_claim(&all, 1, &c->load_cursor, threads, longest, &run);)
+    moe_claimer claimer = {&c->load_queue, 1, 0, &all, 1, .max_units = longest};
+    for (moe_claim run; preloads(c) && moe_work_claim(&claimer, &run);)
         for (moe_entry *e = c->store.entries + run.first; e < c->store.entries + run.first + run.count; e++)
             if (e->slot >= 0)
                 load_entry(c, e, scratch);
@@ -231,15 +232,21 @@ static void plan_step(moe_expert_cache *c)
     pthread_mutex_unlock(&c->fetcher.lock);
 }
 
+/* The first thread plans. The others wait for an event, since a mutex would wake them one after another. */
 void moe_expert_cache_begin(moe_expert_cache *c)
 {
     if (c->pack_touches == c->x->pack_touches && all_fit(c) && c->share >= 1 && all_ready(c))
         return;
-    pthread_mutex_lock(&c->beginning);
-    if (c->serial != c->x->serial)
-        plan_step(c);
-    c->serial = c->x->serial;
-    pthread_mutex_unlock(&c->beginning);
+    uint32_t serial = c->x->serial, plans = atomic_load(&c->planned.count);
+    if (c->serial == serial)
+        return;
+    if (atomic_exchange(&c->planning, serial) == serial) {
+        moe_event_await(&c->planned, plans + 1, !c->x->oversubscribed, NULL);
+        return;
+    }
+    plan_step(c);
+    c->serial = serial;
+    moe_event_post(&c->planned);
 }
 
 const moe_bucket *moe_expert_cache_bucket(const moe_expert_cache *c, int half, int nth)

@@ -15,7 +15,23 @@ enum {
     UP_STRIDE = MAX_STRIPS * MOE_STRIP_ROWS + 16,
     /* Fetching a weight from memory takes about as long as multiplying it by this many tokens. */
     FETCH_COST = 8,
+    FEW_TOKENS = 4,
 };
+
+moe_status moe_pass_share(moe_pass_shared *shared, moe_error *err)
+{
+    const moe_worker_plan *plan = shared->shard.plan;
+    const moe_thread *first = &shared->shard.exchange->threads[plan->first_thread];
+    moe_kernels_init(&shared->kernels, shared->shard.exchange->isa);
+    for (int half = 0; half < MOE_HALVES; half++) {
+        shared->queues[half] = aligned_alloc(_Alignof(moe_work_queue), plan->n_groups * sizeof(moe_work_queue));
+        if (!shared->queues[half])
+            return moe_fail(err, MOE_ENOMEM, "out of memory");
+        for (const moe_thread *t = first; t < first + plan->n_threads; t += t->group_threads)
+            shared->queues[half][t->group] = (moe_work_queue){0, t->group_first, t->group_threads};
+    }
+    return MOE_OK;
+}
 
 moe_status moe_pass_open(moe_pass_shared *shared, moe_thread *thread, moe_pass *p, moe_error *err)
 {
@@ -75,16 +91,30 @@ static int half_of(int matrix)
     return matrix == MOE_DOWN ? MOE_SECOND_HALF : MOE_FIRST_HALF;
 }
 
-/* An item is a bucket, and a unit is a strip of its expert's rows. */
-static void list_work(moe_pass *p, int matrix)
+/* A few tokens stream through the weights group by group, so their work can be cut finer than into strips. */
+static int unit_rows(const moe_pass *p, int matrix, int tokens)
 {
-    const moe_exchange *x = p->shared->shard.exchange;
-    int strips = (matrix_of(p, matrix)->rows + MOE_STRIP_ROWS - 1) / MOE_STRIP_ROWS;
-    for (int nth = 0; nth < x->n_buckets; nth++) {
-        int tokens = moe_expert_cache_bucket(p->shared->cache, half_of(matrix), nth)->count;
-        p->items[nth] = (moe_work_item){.units = strips, .unit_cost = tokens + FETCH_COST};
+    const moe_shard *s = &p->shared->shard;
+    int strips = s->exchange->n_buckets * matrix_of(p, matrix)->rows / MOE_STRIP_ROWS;
+    return tokens <= FEW_TOKENS && strips < moe_units_wanted(s->plan->n_threads) ? MOE_GROUP_ROWS : MOE_STRIP_ROWS;
+}
+
+/* An item is a bucket, and a unit is some of its expert's rows. Each half of the step rewinds the other's queues, which
+ * no thread touches until the barrier or the next step. */
+static moe_claimer list_work(moe_pass *p, int matrix, int max_units)
+{
+    const moe_shard *s = &p->shared->shard;
+    int half = half_of(matrix), n_buckets = s->exchange->n_buckets;
+    if (p->thread == &s->exchange->threads[p->thread->group_first])
+        atomic_store(&p->shared->queues[!half][p->thread->group].taken, 0);
+    for (int nth = 0; nth < n_buckets; nth++) {
+        int tokens = moe_expert_cache_bucket(p->shared->cache, half, nth)->count, unit = unit_rows(p, matrix, tokens);
+        p->items[nth] = (moe_work_item){.units = (matrix_of(p, matrix)->rows + unit - 1) / unit,
+                                        .unit_cost = (int64_t)(tokens + FETCH_COST) * unit};
     }
-    moe_work_prepare(p->items, x->n_buckets);
+    moe_work_prepare(p->items, n_buckets);
+    return (moe_claimer){p->shared->queues[half], s->plan->n_groups, p->thread->group, p->items, n_buckets,
+                         .max_units = max_units};
 }
 
 /* Some of the shard's rows of half an expert, ready to be read. */
@@ -96,8 +126,9 @@ typedef struct {
 
 static tile await_tile(moe_pass *p, int matrix, moe_claim c)
 {
-    int row = c.first * MOE_STRIP_ROWS, rows = c.count * MOE_STRIP_ROWS, left = matrix_of(p, matrix)->rows - row;
-    tile t = {*moe_expert_cache_bucket(p->shared->cache, half_of(matrix), c.item), row, rows < left ? rows : left, {0}};
+    const moe_bucket *b = moe_expert_cache_bucket(p->shared->cache, half_of(matrix), c.item);
+    int unit = unit_rows(p, matrix, b->count), row = c.first * unit;
+    tile t = {*b, row, (int)moe_min((int64_t)c.count * unit, matrix_of(p, matrix)->rows - row), {0}};
     uint64_t repack_ns = 0;
     if (moe_expert_cache_await(p->shared->cache, half_of(matrix), t.bucket.expert, t.weights, p->scratch, &repack_ns)) {
         trace(p, MOE_SPAN_AWAIT, t.bucket.expert, p->lap_ns);
@@ -169,7 +200,6 @@ static void gate_up(moe_pass *p, const tile *t, int first_choice, int n)
     lap(p, MOE_STEP_ACTIVATION);
 }
 
-/* Each half of the step rewinds the other's cursor, which no thread touches until the barrier or the next step. */
 moe_status moe_pass_gate_up(moe_pass *p, moe_error *err)
 {
     moe_exchange *x = p->shared->shard.exchange;
@@ -178,11 +208,9 @@ moe_status moe_pass_gate_up(moe_pass *p, moe_error *err)
     p->thread->step_bytes = 0;
     if (!is_valid_step(x))
         return moe_fail(err, MOE_ESYSTEM, "received a malformed step");
-    atomic_store(&p->shared->down_cursor.next, 0);
     moe_expert_cache_begin(p->shared->cache);
-    list_work(p, MOE_GATE);
-    moe_claim c;
-    while (moe_work_claim(p->items, x->n_buckets, &p->shared->gate_up_cursor, p->shared->threads, MAX_STRIPS, &c)) {
+    moe_claimer claimer = list_work(p, MOE_GATE, MAX_STRIPS);
+    for (moe_claim c; moe_work_claim(&claimer, &c);) {
         tile t = await_tile(p, MOE_GATE, c);
         moe_bucket b = t.bucket;
         for (int done = 0; done < b.count; done += MOE_PASS_INPUTS)
@@ -214,11 +242,9 @@ void moe_pass_down(moe_pass *p)
     const moe_shard_matrix *m = matrix_of(p, MOE_DOWN);
     trace(p, MOE_SPAN_BARRIER, -1, p->lap_ns);
     uint64_t start = p->lap_ns = moe_now_ns();
-    atomic_store(&p->shared->gate_up_cursor.next, 0);
-    list_work(p, MOE_DOWN);
+    moe_claimer claimer = list_work(p, MOE_DOWN, INT_MAX);
     moe_claim c;
-    for (int ready = -1;
-         moe_work_claim(p->items, x->n_buckets, &p->shared->down_cursor, p->shared->threads, INT_MAX, &c);) {
+    for (int ready = -1; moe_work_claim(&claimer, &c);) {
         tile t = await_tile(p, MOE_DOWN, c);
         moe_bucket b = t.bucket;
         if (ready != c.item) {
@@ -238,6 +264,7 @@ void moe_pass_down(moe_pass *p)
 
 void moe_pass_rewind(moe_pass_shared *shared)
 {
-    atomic_store(&shared->gate_up_cursor.next, 0);
-    atomic_store(&shared->down_cursor.next, 0);
+    for (int half = 0; half < MOE_HALVES; half++)
+        for (int group = 0; group < shared->shard.plan->n_groups; group++)
+            atomic_store(&shared->queues[half][group].taken, 0);
 }

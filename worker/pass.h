@@ -9,9 +9,8 @@
 typedef struct {
     moe_shard shard;
     moe_expert_cache *cache;
-    moe_work_cursor gate_up_cursor, down_cursor;
+    moe_work_queue *queues[MOE_HALVES]; /* [group] */
     moe_kernels kernels;
-    int threads;
 } moe_pass_shared;
 
 typedef struct {
@@ -25,6 +24,9 @@ typedef struct {
     uint8_t *quantised;   /* one bucket's hidden values */
     void *scratch;        /* for repacking */
 } moe_pass;
+
+/* Fills in the rest, once `shard` is open. That lives as long as the process. */
+moe_status moe_pass_share(moe_pass_shared *shared, moe_error *err);
 
 /* Call it on the pinned thread, so that the scratch memory is local. That lives as long as the process. */
 moe_status moe_pass_open(moe_pass_shared *shared, moe_thread *thread, moe_pass *p, moe_error *err);

@@ -78,7 +78,7 @@ static void *serve(void *thread)
     moe_topology_pin(self.topology, baton.thread->cpu);
     exit_unless_ok(moe_pass_open(&self.shared, baton.thread, &pass, &err), &err);
     moe_trace_span load = {MOE_SPAN_LOAD, -1, -1, .start_ns = moe_now_ns()};
-    moe_expert_cache_load(self.shared.cache, self.shared.threads, pass.scratch);
+    moe_expert_cache_load(self.shared.cache, self.plan->n_threads, pass.scratch);
     moe_trace(pass.ring, load);
     for (;;) {
         moe_note_release(&self.between_steps);
@@ -98,8 +98,7 @@ static moe_status start(moe_error *err)
                   self.shared.shard.path);
     if (self.plan->from_pack)
         sigaction(SIGBUS, &(struct sigaction){.sa_handler = on_bus_error}, NULL);
-    moe_kernels_init(&self.shared.kernels, self.exchange->isa);
-    self.shared.threads = self.plan->n_threads;
+    MOE_TRY(moe_pass_share(&self.shared, err));
     for (int i = 0; i < self.plan->n_threads; i++) {
         pthread_t handle;
         int cause = pthread_create(&handle, NULL, serve, &self.exchange->threads[self.plan->first_thread + i]);

@@ -21,6 +21,20 @@ static core_range cores_of(const moe_affinity *affinity, int workers, int w)
     return (core_range){all.first + first, workers > all.count ? 1 : (w + 1) * all.count / workers - first};
 }
 
+static void group_threads(const moe_affinity *affinity, core_range cores, moe_worker_plan *plan, moe_thread *all)
+{
+    for (int i = 0; i < cores.count; i++) {
+        int group = affinity->cores[cores.first + i].group;
+        const moe_core_group *g = &affinity->groups[group];
+        int first = (int)moe_max(g->first_core - cores.first, 0);
+        moe_thread *t = &all[plan->first_thread + i];
+        t->group = group - affinity->cores[cores.first].group;
+        t->group_first = plan->first_thread + first;
+        t->group_threads = (int)moe_min(g->first_core + g->n_cores - cores.first, cores.count) - first;
+        plan->n_groups = t->group + 1;
+    }
+}
+
 void moe_plan_workers(const moe_affinity *affinity, moe_exchange *x)
 {
     int last[MOE_MAX_CORES] = {0}, sharers[MOE_MAX_CORES] = {0}, next = affinity->n_cores;
@@ -44,6 +58,7 @@ void moe_plan_workers(const moe_affinity *affinity, moe_exchange *x)
             last[core] = next;
             sharers[core]++;
         }
+        group_threads(affinity, cores, &x->workers[w], x->threads);
     }
     x->n_cores = affinity->n_cores;
     x->n_threads = next;

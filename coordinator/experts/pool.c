@@ -140,8 +140,8 @@ moe_status moe_pool_launch(moe_pool *p, int max_tokens, double share, moe_loadin
     set_share(p, share);
     x->preload = loading != MOE_LOAD_NOTHING;
 
-    p->sorter = (moe_sorter){x, c->top_k, calloc(x->max_choices, sizeof(int32_t)),
-                             calloc(MOE_MAX_SORT_PARTS, x->n_experts * sizeof(int32_t))};
+    p->sorter =
+        (moe_sorter){x, c->top_k, calloc(x->max_choices, sizeof(int32_t)), calloc(x->n_experts, sizeof(int32_t))};
     if (!p->sorter.rows || !p->sorter.counts)
         return moe_fail(err, MOE_ENOMEM, "out of memory");
     for (; p->n_shards < c->workers; p->n_shards++)
@@ -168,7 +168,7 @@ moe_status moe_pool_resize(moe_pool *p, double share, moe_team *team, moe_error 
     set_share(p, share);
     if (!shrinks)
         return MOE_OK;
-    moe_pool_start(p, &(moe_step){0}, team);
+    moe_pool_start(p, &(moe_step){0});
     return moe_pool_await(p, team, err);
 }
 
@@ -201,14 +201,14 @@ void moe_pool_copy_input(moe_pool *p, int node, moe_input_kind kind, int token)
     memcpy(input + moe_exchange_copy_offset(p->x, node), input, stride);
 }
 
-void moe_pool_start(moe_pool *p, const moe_step *whole, moe_team *team)
+void moe_pool_start(moe_pool *p, const moe_step *whole)
 {
     moe_exchange *x = p->x;
     assert(!p->in_step && whole->n_tokens <= x->max_tokens);
     p->in_step = true;
     moe_step own = p->host_lost ? (moe_step){0} : p->config.hosts ? moe_hosts_send(p->config.hosts, whole, x) : *whole;
     const moe_step *step = &own;
-    moe_sort_choices(&p->sorter, step->experts, step->n_tokens, team);
+    moe_sort_choices(&p->sorter, step->experts, step->n_tokens);
     x->layer = step->layer;
     x->copied = step->copied;
     x->sweep = step->n_tokens * p->config.top_k >= p->config.experts.n_experts;

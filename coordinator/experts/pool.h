@@ -59,7 +59,7 @@ void moe_pool_copy_input(moe_pool *p, int node, moe_input_kind kind, int token);
 
 /* Starts a step: sends other hosts their part, and sorts the rest into buckets. The caller may work on until it awaits
  * the step, while those hosts do. */
-void moe_pool_start(moe_pool *p, const moe_step *step, moe_team *team);
+void moe_pool_start(moe_pool *p, const moe_step *step);
 
 /* Lends the team's cores to the workers until the step is done. If a worker fails, the step is done again. */
 moe_status moe_pool_await(moe_pool *p, moe_team *team, moe_error *err);

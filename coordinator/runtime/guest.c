@@ -86,7 +86,7 @@ static moe_status compute_rows(job *j, const int32_t *choices, int from, int to,
     guest *g = j->guest;
     for (int i = 0; i < j->step.n_tokens * g->top_k; i++)
         g->choices[i] = g->rows[i] >= from && g->rows[i] < to ? choices[i] : -1;
-    moe_pool_start(g->host.pool, &j->step, g->host.team);
+    moe_pool_start(g->host.pool, &j->step);
     MOE_TRY(moe_pool_await(g->host.pool, g->host.team, err));
     moe_team_run(g->host.team, gather_outputs, j);
     return MOE_OK;

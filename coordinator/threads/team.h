@@ -3,6 +3,7 @@
 #define MOE_THREADS_TEAM_H
 
 #include "base/topology.h"
+#include "shm/claim.h"
 
 typedef struct moe_team moe_team;
 
@@ -18,14 +19,31 @@ void moe_team_run(moe_team *t, void (*task)(void *context, int core), void *cont
 /* Runs `task` for each index below `n`. Threads claim `grain` indices at a time; one grain runs on the caller alone. */
 void moe_team_for(moe_team *t, int n, int grain, void (*task)(void *context, int index, int core), void *context);
 
-/* Runs `task` for each index below counts[node], in rising order of claims, on the cores of that node alone. */
-void moe_team_for_nodes(moe_team *t, const int *counts, void (*task)(void *context, int node, int index, int core),
-                        void *context);
+/* The grain for `n` cheap indices: `most`, unless they are worth a dispatch and would leave some of many cores idle. */
+int moe_team_grain(const moe_team *t, int n, int most);
+
+/* The rest is for the threads within a task of moe_team_run. That has two stages, before and after a meeting. */
+typedef enum { MOE_FIRST_STAGE, MOE_SECOND_STAGE, MOE_STAGES } moe_stage;
+
+/* Who shares one list of work: all cores, or those of the caller's node, while the other nodes have their own. */
+typedef enum { MOE_ALL_NODES, MOE_OWN_NODE } moe_sharers;
+
+/* For one list in each stage. */
+moe_claimer moe_team_claimer(moe_team *t, int core, moe_stage stage, moe_sharers sharers, const moe_work_item *items,
+                             int n_items);
+
+/* The calling thread's part in a loop as that of moe_team_for. */
+typedef struct {
+    int n, grain;
+    void (*task)(void *context, int index, int core);
+    void *context;
+} moe_loop;
+void moe_team_share(moe_team *t, int core, moe_stage stage, moe_sharers sharers, const moe_loop *loop);
 
 /*
- * Has each node `copy` rows into its own memory, so that they cross between nodes once however often they are read.
- * Does nothing and returns false on one node, and for so few rows that they stay in the caches anyway.
+ * Ends the first stage; all threads call it, or none. The last to arrive runs `last`, which may be NULL. A thread that
+ * `waits` returns after that, and sees all that the others wrote. One that does not must leave the second stage alone.
  */
-bool moe_team_copy_rows(moe_team *t, int rows, void (*copy)(void *context, int node, int row, int core), void *context);
+void moe_team_meet(moe_team *t, int core, bool waits, void (*last)(void *context), void *context);
 
 #endif

@@ -18,9 +18,9 @@ enum { STEPS = 300, ROWS = 40, ABORT_EVERY = 7 };
 
 typedef struct {
     moe_exchange x;
-    moe_work_cursor cursors[2];
+    moe_work_queue queues[2][2]; /* for each half, as if the threads were in two groups */
     sem_t parked;
-    int inputs[ROWS], hidden[ROWS], outputs[ROWS];
+    int drafts[ROWS + 1], inputs[ROWS], hidden[ROWS], outputs[ROWS];
     int64_t marks[MOE_MAX_THREADS]; /* [worker thread]: written before the barrier, and read by a neighbour after it */
     atomic_int marked;
     int value;
@@ -44,10 +44,11 @@ static void report(void *context)
     sem_post(&w.parked);
 }
 
-static void compute(int half)
+static void compute(int half, int thread)
 {
     moe_work_item rows = {.units = ROWS, .unit_cost = 1};
-    for (moe_claim c; moe_work_claim(&rows, 1, &w.cursors[half], w.x.n_threads, 3, &c);) {
+    moe_claimer claimer = {w.queues[half], 2, thread % 2, &rows, 1, .max_units = 3};
+    for (moe_claim c; moe_work_claim(&claimer, &c);) {
         for (int row = c.first; row < c.first + c.count; row++) {
             if (half)
                 w.outputs[row] = w.hidden[ROWS - 1 - row] + 1;
@@ -80,7 +81,7 @@ static void *work(void *argument)
     int thread = (int)(baton->thread - w.x.threads);
     for (moe_baton_park(baton, report, NULL); !w.closing; moe_baton_park(baton, report, NULL)) {
         while (moe_baton_begin(baton)) {
-            compute(0);
+            compute(0, thread);
             w.marks[thread] = w.value;
             if (skip_barrier) {
                 meet_without_ordering();
@@ -89,7 +90,7 @@ static void *work(void *argument)
             if (!moe_baton_meet(baton))
                 break;
             check_neighbour(thread);
-            compute(1);
+            compute(1, thread);
             moe_baton_end(baton);
         }
     }
@@ -122,19 +123,42 @@ static void produce(void *context, int row, int core)
 {
     (void)context;
     (void)core;
-    w.inputs[row] = w.value + row;
+    w.inputs[row] = w.drafts[ROWS - 1 - row] + w.drafts[ROWS];
+}
+
+static void draft(void *context, int row, int core)
+{
+    (void)context;
+    (void)core;
+    w.drafts[row] = ROWS - 1 - row;
+}
+
+static void add_value(void *context)
+{
+    (void)context;
+    w.drafts[ROWS] = w.value + w.drafts[ROWS - 1];
+}
+
+/* The second stage reads what other threads wrote in the first, and what the last of them added. */
+static void produce_in_stages(void *team, int core)
+{
+    moe_team_share(team, core, MOE_FIRST_STAGE, MOE_ALL_NODES, &(moe_loop){ROWS, 3, draft, NULL});
+    moe_team_meet(team, core, core % 3 < 2, add_value, NULL);
+    if (core % 3 < 2)
+        moe_team_share(team, core, MOE_SECOND_STAGE, MOE_ALL_NODES, &(moe_loop){ROWS, 3, produce, NULL});
 }
 
 static void attempt(moe_team *team)
 {
     w.step++;
-    w.cursors[0].next = w.cursors[1].next = 0;
+    for (int i = 0; i < 4; i++)
+        w.queues[i / 2][i % 2] = (moe_work_queue){0, i % 2, 1 + i % 2};
     moe_team_run(team, lend, NULL);
 }
 
 static void take_step(moe_team *team)
 {
-    moe_team_for(team, ROWS, 3, produce, NULL);
+    moe_team_run(team, produce_in_stages, team);
     if (w.value % ABORT_EVERY == 0) {
         pthread_t supervisor;
         pthread_create(&supervisor, NULL, abort_soon, NULL);
@@ -156,7 +180,7 @@ static int run(int nodes, int cores, int workers, bool spin)
     machine.n_cpus = cores;
     machine.quota = spin ? cores : 0;
     for (int i = 0; i < cores; i++)
-        machine.cpus[i] = (moe_cpu){.cpu = i, .node = i % nodes};
+        machine.cpus[i] = (moe_cpu){.cpu = i, .node = i % nodes, .l3 = i / 4};
     moe_plan_affinity(&machine, cores, 0, &affinity);
     memset(&w, 0, sizeof w);
     sem_init(&w.parked, 0, 0);

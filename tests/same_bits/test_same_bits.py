@@ -99,6 +99,38 @@ def test_logits_do_not_depend_on_numa_nodes(models, baseline, tmp_path, name, fl
 
 
 @pytest.mark.parametrize(
+    ("machine", "flags"),
+    [
+        ("node:2 l3:3 core:2 pu:1", "-t 12 -b 4"),
+        pytest.param("node:2 l3:3 core:2 pu:1", "-t 11 -b 70 --workers 3", marks=pytest.mark.slow),
+        pytest.param("l3:2 core:20 pu:1", "-t 40 -b 300 --workers 2", marks=pytest.mark.slow),
+    ],
+)
+@pytest.mark.parametrize(("name", "kv_type"), [("odd", "q8_0"), ("window", "f16"), ("many heads", "f16"), ("gemma4", "f16")])
+def test_logits_do_not_depend_on_groups_of_cores(models, baseline, tmp_path, name, kv_type, machine, flags):
+    env = os.environ | {"HWLOC_SYNTHETIC": machine}
+    got = logits(models[name], IDS, tmp_path, "--kv-type", kv_type, *flags.split(), env=env)
+    assert got.tobytes() == baseline(name, kv_type)
+
+
+@pytest.mark.parametrize("machine", ["l3:2 core:4 pu:1", "node:2 core:4 pu:1"])
+@pytest.mark.parametrize(
+    ("name", "heads", "kv_heads", "kv_type", "count"),
+    [
+        ("qwen3moe", 8, 2, "f16", 530),
+        ("deepseek2", 8, 1, "q8_0", 1050),
+        pytest.param("qwen3moe", 128, 2, "f16", 1050, marks=pytest.mark.slow),
+    ],
+)
+def test_logits_do_not_depend_on_attention_going_in_rounds(model, tmp_path, machine, name, heads, kv_heads, kv_type, count):
+    """Eight threads take four chunks of two KV heads in a round, or eight latent ones, and share a chunk that is left over
+    by heads. In the last case a wave holds one round, so the fold is carried."""
+    path, ids = model(name, layers=1, heads=heads, kv_heads=kv_heads, head=256), random_ids(count)
+    got = logits(path, ids, tmp_path, "--kv-type", kv_type, "-t", 8, "-b", 4, env=os.environ | {"HWLOC_SYNTHETIC": machine})
+    assert got.tobytes() == logits(path, ids, tmp_path, "--kv-type", kv_type, "-t", 1).tobytes()
+
+
+@pytest.mark.parametrize(
     ("heads", "count", "flags", "machine"),
     [(14, 1900, "-t 8 -b 64", "core:8 pu:1"), (64, 1200, "-t 3 -b 15", "node:3 core:1 pu:1")],
 )

@@ -87,13 +87,43 @@ MOE_TEST(threads_follow_the_quota)
     assert_true(affinity.oversubscribed);
 }
 
+MOE_TEST(cores_that_share_an_l3_cache_form_a_group)
+{
+    describe("pack:2 [numa] l3:3 core:4 pu:1", 24);
+    assert_int_equal(affinity.n_groups, 6);
+    assert_true(affinity.nodes[1].first_group == 3 && affinity.nodes[1].n_groups == 3);
+    for (int i = 0; i < 24; i++)
+        assert_int_equal(affinity.cores[i].group, affinity.cores[i].cpu / 4);
+    describe("l3:1 core:40 pu:1", 40);
+    assert_int_equal(affinity.groups[1].first_core, MOE_MAX_GROUP_CORES);
+}
+
+/* However far each group has come, one thread that goes on alone finds all that is left, and nothing twice. */
+MOE_TEST(a_thread_takes_what_other_groups_have_left)
+{
+    enum { UNITS = 700 };
+    moe_work_item items[] = {{UNITS, 9, 0}, {0, 1, 0}, {UNITS, 2, 0}};
+    moe_work_prepare(items, 3);
+    for (int head_start = 0; head_start < 200; head_start += 7) {
+        moe_work_queue queues[] = {{0, 5, 8}, {0, 13, 1}, {0, 14, 3}};
+        moe_claimer early = {queues, 3, 0, items, 3, .max_units = 16}, late = {queues, 3, 1, items, 3, .max_units = 16};
+        int times[3][UNITS] = {0};
+        moe_claim c;
+        for (int n = 0; (n < head_start && moe_work_claim(&early, &c)) || moe_work_claim(&late, &c); n++)
+            for (int unit = c.first; unit < c.first + c.count; unit++)
+                times[c.item][unit]++;
+        for (int unit = 0; unit < UNITS; unit++)
+            assert_true(times[0][unit] == 1 && times[2][unit] == 1);
+    }
+}
+
 MOE_TEST(claims_cover_the_work_in_order_and_shrink)
 {
     moe_work_item items[] = {{0, 1, 0}, {100, 9, 0}, {0, 1, 0}, {50, 2, 0}};
     moe_work_prepare(items, 4);
-    moe_work_cursor cursor = {0};
+    moe_claimer claimer = {&(moe_work_queue){.n_threads = 3}, 1, 0, items, 4, .max_units = 16};
     int done[4] = {0}, last = 0;
-    for (moe_claim c; moe_work_claim(items, 4, &cursor, 3, 16, &c); done[c.item] += last = c.count) {
+    for (moe_claim c; moe_work_claim(&claimer, &c); done[c.item] += last = c.count) {
         assert_int_equal(c.first, done[c.item]);
         assert_in_range(c.count, last ? 1 : 16, 16);
     }
@@ -124,6 +154,8 @@ int main(void)
         cmocka_unit_test(workers_cover_every_core_and_row_once),
         cmocka_unit_test(efficiency_cores_come_second_and_take_less),
         cmocka_unit_test(threads_follow_the_quota),
+        cmocka_unit_test(cores_that_share_an_l3_cache_form_a_group),
+        cmocka_unit_test(a_thread_takes_what_other_groups_have_left),
         cmocka_unit_test(claims_cover_the_work_in_order_and_shrink),
         cmocka_unit_test(limits_come_from_the_tightest_cgroup),
         cmocka_unit_test(memory_that_cannot_be_reclaimed_is_not_available),

@@ -49,6 +49,7 @@ def models(model, tmp_path_factory):
         ("odd", "--io uring -b 1 --prefetch on"),
         ("odd", "--io pread -b 3 --workers 3 -t 2"),
         ("odd", "--io uring -b 70 --workers 2 -t 5"),
+        ("odd", "--io pread -b 35 -t 18"),  # two groups of threads, which claim from queues of their own
         ("gpt-oss", "--io pread -b 1 --prefetch off"),
         ("deepseek3", "--io uring"),
     ],

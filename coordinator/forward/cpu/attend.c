@@ -210,53 +210,147 @@ static void attend_anywhere(void *context, int task, int core)
     attend_run(p, task, p->from, 1, core);
 }
 
-static void attend_at_home(void *context, int node, int task, int core)
+static void attend_at_home(const plan *p, int task, int core)
 {
-    const plan *p = context;
     const moe_query_tile *t = tile_of(p, task);
-    int n = p->cpu->config.affinity->n_nodes, first_node = moe_sequence_node(moe_row_of(p->op, t->first)->sequence,
-                                                                             p->op->kv.place, t->first_chunk + p->from);
+    int n = p->cpu->config.affinity->n_nodes, node = p->cpu->config.affinity->cores[core].node;
+    int first_node =
+        moe_sequence_node(moe_row_of(p->op, t->first)->sequence, p->op->kv.place, t->first_chunk + p->from);
     attend_run(p, task, p->from + (node - first_node + n) % n, n, core);
+}
+
+/* The chunks of a wave that keeps them apart. The tail has those from `body.to` on, and usually no tiles. */
+typedef struct {
+    plan body, tail;
+    moe_query_tile tail_tile;
+    int to, fold_grain;
+} wave;
+
+static int count_tasks(const plan *p)
+{
+    return p->n_tiles * p->groups * p->runs;
+}
+
+static void attend_in_wave(void *context, int task, int core)
+{
+    const wave *w = context;
+    int in_body = count_tasks(&w->body);
+    const plan *p = task < in_body ? &w->body : &w->tail;
+    task -= task < in_body ? 0 : in_body;
+    if (p->at_home)
+        attend_at_home(p, task, core);
+    else
+        attend_run(p, task, p->from, 1, core);
+}
+
+static float *partial_of(const plan *p, int tile, int token, int head, int chunk)
+{
+    int query = token * p->group_heads + head % p->group_heads;
+    return chunk_partials(p, &p->tiles[tile], head / p->group_heads, chunk) + query * p->partial_floats;
 }
 
 /* A task is one head of a tile. */
 static void fold_chunks(void *context, int task, int core)
 {
     (void)core;
-    const plan *p = context;
-    const moe_query_tile *t = &p->tiles[task / p->group_heads / p->groups];
-    int group = task / p->group_heads % p->groups;
-    for (int query = task % p->group_heads; query < t->count * p->group_heads; query += p->group_heads) {
-        float *left = chunk_partials(p, t, group, 0) + query * p->partial_floats;
-        for (int chunk = p->from ? p->from : 1; chunk < t->chunks && chunk < p->to; chunk++)
-            kernels_of(p)->fold(p->op->out.width, left, chunk_partials(p, t, group, chunk) + query * p->partial_floats);
-        if (t->chunks <= p->to)
-            finish_query(p, t, group, query, left);
+    const wave *w = context;
+    const plan *p = &w->body;
+    int tile = task / p->op->x.heads, head = task % p->op->x.heads;
+    const moe_query_tile *t = &p->tiles[tile];
+    for (int token = 0; token < t->count; token++) {
+        float *left = partial_of(p, tile, token, head, 0);
+        for (int chunk = p->from ? p->from : 1; chunk < t->chunks && chunk < w->to; chunk++)
+            kernels_of(p)->fold(p->op->out.width, left,
+                                partial_of(chunk < p->to ? p : &w->tail, tile, token, head, chunk));
+        if (t->chunks <= w->to)
+            finish_query(p, t, head / p->group_heads, token * p->group_heads + head % p->group_heads, left);
     }
+}
+
+/* Only as many threads as have a part in the fold wait for the others. */
+static void attend_and_fold(void *context, int core)
+{
+    wave *w = context;
+    const plan *p = &w->body;
+    moe_team *team = p->cpu->config.team;
+    moe_loop runs = {count_tasks(p) + count_tasks(&w->tail), 1, attend_in_wave, w};
+    moe_loop heads = {p->n_tiles * p->op->x.heads, w->fold_grain, fold_chunks, w};
+    bool folds = core * heads.grain < heads.n;
+    moe_team_share(team, core, MOE_FIRST_STAGE, p->at_home ? MOE_OWN_NODE : MOE_ALL_NODES, &runs);
+    moe_team_meet(team, core, folds, NULL, NULL);
+    if (folds)
+        moe_team_share(team, core, MOE_SECOND_STAGE, MOE_ALL_NODES, &heads);
+}
+
+/* Of `count` cores or chunks, the most that share one list of tasks. */
+static int in_one_list(const plan *p, int count)
+{
+    int lists = p->at_home ? p->cpu->config.affinity->n_nodes : 1;
+    return (count + lists - 1) / lists;
 }
 
 static int count_runs(const plan *p, int chunks)
 {
-    const moe_affinity *a = p->cpu->config.affinity;
-    int tasks = p->n_tiles * p->groups, sharers = p->at_home ? (a->n_cores + a->n_nodes - 1) / a->n_nodes : a->n_cores;
+    int tasks = p->n_tiles * p->groups, sharers = in_one_list(p, p->cpu->config.affinity->n_cores);
     assert(tasks > 0);
-    bool are_few = chunks > 1 && sharers > 1 && tasks < TASKS_PER_THREAD * sharers;
-    return are_few ? (2 * TASKS_PER_THREAD * sharers + tasks - 1) / tasks : 1;
+    if (sharers == 1 || tasks >= TASKS_PER_THREAD * sharers)
+        return 1;
+    int64_t wanted = moe_max(2 * (int64_t)TASKS_PER_THREAD * sharers, moe_units_wanted(sharers));
+    return (int)moe_min((wanted + tasks - 1) / tasks, in_one_list(p, chunks));
 }
 
-static void run_wave(plan *p, int chunks)
+static void run_wave(wave *w)
 {
-    moe_team *team = p->cpu->config.team;
-    int counts[MOE_MAX_NODES];
-    p->runs = count_runs(p, chunks);
-    for (int node = 0; node < p->cpu->config.affinity->n_nodes; node++)
-        counts[node] = p->n_tiles * p->groups * p->runs;
-    if (p->at_home)
-        moe_team_for_nodes(team, counts, attend_at_home, p);
-    else
-        moe_team_for(team, p->n_tiles * p->groups * p->runs, 1, attend_anywhere, p);
-    if (p->apart)
-        moe_team_for(team, p->n_tiles * p->op->x.heads, 1 + FOLD_GRAIN / chunks, fold_chunks, p);
+    plan *p = &w->body;
+    w->fold_grain = 1 + FOLD_GRAIN / (w->to - p->from);
+    p->runs = count_runs(p, p->to - p->from);
+    moe_team_run(p->cpu->config.team, attend_and_fold, w);
+}
+
+/* Makes the lone tile's chunks from `first` on the tail, if they would leave half of the threads idle. It has smaller
+ * groups. Each group reads its chunk anew, so only these chunks are worth that. */
+static void split_tail(wave *w, int first)
+{
+    plan tail = w->body;
+    const moe_query_tile *t = tail.tiles;
+    int sharers = in_one_list(&tail, tail.cpu->config.affinity->n_cores);
+    tail.runs = in_one_list(&tail, t->chunks - first);
+    for (; 2 * count_tasks(&tail) <= sharers && tail.group_heads % 2 == 0; tail.group_heads /= 2)
+        tail.groups *= 2;
+    if (tail.groups == w->body.groups)
+        return;
+    w->body.to = tail.from = first;
+    w->to = tail.to = t->chunks;
+    w->tail_tile = *t;
+    w->tail_tile.first_partial = places_of(&w->body, t) * t->count;
+    tail.tiles = &w->tail_tile;
+    tail.room = (t->chunks - first + 1) * t->count; /* its first place stays empty, as it carries no fold */
+    w->tail = tail;
+}
+
+/*
+ * A round is as many chunks as give each thread one group of one chunk. Where many threads share a lone tile, its waves
+ * are whole rounds, and what is left over may be the tail of the last. Returns false, having done nothing, if the room
+ * does not hold a round, the fold so far, and a tail of half a round.
+ */
+static bool run_in_rounds(const plan *p)
+{
+    const moe_query_tile *t = p->tiles;
+    const moe_affinity *a = p->cpu->config.affinity;
+    int round = in_one_list(p, a->n_cores) / p->groups * (p->at_home ? a->n_nodes : 1);
+    int most = round ? (p->room / t->count - 2 - round / 2) / round * round : 0;
+    if (p->n_tiles > 1 || !moe_units_wanted(a->n_cores) || most <= 0)
+        return false;
+    wave w = {.body = *p};
+    w.body.room = (most + 1) * t->count;
+    for (w.body.from = 0; w.body.from < t->chunks; w.body.from = w.to) {
+        int left = t->chunks - w.body.from, whole = left / round * round;
+        w.to = w.body.to = w.body.from + (int)moe_min(left, most);
+        if (whole && whole < left && whole <= most)
+            split_tail(&w, w.body.from + whole);
+        run_wave(&w);
+    }
+    return true;
 }
 
 static void run_in_waves(plan *p)
@@ -271,10 +365,12 @@ static void run_in_waves(plan *p)
                 break;
             longest = (int)moe_max(longest, t->chunks);
         }
+        if (run_in_rounds(p))
+            continue;
         int places = p->n_tiles > 1 ? longest : places_of(p, p->tiles);
         for (p->from = 0; p->from < longest; p->from = p->to) {
-            p->to = p->from + places - (p->from > 0);
-            run_wave(p, (int)moe_min(p->to, longest) - p->from);
+            p->to = (int)moe_min(p->from + places - (p->from > 0), longest);
+            run_wave(&(wave){*p, .to = p->to});
         }
     }
 }
@@ -289,7 +385,8 @@ moe_status moe_cpu_attend(moe_cpu_backend *cpu, const moe_op *op, moe_error *err
               .groups = op->kv.heads,
               .group_heads = op->x.heads / op->kv.heads,
               .tiles = cpu->tiles,
-              .to = INT_MAX};
+              .to = INT_MAX,
+              .runs = 1};
     p.room = (int)(cpu->partial_bytes / sizeof(float) / p.partial_floats / op->x.heads);
     make_tiles(&p);
     int chunks = p.tiles[p.n_tiles - 1].chunks;
@@ -303,7 +400,7 @@ moe_status moe_cpu_attend(moe_cpu_backend *cpu, const moe_op *op, moe_error *err
     if (p.apart)
         run_in_waves(&p);
     else
-        run_wave(&p, chunks);
+        moe_team_for(cpu->config.team, count_tasks(&p), 1, attend_anywhere, &p);
     moe_lap(cpu->config.recorder, MOE_PHASE_ATTENTION);
     return MOE_OK;
 }

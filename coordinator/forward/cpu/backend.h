@@ -26,12 +26,23 @@ typedef struct {
     size_t scratch_bytes;
 } moe_cpu_config;
 
-/* What one node's threads claim in a dispatch of projections. */
+/* With fewer rows than this, inputs stay in the caches anyway, and are not copied to each node. */
+enum { MOE_LEAST_COPIED_ROWS = 16 };
+
+/* The fewest inputs that share a pass over the weights, where the work is cut finer for many threads. */
+enum { MOE_LEAST_PASS_INPUTS = 32 };
+
+/* What lies in one node's memory for a dispatch of projections. */
 typedef struct {
-    moe_work_cursor cursor;
-    moe_work_item *items;
-    uint8_t *copies; /* of the inputs, in the node's memory; with several nodes only */
+    moe_work_item *items[MOE_STAGES]; /* that its threads claim */
+    uint8_t *copies;                  /* of the inputs; with several nodes only */
 } moe_work_list;
+
+/* Operations that were submitted and are still to run: the row operations, and then the projections. */
+typedef struct {
+    moe_op row_ops[MOE_MAX_ROW_OPS], projections[MOE_MAX_FUSED];
+    int n_row_ops, n_projections;
+} moe_waiting_ops;
 
 /* Queries that attend together: consecutive rows of one sequence within one chunk. */
 typedef struct {
@@ -54,9 +65,7 @@ typedef struct {
     moe_trunk *trunk;
     int bind_errno; /* why the trunk could not be bound to its nodes, or 0 */
 
-    /* Submitted, and still to run: the row operations, and then the projections. */
-    moe_op row_ops[MOE_MAX_ROW_OPS], projections[MOE_MAX_FUSED];
-    int n_row_ops, n_projections;
+    moe_waiting_ops waiting[MOE_STAGES]; /* the second only after projections in the first */
 
     /* The scratch memory of a pass, and the lists below. It holds nothing between passes, so it may be cleared. */
     moe_mapping memory;

@@ -3,31 +3,23 @@
 
 #include <string.h>
 
-typedef struct {
-    const moe_cpu_backend *cpu;
-    moe_buffer inputs;
-    unsigned kinds; /* a bit for each moe_input_kind that the experts read */
-} hand_off;
-
-static void quantise(void *context, int row, int core)
+static bool copies_inputs(const moe_cpu_backend *cpu, const moe_op *op)
 {
-    (void)core;
-    const hand_off *h = context;
-    for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++) {
-        size_t stride;
-        uint8_t *first = moe_pool_inputs(h->cpu->config.pool, kind, &stride);
-        if (h->kinds >> kind & 1)
-            h->cpu->kernels.vector.quantise(kind, moe_at(h->inputs, row, 0), h->inputs.width, first + row * stride);
-    }
+    return cpu->config.affinity->n_nodes > 1 && op->x.rows >= MOE_LEAST_COPIED_ROWS;
 }
 
-static void copy_input(void *context, int node, int row, int core)
+void moe_cpu_hand_over(const moe_cpu_backend *cpu, const moe_op *op, int row)
 {
-    (void)core;
-    const hand_off *h = context;
-    for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++)
-        if (h->kinds >> kind & 1)
-            moe_pool_copy_input(h->cpu->config.pool, node, kind, row);
+    const moe_expert_source *m = cpu->config.model->experts[op->experts.layer].matrices;
+    for (moe_input_kind kind = 0; kind < MOE_INPUT_KINDS; kind++) {
+        if (kind != moe_input_kind_of(m[MOE_GATE].type) && kind != moe_input_kind_of(m[MOE_UP].type))
+            continue;
+        size_t stride;
+        uint8_t *first = moe_pool_inputs(cpu->config.pool, kind, &stride);
+        cpu->kernels.vector.quantise(kind, moe_at(op->x, row, 0), op->x.width, first + row * stride);
+        for (int node = 0; copies_inputs(cpu, op) && node < cpu->config.affinity->n_nodes; node++)
+            moe_pool_copy_input(cpu->config.pool, node, kind, row);
+    }
 }
 
 /* Lists the different experts among the choices, with every row's first choice first. Returns how many there are. */
@@ -72,22 +64,17 @@ moe_status moe_cpu_start_experts(moe_cpu_backend *cpu, const moe_op *op, moe_err
 {
     (void)err;
     const moe_cpu_config *c = &cpu->config;
-    const moe_expert_source *m = c->model->experts[op->experts.layer].matrices;
     int32_t prefetches[MOE_MAX_EXPERTS];
     moe_step step = {.layer = op->experts.layer,
                      .n_tokens = op->x.rows,
                      .experts = op->experts.choices.experts,
+                     .copied = copies_inputs(cpu, op),
                      .n_prefetches = list_experts(&c->model->config, op->experts.lookahead.predicted, prefetches),
                      .prefetches = prefetches};
     for (; op->experts.lookahead.all && step.n_prefetches < c->model->config.experts; step.n_prefetches++)
         prefetches[step.n_prefetches] = step.n_prefetches;
     step.prefetch_layer = step.layer + (step.n_prefetches > 0);
-
-    hand_off h = {cpu, op->x, 1U << moe_input_kind_of(m[MOE_GATE].type) | 1U << moe_input_kind_of(m[MOE_UP].type)};
-    moe_team_for(c->team, step.n_tokens, MOE_ROW_GRAIN, quantise, &h);
-    step.copied = moe_team_copy_rows(c->team, step.n_tokens, copy_input, &h);
-    moe_lap(c->recorder, MOE_PHASE_QUANTISE);
-    moe_pool_start(c->pool, &step, c->team);
+    moe_pool_start(c->pool, &step);
     count_work(cpu, op);
     moe_lap(c->recorder, MOE_PHASE_BUCKET);
     return MOE_OK;

@@ -4,7 +4,7 @@
 
 #include "coordinator/forward/cpu/backend.h"
 
-/* An operation is a function of the whole batch, or one of each row, or the first and then the second. */
+/* An operation is a function of the whole batch, or one of each row, or one and then the other. */
 typedef void moe_row_fn(const moe_cpu_backend *cpu, const moe_op *op, int row);
 typedef moe_status moe_batch_fn(moe_cpu_backend *cpu, const moe_op *op, moe_error *err);
 
@@ -15,8 +15,21 @@ moe_row_fn moe_cpu_check, moe_cpu_dequantise;
 moe_batch_fn moe_cpu_embed, moe_cpu_select;
 void moe_note_unless_finite(moe_fault_note note, int batch_row, const float *values, size_t n);
 
-/* multiply.c: runs the waiting projections in one dispatch. A thread reads only the rows on its own node. */
-void moe_cpu_project(moe_cpu_backend *cpu);
+/* multiply.c: some projections, shared out among the team. A thread reads only the rows on its own node. */
+typedef struct {
+    moe_cpu_backend *cpu;
+    moe_stage stage;
+    int pass_inputs, passes;
+    int units[MOE_MAX_NODES];
+    /* Unless `copied_rows` is 0, each node has the inputs of a projection at `copy_at`, made for `source`. */
+    int copied_rows, source[MOE_MAX_FUSED];
+    size_t copy_at[MOE_MAX_FUSED];
+} moe_products;
+
+/* Plan those that wait in a stage, copy each row below `copied_rows`, and then have each core multiply. */
+void moe_plan_products(moe_cpu_backend *cpu, moe_stage stage, moe_products *out);
+void moe_copy_inputs(const moe_products *job, int row);
+void moe_multiply_claims(void *products, int core);
 
 /* attend.c */
 moe_row_fn moe_cpu_store;
@@ -34,6 +47,6 @@ moe_row_fn moe_cpu_route;
 
 /* experts.c */
 moe_batch_fn moe_cpu_start_experts, moe_cpu_await_experts;
-moe_row_fn moe_cpu_combine;
+moe_row_fn moe_cpu_hand_over, moe_cpu_combine;
 
 #endif

@@ -121,12 +121,32 @@ void moe_cpu_dequantise(const moe_cpu_backend *cpu, const moe_op *op, int row)
     moe_dequantise(cpu->config.model->embedding->type, moe_at(op->y, row, 0), op->x.width, moe_at(op->x, row, 0));
 }
 
+typedef struct {
+    const moe_model *model;
+    const moe_op *op;
+    _Atomic moe_status status;
+    moe_error *err; /* the first thread to fail writes it */
+} embedding_reads;
+
+static void read_embedding(void *context, int row, int core)
+{
+    (void)core;
+    embedding_reads *r = context;
+    moe_error err;
+    moe_status none = MOE_OK, st = moe_model_read_rows(r->model, r->model->embedding, moe_row_of(r->op, row)->token, 1,
+                                                       moe_at(r->op->y, row, 0), &err);
+    if (st != MOE_OK && atomic_compare_exchange_strong(&r->status, &none, st))
+        *r->err = err;
+}
+
 /* The rows are read from the file, so the table itself needs no memory. */
 moe_status moe_cpu_embed(moe_cpu_backend *cpu, const moe_op *op, moe_error *err)
 {
     const moe_model *m = cpu->config.model;
-    for (int row = 0; row < op->x.rows; row++)
-        MOE_TRY(moe_model_read_rows(m, m->embedding, moe_row_of(op, row)->token, 1, moe_at(op->y, row, 0), err));
+    embedding_reads reads = {m, op, MOE_OK, err};
+    moe_team_for(cpu->config.team, op->x.rows, moe_team_grain(cpu->config.team, op->x.rows, MOE_ROW_GRAIN),
+                 read_embedding, &reads);
+    MOE_TRY(reads.status);
     return moe_model_check_file(m, m->embedding->file, err);
 }
 
