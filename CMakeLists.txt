@@ -72,6 +72,9 @@ add_subdirectory(shm)
 add_subdirectory(worker)
 add_subdirectory(coordinator)
 add_subdirectory(packaging)
+if(NOT MOE_SANITIZE AND NOT MOE_SANITIZE_THREADS) # they cannot follow its coroutines
+  add_subdirectory(tools/bench/counter)
+endif()
 
 enable_testing()
 add_subdirectory(tests)

@@ -1,0 +1,11 @@
+# The linker takes the moe_kernels_init of costs.c, and redirects the calls of each function that a WRAP names.
+set(sources costs.c main.c simulation.c)
+add_executable(count_work ${sources})
+target_link_libraries(count_work PRIVATE moe_coordinator moe_worker m)
+set_target_properties(count_work PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+foreach(source ${sources})
+  file(STRINGS ${source} wraps REGEX "^WRAP\\(")
+  list(TRANSFORM wraps REPLACE "^WRAP\\([^,]*, ([a-z_]*),.*" "LINKER:--wrap=\\1")
+  target_link_options(count_work PRIVATE ${wraps})
+endforeach()
