@@ -16,13 +16,13 @@ INLINE void float_tile(int n, const strip *s, int row, int from, int to, int fir
     }
     for (size_t k = from; k < (size_t)to; k++) {
         /* Near the end of a group, what comes next is the same group of the next strip. */
-        size_t ahead = k * PACKED_BYTES + STREAM_AHEAD_BYTES / 2;
+        size_t ahead = k * PACKED_BYTES + STREAM_AHEAD_BYTES;
         ahead += ahead < s->group_bytes ? 0 : (STRIP_GROUPS - 1) * s->group_bytes;
         vf w[VECTORS];
         MOE_UNROLLED (v, VECTORS) {
             w[v] = load_weights(weights[v] + k * PACKED_BYTES);
             if (v * LANES % MOE_GROUP_ROWS == 0)
-                __builtin_prefetch(weights[v] + ahead);
+                prefetch_far(weights[v] + ahead);
         }
         MOE_UNROLLED (i, n)
             MOE_UNROLLED (v, VECTORS)

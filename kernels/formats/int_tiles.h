@@ -55,8 +55,8 @@ INLINE void prefetch_share(lane_block b, const uint8_t *ahead, int first, int by
     int lines = (bytes + 63) / 64;
     MOE_UNROLLED (line, (span + 1) * lines / spans - span * lines / spans) {
         int offset = first + 64 * (span * lines / spans + line);
-        __builtin_prefetch(ahead + offset);
-        /* The CPU drops some prefetches, and its own do not step in for a long block that is read out of order. */
+        prefetch_far(ahead + offset);
+        /* The CPU's own prefetcher does not bring a long block into L1, since that is read out of order. */
         if (BLOCK == 256)
             __builtin_prefetch(b.block + PACKED_BYTES + 512 + offset);
     }

@@ -5,7 +5,14 @@
 #include "kernels/formats/common.h"
 
 /* Up to this many inputs memory, not arithmetic, sets the pace, and weights are prefetched this far ahead. */
-enum { STREAM_INPUTS = 4, STREAM_AHEAD_BYTES = 12288 };
+enum { STREAM_INPUTS = 4, STREAM_AHEAD_BYTES = BLOCK == 256 ? 12288 : 6144 };
+
+/* Into L2. A prefetch into L1 holds one of that cache's few miss buffers until memory answers, and so stalls the loads.
+ */
+INLINE void prefetch_far(const void *p)
+{
+    __builtin_prefetch(p, 0, 2);
+}
 
 enum { STRIP_GROUPS = MOE_STRIP_ROWS / MOE_GROUP_ROWS };
 
@@ -77,7 +84,7 @@ void MATMUL_NAME(const moe_matmul *job)
     s.job_end = start + (job->rows + MOE_GROUP_ROWS - 1) / MOE_GROUP_ROWS * s.group_bytes;
     s.after_job = job->next;
     for (int at = 0; job->n_inputs <= STREAM_INPUTS && at < STREAM_AHEAD_BYTES && at < s.job_end - start; at += 64)
-        __builtin_prefetch(start + at);
+        prefetch_far(start + at);
     for (int first = 0; first < job->n_inputs; first += MOE_PASS_INPUTS) {
         s.inputs = job->inputs + first;
         s.n_inputs = smaller(job->n_inputs - first, MOE_PASS_INPUTS);
@@ -89,7 +96,7 @@ void MATMUL_NAME(const moe_matmul *job)
             float *out = job->out + first * job->out_stride + row;
             for (int i = 0; i < s.n_inputs; i++)
                 for (int r = 0; r < rows; r += 16)
-                    __builtin_prefetch(out + i * job->out_stride + r, 0, 2);
+                    prefetch_far(out + i * job->out_stride + r);
             multiply_strip(&s, sums);
             for (int i = 0; i < s.n_inputs; i++)
                 for (int r = 0; r < rows; r += LANES)
