@@ -3,7 +3,14 @@
 #include "kernels/simd/half.h"
 #include "kernels/simd/transpose.h"
 
-enum { STRIP = 32, VECTORS = 2 };
+/* The more rows a tile has, the fewer halves it widens for each product. AVX-512 broadcasts an input within the
+ * multiply-add, so there a tall tile can be one vector wide. */
+enum { STRIP = 32, VECTORS = 2, MOST_ROWS = LANES == 16 ? 16 : LANES == 8 ? 6 : ATTENTION_ROWS };
+
+INLINE int vectors_for(int rows)
+{
+    return LANES == 16 && rows >= 8 ? 1 : VECTORS;
+}
 
 INLINE size_t values_at(moe_kv_shape shape)
 {
@@ -59,9 +66,9 @@ typedef struct {
 
 INLINE void product_tile(int rows, const product *p, int lane)
 {
-    vf acc[ATTENTION_ROWS][VECTORS];
+    vf acc[MOST_ROWS][VECTORS];
     MOE_UNROLLED (r, rows)
-        MOE_UNROLLED (v, VECTORS)
+        MOE_UNROLLED (v, vectors_for(rows))
             acc[r][v] = p->resume ? load(p->out + r * p->out_stride + lane + v * LANES) : splat(0);
     const uint16_t *at = p->strip + p->from * STRIP + lane;
     const float *x = p->x + p->from;
@@ -69,27 +76,28 @@ INLINE void product_tile(int rows, const product *p, int lane)
     {
         __builtin_prefetch(at + p->ahead, 0, 2);
         vf m[VECTORS];
-        MOE_UNROLLED (v, VECTORS)
+        MOE_UNROLLED (v, vectors_for(rows))
             m[v] = load_halves(at + v * LANES);
         MOE_UNROLLED (r, rows)
-            MOE_UNROLLED (v, VECTORS)
+            MOE_UNROLLED (v, vectors_for(rows))
                 acc[r][v] = fused(splat(x[r * MOE_QUERY_STRIDE]), m[v], acc[r][v]);
     }
     MOE_UNROLLED (r, rows)
-        MOE_UNROLLED (v, VECTORS)
+        MOE_UNROLLED (v, vectors_for(rows))
             store(p->out + r * p->out_stride + lane + v * LANES, acc[r][v]);
 }
 
-/* For at most ATTENTION_ROWS rows. */
+/* For at most MOST_ROWS rows. */
 __attribute__((noinline)) static void multiply(int rows, const product *whole)
 {
     product p = *whole;
-    MOE_UNROLLED (halvings, 4) {
-        int tile = ATTENTION_ROWS >> halvings;
-        if (!(rows & tile))
+    MOE_UNROLLED (nth, 5) {
+        int tile = nth ? 16 >> nth : MOST_ROWS;
+        if (rows < tile || (nth && tile >= MOST_ROWS))
             continue;
-        for (int lane = 0; lane < STRIP; lane += VECTORS * LANES)
+        for (int lane = 0; lane < STRIP; lane += vectors_for(tile) * LANES)
             product_tile(tile, &p, lane);
+        rows -= tile;
         p.x += tile * MOE_QUERY_STRIDE;
         p.out += tile * p.out_stride;
     }
@@ -139,13 +147,14 @@ static void mix(const moe_attend *job, int first, int rows, const float *weights
 
 static void attend(const moe_attend *job)
 {
-    _Alignas(64) float scores[ATTENTION_ROWS * MOE_QUERY_STRIDE], fresh[ATTENTION_ROWS * PARTIAL_MAX];
+    _Alignas(64) float scores[MOST_ROWS * MOE_QUERY_STRIDE], fresh[MOST_ROWS * PARTIAL_MAX];
     int head = moe_value_head(job->shape), padded = moe_padded_head(head);
     if (job->shape.latent)
         transpose_latents(job->shape, job->chunk, job->ends[job->rows - 1], job->transposed);
     size_t stride = moe_partial_floats(head);
-    for (int first = 0; first < job->rows; first += ATTENTION_ROWS) {
-        int rows = smaller(job->rows - first, ATTENTION_ROWS);
+    for (int first = 0, rows; first < job->rows; first += rows) {
+        int left = job->rows - first;
+        rows = MOST_ROWS == 6 && left == 8 ? 4 : smaller(left, MOST_ROWS); /* a tile of two would wait for its sums */
         float *partials = job->partials + first * stride, *out = job->fold ? fresh : partials;
         score(job, first, rows, scores);
         for (int r = 0; r < rows; r++) {
