@@ -39,15 +39,32 @@ static void spin(void *context, int core)
     p->checksum ^= checksum;
 }
 
-static double median_seconds(moe_team *team, void (*task)(void *, int), probe *p)
+static double time_task(moe_team *team, void (*task)(void *, int), probe *p)
 {
-    double s[PASSES];
-    for (int pass = 0; pass < PASSES; pass++) {
-        uint64_t start = moe_now_ns();
-        moe_team_run(team, task, p);
-        s[pass] = moe_seconds_since(start);
-    }
+    uint64_t start = moe_now_ns();
+    moe_team_run(team, task, p);
+    return moe_seconds_since(start);
+}
+
+static double median_of(const double s[PASSES])
+{
     return fmax(fmin(s[0], s[1]), fmin(fmax(s[0], s[1]), s[2]));
+}
+
+/* Machines differ in the pattern that suits them, so the best one counts. The patterns take turns, or a short lull
+ * among other users of the memory would set the result. */
+static double best_read_seconds(moe_team *team, probe *p)
+{
+    enum { PATTERNS = 6 };
+    double seconds[PATTERNS][PASSES], best = INFINITY;
+    for (int i = 0; i < PATTERNS * PASSES; i++) {
+        p->streams = 1 << i % PATTERNS / 2;
+        p->prefetch_bytes = i % 2 * 4096;
+        seconds[i % PATTERNS][i / PATTERNS] = time_task(team, read_all, p);
+    }
+    for (int i = 0; i < PATTERNS; i++)
+        best = fmin(best, median_of(seconds[i]));
+    return best;
 }
 
 moe_status moe_measure_limits(moe_local_host *h, moe_limits *out, moe_error *err)
@@ -63,14 +80,11 @@ moe_status moe_measure_limits(moe_local_host *h, moe_limits *out, moe_error *err
     MOE_TRY(moe_map(-1, 0, p.core_bytes * cores, &p.memory, err));
     moe_team_run(h->team, touch, &p);
 
-    /* Machines differ in the pattern that suits them, so the best one counts. */
-    *out = (moe_limits){0};
-    for (p.streams = 1; p.streams <= 4; p.streams *= 2)
-        for (p.prefetch_bytes = 0; p.prefetch_bytes <= 4096; p.prefetch_bytes += 4096)
-            out->bandwidth_gb_s =
-                fmax(out->bandwidth_gb_s, 1e-9 * p.core_bytes * cores / median_seconds(h->team, read_all, &p));
+    out->bandwidth_gb_s = 1e-9 * p.core_bytes * cores / best_read_seconds(h->team, &p);
     moe_unmap(&p.memory);
-    double seconds = median_seconds(h->team, spin, &p);
-    out->int8_gmac_s = 1e-9 * p.macs / PASSES / seconds;
+    double seconds[PASSES];
+    for (int pass = 0; pass < PASSES; pass++)
+        seconds[pass] = time_task(h->team, spin, &p);
+    out->int8_gmac_s = 1e-9 * p.macs / PASSES / median_of(seconds);
     return MOE_OK;
 }
