@@ -110,8 +110,8 @@ def test_cold_experts_on_every_host(model, same_bits, tmp_path, pack):
 
 def test_shares_follow_memory(model):
     path, held = model(experts=200), []
-    least = least_budget(path, *GREEDY, "-b", 1)
-    for spare_mib in (20, 40):
+    least = least_budget(path, *GREEDY, "-b", 1) + 32  # a rank also sets memory aside for MPI
+    for spare_mib in (4, 12):
         small = ["--mem-budget", f"{least + spare_mib}M"]
         hosts = json.loads(run_ok(*ranks(["plan", path, "--json", "-b", 1], [], small, []), program=LOCAL))["hosts"]
         assert [host["resident_share"] for host in hosts] == [1, 1, 1]
