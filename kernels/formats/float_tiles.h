@@ -4,7 +4,7 @@
 /* Columns that all inputs visit before the next ones, so that the weights stay in L1. */
 enum { PANEL_COLS = 256 / BYTES * 2, VECTORS = FLOAT_TILE_VECTORS, TILE_ROWS = VECTORS * LANES };
 
-INLINE void float_tile(int n, const strip *s, int row, int from, int to, int first, strip_sums *sums)
+INLINE void float_tile(int n, const strip *s, int row, int from, int to, int first, ptrdiff_t ahead, strip_sums *sums)
 {
     vf acc[FLOAT_TILE_INPUTS][VECTORS];
     const uint8_t *weights[VECTORS];
@@ -15,14 +15,11 @@ INLINE void float_tile(int n, const strip *s, int row, int from, int to, int fir
             acc[i][v] = load(sums[first + i] + row + v * LANES);
     }
     for (size_t k = from; k < (size_t)to; k++) {
-        /* Near the end of a group, what comes next is the same group of the next strip. */
-        size_t ahead = k * PACKED_BYTES + STREAM_AHEAD_BYTES;
-        ahead += ahead < s->group_bytes ? 0 : (STRIP_GROUPS - 1) * s->group_bytes;
         vf w[VECTORS];
         MOE_UNROLLED (v, VECTORS) {
             w[v] = load_weights(weights[v] + k * PACKED_BYTES);
             if (v * LANES % MOE_GROUP_ROWS == 0)
-                prefetch_far(weights[v] + ahead);
+                prefetch_far(weights[v] + k * PACKED_BYTES + ahead);
         }
         MOE_UNROLLED (i, n)
             MOE_UNROLLED (v, VECTORS)
@@ -33,16 +30,31 @@ INLINE void float_tile(int n, const strip *s, int row, int from, int to, int fir
             store(sums[first + i] + row + v * LANES, acc[i][v]);
 }
 
+/* Where a tile is narrower than the strip, its groups take turns of a few columns. */
+static void stream_strip(const strip *s, strip_sums *sums)
+{
+    enum { TURN_COLS = 256 / PACKED_BYTES };
+    MOE_UNROLLED (less, STREAM_INPUTS) {
+        for (int from = 0; s->n_inputs == less + 1 && from < s->blocks; from += TURN_COLS) {
+            const uint8_t *at = s->weights + (size_t)from * PACKED_BYTES;
+            for (int row = 0; row < s->groups * MOE_GROUP_ROWS; row += TILE_ROWS)
+                float_tile(less + 1, s, row, from, smaller(from + TURN_COLS, s->blocks), 0,
+                           (intptr_t)stream_ahead(s, at) - (intptr_t)at, sums);
+        }
+    }
+}
+
 static void multiply_strip(const strip *s, strip_sums *sums)
 {
-    int panel_cols = s->n_inputs > FLOAT_TILE_INPUTS ? PANEL_COLS : s->blocks;
     for (int row = 0; row < s->groups * MOE_GROUP_ROWS; row += TILE_ROWS) {
-        for (int from = 0; from < s->blocks; from += panel_cols) {
-            int to = smaller(from + panel_cols, s->blocks);
+        for (int from = 0; from < s->blocks; from += PANEL_COLS) {
+            int to = smaller(from + PANEL_COLS, s->blocks);
+            /* Near the end of a group, what comes next is the same group of the next strip. */
+            ptrdiff_t ahead = PANEL_COLS * PACKED_BYTES + (to < s->blocks ? 0 : (STRIP_GROUPS - 1) * s->group_bytes);
             for (int first = 0; first < s->n_inputs; first += FLOAT_TILE_INPUTS)
                 MOE_UNROLLED (less, FLOAT_TILE_INPUTS)
                     if (smaller(s->n_inputs - first, FLOAT_TILE_INPUTS) == less + 1)
-                        float_tile(less + 1, s, row, from, to, first, sums);
+                        float_tile(less + 1, s, row, from, to, first, ahead, sums);
         }
     }
 }

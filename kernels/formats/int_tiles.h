@@ -98,22 +98,30 @@ INLINE void stream_block(int n, lane_block b, const uint8_t *ahead, const uint8_
 }
 #endif
 
-INLINE void stream_strip(int n, const strip *s, strip_sums *sums)
+INLINE void stream_groups(int n, const strip *s, strip_sums *sums)
 {
     enum { SLICES = MOE_GROUP_ROWS / LANES };
-    const uint8_t *inputs[STREAM_INPUTS], *block = s->weights;
+    const uint8_t *inputs[STREAM_INPUTS], *first = s->weights;
     MOE_UNROLLED (i, n)
         inputs[i] = s->inputs[i];
-    for (int group = 0; group < s->groups; group++) {
-        vf acc[SLICES][STREAM_INPUTS] = {0};
-        for (size_t at = 0; at < (size_t)s->blocks * INPUT_BYTES; at += INPUT_BYTES, block += PACKED_BYTES) {
+    int groups = STREAMS == 1 ? 1 : s->groups;
+    vf acc[STREAMS * SLICES][STREAM_INPUTS] = {0};
+    for (size_t at = 0; at < (size_t)s->blocks * INPUT_BYTES; at += INPUT_BYTES, first += PACKED_BYTES) {
+        const uint8_t *block = first, *ahead = stream_ahead(s, first);
+        for (int group = 0; group < groups; group++, block += s->group_bytes, ahead += s->group_bytes)
             MOE_ROLLED (slice, SLICES)
-                stream_block(n, (lane_block){block, slice * LANES}, stream_ahead(s, block), inputs, at, acc[slice]);
-        }
-        MOE_UNROLLED (slice, SLICES)
-            MOE_UNROLLED (i, n)
-                store(sums[i] + group * MOE_GROUP_ROWS + slice * LANES, acc[slice][i]);
+                stream_block(n, (lane_block){block, slice * LANES}, ahead, inputs, at, acc[group * SLICES + slice]);
     }
+    for (int slice = 0; slice < groups * SLICES; slice++)
+        MOE_UNROLLED (i, n)
+            store(sums[i] + slice * LANES, acc[slice][i]);
+}
+
+static void stream_strip(const strip *s, strip_sums *sums)
+{
+    MOE_UNROLLED (less, STREAM_INPUTS)
+        if (s->n_inputs == less + 1)
+            stream_groups(less + 1, s, sums);
 }
 
 /* One block of a tile's rows, unpacked. */
@@ -246,12 +254,6 @@ static __attribute__((noinline)) prefetcher multiply_panel(const strip *s, const
 
 static void multiply_strip(const strip *s, strip_sums *sums)
 {
-    if (s->n_inputs <= STREAM_INPUTS) {
-        MOE_UNROLLED (less, STREAM_INPUTS)
-            if (s->n_inputs == less + 1)
-                stream_strip(less + 1, s, sums);
-        return;
-    }
     int rows = s->groups * MOE_GROUP_ROWS;
     unsigned tiles = (rows + TILE_ROWS - 1) / TILE_ROWS * ((s->n_inputs + TILE_INPUTS - 1) / TILE_INPUTS);
     panel p;

@@ -4,8 +4,12 @@
 
 #include "kernels/formats/common.h"
 
-/* Up to this many inputs memory, not arithmetic, sets the pace, and weights are prefetched this far ahead. */
-enum { STREAM_INPUTS = 4, STREAM_AHEAD_BYTES = BLOCK == 256 ? 12288 : 6144 };
+/* Up to this many inputs memory, not arithmetic, sets the pace. */
+enum { STREAM_INPUTS = 4 };
+
+/* A core fetches more from several places at once than from one, if it changes between them every few cache lines. A
+ * packed block of 256 columns is too long for that, so those formats read one stream and prefetch further ahead. */
+enum { STREAMS = BLOCK == 256 ? 1 : 4, STREAM_AHEAD_BYTES = BLOCK == 256 ? 12288 : 1024 };
 
 /* Into L2. A prefetch into L1 holds one of that cache's few miss buffers until memory answers, and so stalls the loads.
  */
@@ -21,8 +25,8 @@ typedef float strip_sums[MOE_STRIP_ROWS];
 /* Up to MOE_STRIP_ROWS rows. */
 typedef struct {
     const uint8_t *weights;
-    const uint8_t *job_end, *after_job; /* the last is moe_matmul.next */
-    size_t group_bytes;
+    const uint8_t *job_end, *after_job; /* of the job or its first stream; moe_matmul.next */
+    size_t group_bytes;                 /* from one group of the strip to the next */
     int groups, blocks;
     const void *const *inputs;
     int n_inputs;
@@ -64,27 +68,67 @@ INLINE void prefetch_step(prefetcher *p)
     } while ((p->at += 64) != stop);
 }
 
-/* What to prefetch while `at` is read. Past the job lie another thread's rows, and fetching those would waste the bus.
- */
+/* What to prefetch while `at`, in the first group, is read. Past the job lie another thread's rows, and fetching those
+ * would waste the bus. */
 INLINE const uint8_t *stream_ahead(const strip *s, const uint8_t *at)
 {
     ptrdiff_t beyond = STREAM_AHEAD_BYTES - (s->job_end - at);
     return beyond < 0 ? at + STREAM_AHEAD_BYTES : s->after_job ? s->after_job + beyond : at;
 }
 
-/* Adds the strip's products to sums[input][row]. */
+/* Both add the strip's products to sums[input][row]. The first is for at most STREAM_INPUTS inputs. */
+static void stream_strip(const strip *s, strip_sums *sums);
 static void multiply_strip(const strip *s, strip_sums *sums);
+
+INLINE void store_sums(const moe_matmul *job, int first_input, int n_inputs, const float *sums, int row, int rows)
+{
+    rows = smaller(rows, job->rows - row);
+    for (int i = 0; i < n_inputs; i++)
+        for (int r = 0; r < rows; r += LANES)
+            store_some(job->out + (first_input + i) * job->out_stride + row + r, rows - r,
+                       load(sums + i * MOE_STRIP_ROWS + r));
+}
+
+/* Cuts the job into STREAMS long runs of groups, and reads them side by side. A strip has one group of each run. */
+static void stream_job(const moe_matmul *job, size_t group_bytes, strip_sums *sums)
+{
+    int groups = (job->rows + MOE_GROUP_ROWS - 1) / MOE_GROUP_ROWS, run = (groups + STREAMS - 1) / STREAMS;
+    const uint8_t *start = job->weights;
+    strip s = {.job_end = start + run * group_bytes,
+               .after_job = job->next,
+               .group_bytes = run * group_bytes,
+               .blocks = job->cols / BLOCK,
+               .inputs = job->inputs,
+               .n_inputs = job->n_inputs};
+    for (size_t at = 0; at < STREAM_AHEAD_BYTES && at < s.group_bytes; at += 64)
+        for (int group = 0; group < groups; group += run)
+            prefetch_far(start + group * group_bytes + at);
+    for (int first = 0; first < run; first++) {
+        s.weights = start + first * group_bytes;
+        s.groups = (groups - first + run - 1) / run;
+        memset(sums, 0, s.n_inputs * sizeof *sums);
+        for (int i = 0; i < s.n_inputs; i++)
+            for (int group = first; group < groups; group += run)
+                prefetch_far(job->out + i * job->out_stride + group * MOE_GROUP_ROWS);
+        stream_strip(&s, sums);
+        for (int group = 0; group < s.groups; group++)
+            store_sums(job, 0, s.n_inputs, *sums + group * MOE_GROUP_ROWS, (first + group * run) * MOE_GROUP_ROWS,
+                       MOE_GROUP_ROWS);
+    }
+}
 
 void MATMUL_NAME(const moe_matmul *job)
 {
     _Alignas(64) strip_sums sums[MOE_PASS_INPUTS];
     strip s = {.blocks = job->cols / BLOCK};
     s.group_bytes = (size_t)s.blocks * PACKED_BYTES;
+    if (job->n_inputs <= STREAM_INPUTS) {
+        stream_job(job, s.group_bytes, sums);
+        return;
+    }
     const uint8_t *start = job->weights;
     s.job_end = start + (job->rows + MOE_GROUP_ROWS - 1) / MOE_GROUP_ROWS * s.group_bytes;
     s.after_job = job->next;
-    for (int at = 0; job->n_inputs <= STREAM_INPUTS && at < STREAM_AHEAD_BYTES && at < s.job_end - start; at += 64)
-        prefetch_far(start + at);
     for (int first = 0; first < job->n_inputs; first += MOE_PASS_INPUTS) {
         s.inputs = job->inputs + first;
         s.n_inputs = smaller(job->n_inputs - first, MOE_PASS_INPUTS);
@@ -93,14 +137,11 @@ void MATMUL_NAME(const moe_matmul *job)
             s.groups = (rows + MOE_GROUP_ROWS - 1) / MOE_GROUP_ROWS;
             s.weights = start + row / MOE_GROUP_ROWS * s.group_bytes;
             memset(sums, 0, s.n_inputs * sizeof *sums);
-            float *out = job->out + first * job->out_stride + row;
             for (int i = 0; i < s.n_inputs; i++)
                 for (int r = 0; r < rows; r += 16)
-                    prefetch_far(out + i * job->out_stride + r);
+                    prefetch_far(job->out + (first + i) * job->out_stride + row + r);
             multiply_strip(&s, sums);
-            for (int i = 0; i < s.n_inputs; i++)
-                for (int r = 0; r < rows; r += LANES)
-                    store_some(out + i * job->out_stride + r, rows - r, load(sums[i] + r));
+            store_sums(job, first, s.n_inputs, *sums, row, rows);
         }
     }
 }
