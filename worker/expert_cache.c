@@ -254,35 +254,16 @@ const moe_bucket *moe_expert_cache_bucket(const moe_expert_cache *c, int half, i
     return &c->x->buckets[all_fit(c) ? nth : c->order[half][nth]];
 }
 
-/* Returns -1 if there is none. */
-static int raw_matrix(const moe_entry *e)
-{
-    int i = e->state[0] == MOE_RAW ? 0 : moe_entry_matrices(e) - 1;
-    return e->state[i] == MOE_RAW ? i : -1;
-}
-
-/* The step holds what it needs, so no such entry is evicted while a thread finishes it. */
-static moe_entry *raw_needed_entry(const moe_fetcher *f)
-{
-    for (const moe_entry_queue *q = f->needed; q < f->needed + MOE_HALVES; q++)
-        for (moe_entry **e = q->entries; e < q->entries + q->count; e++)
-            if (raw_matrix(*e) >= 0)
-                return *e;
-    return NULL;
-}
-
-/* Rather than wait for the disk, a thread repacks or checks whatever else of the step has arrived. */
-static void make_ready(moe_expert_cache *c, moe_entry *wanted, void *scratch, uint64_t *repack_ns)
+static void make_ready(moe_expert_cache *c, moe_entry *e, void *scratch, uint64_t *repack_ns)
 {
     moe_fetcher *f = &c->fetcher;
     pthread_mutex_lock(&f->lock);
-    while (!is_ready(wanted)) {
-        moe_entry *e = raw_matrix(wanted) >= 0 ? wanted : raw_needed_entry(f);
-        if (!e) {
+    while (!is_ready(e)) {
+        int i = e->state[0] == MOE_RAW ? 0 : moe_entry_matrices(e) - 1;
+        if (e->state[i] != MOE_RAW) {
             pthread_cond_wait(&f->changed, &f->lock);
             continue;
         }
-        int i = raw_matrix(e);
         e->state[i] = MOE_BUSY;
         pthread_mutex_unlock(&f->lock);
         uint64_t start = moe_now_ns();
